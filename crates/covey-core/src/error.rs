@@ -1,0 +1,78 @@
+//! Why a call failed.
+
+use serde::{Deserialize, Serialize};
+
+/// Why a call, or starting a node, failed.
+///
+/// A write that fails with anything but [`Error::OutcomeUnknown`] has certainly not taken effect.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Error {
+    /// This process cannot reach a cluster that has a quorum.
+    #[error("the cluster is unavailable: {0}")]
+    Unavailable(String),
+    /// The deadline passed before the key's owner served the call.
+    #[error("the key's owner did not serve the call before its deadline; it is safe to try again")]
+    Timeout,
+    /// The write was sent, and its fate could not be learned. It took effect once or not at all.
+    #[error("the write may or may not have taken effect; read the key to find out")]
+    OutcomeUnknown,
+    /// Too many calls are waiting.
+    #[error("too many calls are waiting for the key's owner; try again more slowly")]
+    Overloaded,
+    /// There is no room, and what takes the room may not be evicted.
+    #[error("the cache is full of entries that may not be evicted; raise `max_size` or `memory`")]
+    Full,
+    /// The key is over the limit.
+    #[error("the key has {size} bytes, and the limit is {limit}")]
+    KeyTooLarge {
+        /// The key's length, with its cache's name.
+        size: u64,
+        /// The longest key allowed.
+        limit: u64,
+    },
+    /// The value is over a limit.
+    #[error("the value takes {size} bytes, and `{setting}` allows {limit}")]
+    ValueTooLarge {
+        /// What the value takes.
+        size: u64,
+        /// What the setting allows.
+        limit: u64,
+        /// The setting to raise.
+        setting: String,
+    },
+    /// The key holds a hash where a plain value is needed, or the reverse.
+    #[error("the key holds the wrong kind of value for this call")]
+    WrongKind,
+    /// The key holds something other than a 64-bit integer.
+    #[error("the value is not an integer, so it cannot be incremented")]
+    NotAnInteger,
+    /// The sum does not fit in 64 bits.
+    #[error("the increment would overflow the counter")]
+    Overflow,
+    /// The client's credential, or its `get_only` setting, forbids the call.
+    #[error("not allowed: {0}")]
+    Denied(String),
+    /// The call itself is malformed: a bad cache name, key or batch.
+    #[error("{0}")]
+    Invalid(String),
+    /// The stored value is not of the type that the cache was opened with.
+    #[error("the value of key {key:?} in cache {cache:?} does not decode: {cause}")]
+    Decode {
+        /// The cache's name.
+        cache: String,
+        /// The key, as an operator would type it.
+        key: String,
+        /// What the decoder said.
+        cause: String,
+    },
+    /// A setting is wrong.
+    #[error("{0}")]
+    Config(String),
+    /// The node could not start.
+    #[error("{0}")]
+    Start(String),
+    /// The node or client has been shut down.
+    #[error("this node or client has been shut down")]
+    Stopped,
+}

@@ -1,0 +1,84 @@
+//! What the core needs from the program around it, and what it tells that program.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::error::Error;
+use crate::id::NodeId;
+use crate::reply::{Event, Reply};
+use crate::settings::Terms;
+use crate::view::{Profile, View};
+
+/// How often [`Peer::tick`](crate::Peer::tick) wants to be called.
+pub const TICK: Duration = Duration::from_millis(10);
+
+/// All that a [`Peer`](crate::Peer) is given at its start.
+#[derive(Clone, Debug)]
+pub struct Setup {
+    /// What this node says of itself, or `None` for a remote client.
+    pub profile: Option<Profile>,
+    /// The terms on which it joins. A client takes the cluster's.
+    pub terms: Terms,
+    /// More than half of this many found a cluster.
+    pub expected_members: usize,
+    /// Whether only the nodes at seed addresses count towards founding.
+    pub only_seeds_found: bool,
+    /// How long a member may be silent before it is dropped.
+    pub suspicion: Duration,
+    /// Each call's deadline.
+    pub timeout: Duration,
+    /// The bytes that this process may store. Near copies may take [`Setup::near_memory`] of them.
+    pub memory: u64,
+    /// [`PARTITIONS`](crate::PARTITIONS), outside the simulator.
+    pub partitions: u16,
+    /// The source of every random choice, ids and hash keys included.
+    pub seed: [u64; 4],
+}
+
+impl Setup {
+    /// The bytes that near copies may take.
+    pub fn near_memory(&self) -> u64 {
+        if self.profile.is_some() { self.memory / 8 } else { self.memory }
+    }
+}
+
+/// Whoever waits for a call that could not be answered at once.
+pub trait Waiter: Send {
+    /// Ends the call. It runs under a lock, so it must not call back into the core.
+    fn finish(self, result: Result<Reply, Error>);
+}
+
+/// What the driver has found out about the network.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Observation {
+    /// The addresses that discovery gives now, this node's own included if it is among them. A
+    /// node founds no cluster before the first of these.
+    Seeds {
+        /// In the configured order.
+        addresses: Vec<SocketAddr>,
+        /// Whether every seed's name resolved.
+        complete: bool,
+    },
+    /// The advertised addresses of the nodes that gossip takes to be alive.
+    Alive(Vec<SocketAddr>),
+    /// The host at this seed address refused a TCP connection: nothing runs there.
+    Refused(SocketAddr),
+    /// This node's direct lifeline was closed by FIN, and a new one was refused at once.
+    LifelineCut(NodeId),
+}
+
+/// What the core wants the driver to do or to know.
+#[derive(Clone, Debug)]
+pub enum Notice {
+    /// Connect to this address, unless a dial to it is under way. Repeated while it is wanted.
+    Dial(SocketAddr),
+    /// This node now has a new [`Peer::id`](crate::Peer::id). The core has closed all its links.
+    Reborn,
+    /// Calls are now routed by this view.
+    View(Arc<View>),
+    /// Something happened in a cache that this process subscribes to.
+    Event(Event),
+    /// [`Peer::leave`](crate::Peer::leave) is done. Flush the links, then close them.
+    Left,
+}

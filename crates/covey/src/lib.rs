@@ -1,0 +1,6 @@
+//! A peer-to-peer clustered cache that never serves a stale read.
+
+mod clock;
+pub mod raw;
+
+pub use covey_core::Error;
