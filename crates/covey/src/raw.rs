@@ -15,6 +15,7 @@ use covey_core::{Error, Peer, Waiter};
 use tokio::sync::oneshot;
 
 use crate::clock;
+pub use crate::glob::Glob;
 
 /// A node's or a client's untyped way into the cluster. Cheap to clone.
 #[derive(Clone)]
