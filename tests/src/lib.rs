@@ -1,1 +1,3 @@
 //! Covey's test harness.
+
+pub mod processes;
