@@ -4,37 +4,54 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 pub use covey_core::{
-    Action, Condition, Content, Effect, Found, Life, Limit, Listed, Lookup, MAX_KEY, Member, Op,
-    PARTITIONS, PartitionId, Placement, Query, Reply, SLOTS, Step, Version, View, cache_of,
-    partition_of, slot_of,
+    Action, Condition, Content, Effect, Event, EventKind, Found, Life, Limit, Listed, Lookup,
+    MAX_KEY, Member, NodeId, Op, PARTITIONS, PartitionId, Placement, Query, Reply, SLOTS, Step,
+    Version, View, cache_of, partition_of, slot_of,
 };
-use covey_core::{Error, Peer, Waiter};
-use tokio::sync::oneshot;
+use covey_core::{Declaration, Error, Health, Waiter};
+use tokio::sync::{broadcast, oneshot};
 
 use crate::clock;
+use crate::config::Config;
+use crate::driver::{Driver, Part, Process};
 pub use crate::glob::Glob;
+use crate::status::Status;
 
-/// A node's or a client's untyped way into the cluster. Cheap to clone.
+/// A node's or a client's untyped way into the cluster. Cheap to clone, and keeps the node or
+/// client running.
 #[derive(Clone)]
 pub struct Raw {
-    pub(crate) peer: Arc<Peer<Wake>>,
+    process: Arc<Process>,
+    pub(crate) driver: Arc<Driver>,
+    get_only: bool,
 }
 
 impl Raw {
+    pub(crate) async fn start(config: Config, part: Part) -> Result<Self, Error> {
+        let get_only = part != Part::Node && config.client.get_only;
+        let driver = Arc::new(Driver::start(config, part).await?);
+        Ok(Self { process: driver.process.clone(), driver, get_only })
+    }
+
     /// Reads a plain value if this process can do so without waiting: it owns the key or has a
     /// near copy. On `None`, [`call`](Self::call) with [`Op::Get`].
     pub fn peek(&self, key: &[u8]) -> Option<Option<Bytes>> {
-        self.peer.peek(clock::now(), key)
+        self.process.peer.peek(clock::now(), key)
     }
 
     /// Starts a call at once. It runs to its end whether or not the result is awaited, so calls
     /// that are started together travel together.
     pub fn call(&self, op: Op) -> Call {
+        if self.get_only && matches!(op, Op::Write(_) | Op::Clear { .. } | Op::Load { .. }) {
+            let denied = Error::Denied("this client is `get_only`".into());
+            return Call { ready: Some(Err(denied)), waiting: None };
+        }
         let mut waiting = None;
-        let ready = self.peer.call(clock::now(), op, || {
+        let ready = self.process.peer.call(clock::now(), op, || {
             let (sender, receiver) = oneshot::channel();
             waiting = Some(receiver);
             Wake(sender)
@@ -44,7 +61,50 @@ impl Raw {
 
     /// The view by which calls are routed, once there is one.
     pub fn view(&self) -> Option<Arc<View>> {
-        self.peer.view()
+        self.process.peer.view()
+    }
+
+    /// Each view from now on. The stream closes when this process stops.
+    pub fn views(&self) -> broadcast::Receiver<Arc<View>> {
+        self.process.feeds.views()
+    }
+
+    /// The events of `cache` from now on, from every owner, for as long as the receiver lives. The
+    /// stream closes when this process stops.
+    pub fn events(&self, cache: &str) -> broadcast::Receiver<Event> {
+        self.process.feeds.events(cache, || self.process.peer.subscribe(cache, true))
+    }
+
+    /// Asks for a cache's settings. A client with limited rights takes the cluster's instead.
+    pub fn declare(&self, declaration: Declaration) -> Result<(), Error> {
+        if self.process.declares { self.process.peer.declare(declaration) } else { Ok(()) }
+    }
+
+    /// This process's state as the core sees it. [`status`](Self::status) is the form to show.
+    pub fn health(&self) -> Health {
+        self.process.peer.health(clock::now())
+    }
+
+    /// This process's picture of the cluster.
+    pub fn status(&self) -> Status {
+        self.process.status()
+    }
+
+    /// The id of this life of the process, as a [`View`] lists it.
+    pub fn id(&self) -> NodeId {
+        self.process.peer.id()
+    }
+
+    /// Each call's deadline.
+    pub fn timeout(&self) -> Duration {
+        self.process.config.cluster.timeout
+    }
+
+    /// The single-threaded runtime that carries this process's traffic. A task on it saves two
+    /// thread switches a call, and lets leases lapse if it ever blocks.
+    #[doc(hidden)]
+    pub fn runtime(&self) -> &tokio::runtime::Handle {
+        &self.driver.runtime
     }
 }
 

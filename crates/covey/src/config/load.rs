@@ -1,0 +1,160 @@
+//! Reads settings from a file and the environment.
+//!
+//! Serde stops at the first fault, so each setting is tried on its own before all are put
+//! together. That gives every fault, each with its place.
+
+use std::path::{Path, PathBuf};
+
+use covey_core::Error;
+use toml::de::{DeTable, DeValue};
+use toml::{Table, Value};
+
+use super::Config;
+
+const PREFIX: &str = "COVEY_";
+
+impl Config {
+    /// Reads a TOML file, then lets variables such as `COVEY_NODE__LISTEN` override it. A relative
+    /// path in the file is taken from the file's folder.
+    ///
+    /// The error has a line for each unknown or ill-written setting. Settings that do not fit
+    /// together are found by [`check`](Self::check), and when a node or a client starts.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let text = std::fs::read_to_string(path)
+            .map_err(|error| Error::Config(format!("cannot read {}: {error}", path.display())))?;
+        let mut reader = Reader::default();
+        reader.file(path, &text);
+        reader.environment(variables());
+        reader.finish()
+    }
+
+    /// The defaults, overridden by variables such as `COVEY_NODE__LISTEN`.
+    pub fn from_env() -> Result<Self, Error> {
+        let mut reader = Reader::default();
+        reader.environment(variables());
+        reader.finish()
+    }
+}
+
+fn variables() -> impl Iterator<Item = (String, String)> {
+    std::env::vars_os()
+        .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()))
+}
+
+#[derive(Default)]
+struct Reader {
+    settings: Table,
+    faults: Vec<String>,
+}
+
+impl Reader {
+    fn file(&mut self, file: &Path, text: &str) {
+        // The parser's own report quotes the line, which may hold a secret.
+        let place = |offset: usize| {
+            let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+            format!("{}:{line}", file.display())
+        };
+        let (table, spans) = match text.parse::<Table>().and_then(|table| {
+            let spans = DeTable::parse(text)?;
+            Ok((table, spans.into_inner()))
+        }) {
+            Ok(parsed) => parsed,
+            Err(error) => {
+                let place = place(error.span().map_or(0, |span| span.start));
+                return self.faults.push(format!("{place}: {}", error.message().trim_end()));
+            }
+        };
+        let mut leaves = Vec::new();
+        collect_leaves(&table, &spans, &[], &mut leaves);
+        leaves.sort_by_key(|leaf| leaf.offset);
+        for Leaf { path, mut value, offset } in leaves {
+            if let (Value::String(text), Some(folder)) = (&mut value, file.parent())
+                && path.last().is_some_and(|key| key.ends_with("_file") || key.ends_with("_dir"))
+            {
+                *text = PathBuf::from(folder).join(&text).to_string_lossy().into();
+            }
+            match fault_of(&path, &value) {
+                None => set(&mut self.settings, &path, value),
+                Some(fault) => {
+                    self.faults.push(format!("{}: `{}`: {fault}", place(offset), path.join(".")));
+                }
+            }
+        }
+    }
+
+    /// Names without `__` are not ours: Kubernetes sets `COVEY_PORT` for a service called `covey`.
+    fn environment(&mut self, variables: impl Iterator<Item = (String, String)>) {
+        for (name, text) in variables {
+            let Some(rest) = name.strip_prefix(PREFIX).filter(|rest| rest.contains("__")) else {
+                continue;
+            };
+            let mut path: Vec<String> = rest.split("__").map(str::to_lowercase).collect();
+            if let [table, cache, ..] = &mut path[..]
+                && table == "caches"
+                && let Some(Value::Table(caches)) = self.settings.get("caches")
+                && let Some(known) = caches.keys().find(|known| known.to_lowercase() == *cache)
+            {
+                cache.clone_from(known);
+            }
+            // A variable has no type, so it is read in the first way that its setting takes.
+            let items = text.split([',', ' ']).filter(|item| !item.is_empty());
+            let list = Value::Array(items.map(Value::from).collect());
+            let plain = Value::from(text.as_str());
+            let fault = fault_of(&path, &plain).unwrap_or_default();
+            let mut readings = [Some(plain), text.parse().ok(), Some(list)].into_iter().flatten();
+            match readings.find(|value| fault_of(&path, value).is_none()) {
+                Some(value) => set(&mut self.settings, &path, value),
+                None => self.faults.push(format!("{name}: {fault}")),
+            }
+        }
+    }
+
+    fn finish(self) -> Result<Config, Error> {
+        if !self.faults.is_empty() {
+            return Err(Error::Config(self.faults.join("\n")));
+        }
+        self.settings.try_into().map_err(|error| Error::Config(error.message().into()))
+    }
+}
+
+/// One setting of a file, or an empty table.
+struct Leaf {
+    path: Vec<String>,
+    value: Value,
+    offset: usize,
+}
+
+fn collect_leaves(table: &Table, spans: &DeTable<'_>, parent: &[String], leaves: &mut Vec<Leaf>) {
+    for (key, spanned) in spans {
+        let Some(value) = table.get(key.get_ref().as_ref()) else { continue };
+        let path = [parent, &[key.get_ref().to_string()]].concat();
+        // An unknown table is one fault, however many settings it has.
+        let known_table = || fault_of(&path, &Table::new().into()).is_none();
+        match (value, spanned.get_ref()) {
+            (Value::Table(table), DeValue::Table(spans)) if !table.is_empty() && known_table() => {
+                collect_leaves(table, spans, &path, leaves);
+            }
+            _ => leaves.push(Leaf { path, value: value.clone(), offset: key.span().start }),
+        }
+    }
+}
+
+fn fault_of(path: &[String], value: &Value) -> Option<String> {
+    let mut alone = Table::new();
+    set(&mut alone, path, value.clone());
+    let error = alone.try_into::<Config>().err()?;
+    Some(error.message().trim_end().replace("unknown field", "unknown setting"))
+}
+
+fn set(table: &mut Table, path: &[String], value: Value) {
+    match path {
+        [] => {}
+        [key] => drop(table.insert(key.clone(), value)),
+        [key, rest @ ..] => {
+            if let Value::Table(inner) = table.entry(key).or_insert_with(|| Table::new().into()) {
+                set(inner, rest, value);
+            }
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Hands the core's events and views to whoever listens. A slow listener lags, and holds nobody up.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use covey_core::{Event, View, cache_of};
+use parking_lot::Mutex;
+use tokio::sync::broadcast::{self, Receiver, Sender};
+
+/// How many events of one cache a listener may fall behind.
+const EVENT_BACKLOG: usize = 4096;
+const VIEW_BACKLOG: usize = 64;
+
+/// `None` once the process has stopped, which ends every listener's stream.
+pub(crate) struct Feeds(Mutex<Option<Senders>>);
+
+struct Senders {
+    events: HashMap<Vec<u8>, Sender<Event>>,
+    views: Sender<Arc<View>>,
+}
+
+impl Feeds {
+    pub(crate) fn new() -> Self {
+        Self(Mutex::new(Some(Senders { events: HashMap::new(), views: Sender::new(VIEW_BACKLOG) })))
+    }
+
+    /// Runs `first` if nobody was listening to `cache`.
+    pub(crate) fn events(&self, cache: &str, first: impl FnOnce()) -> Receiver<Event> {
+        let mut senders = self.0.lock();
+        let Some(senders) = senders.as_mut() else { return broadcast::channel(1).1 };
+        let sender = senders.events.entry(cache.into()).or_insert_with(|| {
+            first();
+            Sender::new(EVENT_BACKLOG)
+        });
+        sender.subscribe()
+    }
+
+    pub(crate) fn views(&self) -> Receiver<Arc<View>> {
+        let senders = self.0.lock();
+        senders.as_ref().map_or_else(|| broadcast::channel(1).1, |to| to.views.subscribe())
+    }
+
+    /// Forgets the caches that nobody listens to any more, and names each to `unsubscribe`.
+    pub(crate) fn sweep(&self, unsubscribe: impl Fn(&str)) {
+        if let Some(senders) = self.0.lock().as_mut() {
+            let unheard = senders.events.extract_if(|_, sender| sender.receiver_count() == 0);
+            unheard.for_each(|(cache, _)| unsubscribe(&String::from_utf8_lossy(&cache)));
+        }
+    }
+
+    pub(crate) fn tell_event(&self, event: Event) {
+        let senders = self.0.lock();
+        if let Some(sender) = senders.as_ref().and_then(|to| to.events.get(cache_of(&event.key)?)) {
+            let _ = sender.send(event);
+        }
+    }
+
+    pub(crate) fn tell_view(&self, view: Arc<View>) {
+        if let Some(senders) = self.0.lock().as_ref() {
+            let _ = senders.views.send(view);
+        }
+    }
+
+    pub(crate) fn close(&self) {
+        *self.0.lock() = None;
+    }
+}

@@ -1,0 +1,161 @@
+//! What a process reports about itself and its cluster.
+
+use std::net::SocketAddr;
+
+pub use covey_core::CacheStats;
+use covey_core::{Health, NodeId, Placement, Role, View};
+use serde::{Deserialize, Serialize};
+
+/// One process's picture of its cluster. It is what `/status` serves, and holds no key or value.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    /// The cluster's name.
+    pub cluster: String,
+    /// The cluster's id, once this process is in one. It changes when the cluster starts over.
+    pub cluster_id: Option<String>,
+    /// This node's name.
+    pub node: String,
+    /// The release of Covey that it runs.
+    pub version: String,
+    /// The number of its view, or 0 before the first.
+    pub epoch: u64,
+    /// Whether it can serve, no partition is moving, and each has all the copies that the members
+    /// allow.
+    pub settled: bool,
+    /// Why it cannot serve, or `None` when it can.
+    pub trouble: Option<String>,
+    /// The addresses that it has lately failed to connect with, and why.
+    pub obstacles: Vec<Obstacle>,
+    /// The members, oldest first.
+    pub members: Vec<MemberStatus>,
+    /// How many remote clients are connected to it.
+    pub clients: usize,
+    /// Where the partitions are.
+    pub partitions: Partitions,
+    /// What it stores.
+    pub memory: Memory,
+    /// Each declared cache, after one with an empty name for all other keys.
+    pub caches: Vec<CacheStats>,
+}
+
+/// Why there is no connection with an address.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Obstacle {
+    /// The address, or a seed that does not resolve.
+    pub address: String,
+    /// The cause.
+    pub reason: String,
+}
+
+/// One member of the cluster.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MemberStatus {
+    /// Its name.
+    pub name: String,
+    /// This life of it. A restarted node has a new id.
+    pub id: String,
+    /// Its cluster port.
+    pub address: SocketAddr,
+    /// Its Redis port.
+    pub redis: Option<SocketAddr>,
+    /// Whether it holds data.
+    pub role: Role,
+    /// How many partitions it owns.
+    pub owned: usize,
+    /// How many it holds as a backup.
+    pub backed: usize,
+    /// Whether it is handing its partitions on.
+    pub leaving: bool,
+    /// Whether the reporting process has not heard from it for too long.
+    pub silent: bool,
+}
+
+/// The partitions of a cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Partitions {
+    /// How many are on their way to other members.
+    pub moving: usize,
+    /// How many have fewer copies than the members allow.
+    pub under_copied: usize,
+    /// How many times one has lost its last copy.
+    pub lost: u64,
+    /// Each partition's owner, as an index into [`Status::members`].
+    pub owners: Vec<Option<usize>>,
+    /// A letter for each partition: `u` if it is under-copied, else `m` if it is moving, else `.`.
+    pub states: String,
+}
+
+/// A process's memory, in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Memory {
+    /// What its partitions and near copies take.
+    pub used: u64,
+    /// The part of that which near copies take.
+    pub near: u64,
+    /// The `memory` setting.
+    pub limit: u64,
+}
+
+impl Status {
+    /// Whether this process can serve calls now.
+    pub fn is_ready(&self) -> bool {
+        self.trouble.is_none()
+    }
+
+    /// The part that the core knows.
+    pub(crate) fn of(health: Health) -> Self {
+        let view = health.view.as_deref();
+        Self {
+            cluster_id: view.map(|view| view.cluster.to_string()),
+            version: env!("CARGO_PKG_VERSION").into(),
+            epoch: view.map_or(0, |view| view.epoch.0),
+            settled: health.settled,
+            trouble: health.trouble,
+            members: view.map(|view| members(view, &health.silent)).unwrap_or_default(),
+            partitions: view.map(partitions).unwrap_or_default(),
+            memory: Memory { used: health.memory_used, ..Memory::default() },
+            caches: health.caches,
+            ..Self::default()
+        }
+    }
+}
+
+fn count(view: &View, test: impl Fn(&Placement) -> bool) -> usize {
+    view.placements.iter().filter(|placement| test(placement)).count()
+}
+
+fn members(view: &View, silent: &[NodeId]) -> Vec<MemberStatus> {
+    let members = view.members.iter().map(|member| MemberStatus {
+        name: member.profile.name.clone(),
+        id: member.id.to_string(),
+        address: member.profile.address,
+        redis: member.profile.redis,
+        role: member.profile.role,
+        owned: count(view, |placement| placement.owner() == Some(member.id)),
+        backed: count(view, |placement| placement.backups().contains(&member.id)),
+        leaving: member.leaving,
+        silent: silent.contains(&member.id),
+    });
+    members.collect()
+}
+
+fn partitions(view: &View) -> Partitions {
+    let owner = |placement: &Placement| {
+        view.members.iter().position(|member| Some(member.id) == placement.owner())
+    };
+    let state = |placement: &Placement| match placement {
+        _ if placement.is_under_copied() => 'u',
+        _ if placement.is_moving() => 'm',
+        _ => '.',
+    };
+    Partitions {
+        moving: count(view, Placement::is_moving),
+        under_copied: count(view, Placement::is_under_copied),
+        lost: view.lost,
+        owners: view.placements.iter().map(owner).collect(),
+        states: view.placements.iter().map(state).collect(),
+    }
+}
