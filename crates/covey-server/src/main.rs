@@ -1,41 +1,80 @@
 //! The `covey` command: a standalone node, and the tools to use and watch a cluster.
 
+mod http;
+mod keygen;
+mod serve;
+mod status;
+mod target;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use tokio::runtime::Builder;
+
+use crate::target::Target;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A peer-to-peer clustered cache that never serves a stale read.
 #[derive(Parser)]
-#[command(
-    name = "covey",
-    version,
-    after_help = "Exits with 0, 1 for a missing key, or 2 for an error."
-)]
+#[command(name = "covey", version)]
+#[command(after_help = "Exits with 0, with 1 for a missing key, or with 2 for an error.")]
 enum Command {
+    /// Run a node until SIGTERM or Ctrl-C
+    Serve(serve::Args),
+    /// Show the members, partitions and caches
+    Status(status::Args),
+    /// Print a new secret, or a client's credential
+    Keygen(keygen::Args),
+    /// Report every fault in a settings file, without using the network
+    CheckConfig {
+        /// The settings file
+        file: PathBuf,
+    },
+    /// Give up on a lost quorum: the members that are left become a new, empty cluster
+    StartOver(Target),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
-    run(Command::parse()).await.unwrap_or_else(|error| {
-        eprintln!("covey: {error:#}");
+fn main() -> ExitCode {
+    let command = Command::parse();
+    let mut runtime = match command {
+        Command::Serve(_) => Builder::new_multi_thread(),
+        _ => Builder::new_current_thread(),
+    };
+    let runtime = runtime.enable_all().build().map_err(anyhow::Error::from);
+    runtime.and_then(|runtime| runtime.block_on(run(command))).unwrap_or_else(|error| {
+        // A reader such as `head` has seen all that it wants.
+        if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        format!("{error:#}").lines().for_each(|cause| eprintln!("covey: {cause}"));
         ExitCode::from(2)
     })
 }
 
 async fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Serve(args) => serve::run(args).await?,
+        Command::Status(args) => status::run(args).await?,
+        Command::Keygen(args) => keygen::run(args)?,
+        Command::CheckConfig { file } => {
+            serve::check(&covey::Config::load(&file)?)?;
+            writeln!(io::stdout(), "{} is right.", file.display())?;
+        }
+        Command::StartOver(target) => {
+            let config = target.config()?;
+            covey::admin::start_over(&config, &config.cluster.seeds[0]).await?;
+            writeln!(io::stdout(), "The cluster is starting over, empty.")?;
+        }
         Command::Completions { shell } => {
-            clap_complete::generate(
-                shell,
-                &mut Command::command(),
-                "covey",
-                &mut std::io::stdout(),
-            );
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "covey", &mut script);
+            io::stdout().write_all(&script)?;
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -1,12 +1,9 @@
 //! Where a node runs: its addresses, and the network namespace that they are in.
 
-use std::hash::{BuildHasher, RandomState};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
+use std::net::SocketAddr;
 use std::process::Command;
 
-/// Below the range from which the kernel picks ports, so that no outgoing connection takes a
-/// node's port while the node is down.
-const PORTS: std::ops::Range<u16> = 20_000..32_000;
+use covey::testing::FreePort;
 
 /// A node's addresses, which stay the same when it restarts.
 #[derive(Debug)]
@@ -18,24 +15,15 @@ pub struct Site {
     /// The HTTP port.
     pub http: SocketAddr,
     pub(super) namespace: Option<String>,
-    pub(super) _claim: Option<TcpListener>,
+    pub(super) _claims: Vec<FreePort>,
 }
 
 impl Site {
-    /// Three free loopback ports. Listening on the port before them keeps other tests off them.
+    /// Three free loopback ports.
     pub fn on_loopback() -> Self {
-        let at = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
-        let is_free = |address| TcpListener::bind(address).and(UdpSocket::bind(address)).is_ok();
-        let claim = |first: u16| {
-            let claim = TcpListener::bind(at(first)).ok()?;
-            let [cluster, redis, http] = [1, 2, 3].map(|offset| at(first + offset));
-            let site = Self { cluster, redis, http, namespace: None, _claim: Some(claim) };
-            [cluster, redis, http].into_iter().all(is_free).then_some(site)
-        };
-        // A random start makes it unlikely that one test's clients dial the next test's nodes.
-        let mut firsts: Vec<u16> = PORTS.step_by(4).collect();
-        fastrand::Rng::with_seed(RandomState::new().hash_one(())).shuffle(&mut firsts);
-        firsts.into_iter().find_map(claim).expect("no free ports")
+        let ports = [(); 3].map(|()| FreePort::claim());
+        let [cluster, redis, http] = ports.each_ref().map(FreePort::address);
+        Self { cluster, redis, http, namespace: None, _claims: ports.into() }
     }
 
     /// A command that runs `program` here, with no Covey setting inherited from the environment.

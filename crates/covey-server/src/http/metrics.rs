@@ -1,0 +1,83 @@
+//! A [`Status`] as Prometheus metrics.
+
+use std::fmt;
+
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use covey::Status;
+use covey::status::CacheStats;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, text};
+use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
+use prometheus_client::registry::Registry;
+
+const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+/// A name, a type, a description and how to read the figure.
+type Metric<T> = (&'static str, MetricType, &'static str, fn(&T) -> u64);
+
+#[rustfmt::skip]
+const OF_NODE: &[Metric<Status>] = &[
+    ("ready", Gauge, "1 while this node can serve.", |s| s.is_ready().into()),
+    ("settled", Gauge, "1 while it can serve and every partition is in place.", |s| s.settled.into()),
+    ("epoch", Gauge, "The number of its view.", |s| s.epoch),
+    ("members", Gauge, "The members of its view.", |s| s.members.len() as u64),
+    ("members_silent", Gauge, "Members that it does not hear.", |s| s.members.iter().filter(|m| m.silent).count() as u64),
+    ("clients", Gauge, "Remote clients connected to it.", |s| s.clients as u64),
+    ("partitions_moving", Gauge, "Partitions on their way to other members.", |s| s.partitions.moving as u64),
+    ("partitions_under_copied", Gauge, "Partitions that are short of a copy.", |s| s.partitions.under_copied as u64),
+    ("partitions_lost", Counter, "Times that a partition lost its last copy.", |s| s.partitions.lost),
+    ("memory_used_bytes", Gauge, "What its partitions and near copies take.", |s| s.memory.used),
+    ("memory_near_bytes", Gauge, "What its near copies take.", |s| s.memory.near),
+    ("memory_limit_bytes", Gauge, "Its memory setting.", |s| s.memory.limit),
+];
+
+const OF_CACHE: &[Metric<CacheStats>] = &[
+    ("cache_entries", Gauge, "Entries stored here, backups included.", |c| c.entries),
+    ("cache_bytes", Gauge, "What those entries take.", |c| c.bytes),
+    ("cache_hits", Counter, "Reads that found a value.", |c| c.hits),
+    ("cache_misses", Counter, "Reads that found none.", |c| c.misses),
+    ("cache_near_hits", Counter, "Reads that a near copy answered.", |c| c.near_hits),
+    ("cache_writes", Counter, "Writes that were applied.", |c| c.writes),
+    ("cache_evictions", Counter, "Entries that gave way to others.", |c| c.evictions),
+    ("cache_expirations", Counter, "Entries whose lifetime ended.", |c| c.expirations),
+];
+
+pub(super) fn respond(status: Status) -> Result<impl IntoResponse, StatusCode> {
+    let mut registry = Registry::with_prefix("covey");
+    registry.register_collector(Box::new(Figures(status)));
+    let mut body = String::new();
+    text::encode(&mut body, &registry).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], body))
+}
+
+#[derive(Debug)]
+struct Figures(Status);
+
+impl Collector for Figures {
+    fn encode(&self, mut to: DescriptorEncoder) -> fmt::Result {
+        let Self(status) = self;
+        for &(name, kind, help, read) in OF_NODE {
+            sample(to.encode_descriptor(name, help, None, kind)?, kind, read(status))?;
+        }
+        for &(name, kind, help, read) in OF_CACHE {
+            let mut family = to.encode_descriptor(name, help, None, kind)?;
+            for cache in &status.caches {
+                sample(family.encode_family(&[("cache", label(&cache.name))])?, kind, read(cache))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn sample(mut to: MetricEncoder, kind: MetricType, value: u64) -> fmt::Result {
+    match kind {
+        Counter => to.encode_counter::<NoLabelSet, _, u64>(&value, None),
+        _ => to.encode_gauge(&(value as f64)),
+    }
+}
+
+/// The encoder writes a label's value as it is given.
+fn label(text: &str) -> String {
+    text.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n")
+}

@@ -1,0 +1,74 @@
+//! The HTTP port: health, status, metrics and the dashboard. It only reads, and shows no key or
+//! value.
+
+mod listener;
+mod metrics;
+
+use std::net::IpAddr;
+
+use axum::extract::{Request, State};
+use axum::http::uri::Authority;
+use axum::http::{StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, get};
+use axum::{Json, Router};
+use covey::Node;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+/// Serves until the process ends. `/readyz` fails from the moment that the node is `leaving`.
+pub(crate) async fn serve(listener: TcpListener, node: Node, leaving: CancellationToken) {
+    let is_private = listener.local_addr().is_ok_and(|address| address.ip().is_loopback());
+    let router = Router::new()
+        .route("/", file("text/html; charset=utf-8", include_str!("dashboard.html")))
+        .route("/dashboard.css", file("text/css; charset=utf-8", include_str!("dashboard.css")))
+        .route(
+            "/dashboard.js",
+            file("text/javascript; charset=utf-8", include_str!("dashboard.js")),
+        )
+        .route("/logo.svg", file("image/svg+xml", include_str!("logo.svg")))
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(async move |State(node)| readiness(&node, leaving.is_cancelled())))
+        .route("/status", get(async |State::<Node>(node)| Json(node.status())))
+        .route("/metrics", get(async |State::<Node>(node)| metrics::respond(node.status())))
+        .layer(middleware::from_fn_with_state(is_private, guard))
+        .with_state(node);
+    listener::serve(listener, router).await;
+}
+
+fn file(kind: &'static str, text: &'static str) -> MethodRouter<Node> {
+    get(([(header::CONTENT_TYPE, kind)], text))
+}
+
+fn readiness(node: &Node, is_leaving: bool) -> (StatusCode, String) {
+    match is_leaving.then(|| "this node is leaving".into()).or_else(|| node.status().trouble) {
+        Some(trouble) => (StatusCode::SERVICE_UNAVAILABLE, trouble + "\n"),
+        None => (StatusCode::OK, "ready\n".into()),
+    }
+}
+
+/// A web page can point a name of its own at 127.0.0.1 and then read a loopback port as its own
+/// origin. Such a request carries that name as its `Host`.
+async fn guard(State(is_private): State<bool>, request: Request, next: Next) -> Response {
+    let host = request.headers().get(header::HOST);
+    if is_private && host.is_some_and(|host| !is_loopback(host.as_bytes())) {
+        let reason =
+            "this port is on loopback, so `Host` must be localhost or a loopback address\n";
+        return (StatusCode::FORBIDDEN, reason).into_response();
+    }
+    let headers = [
+        (header::CONTENT_SECURITY_POLICY, "default-src 'self'; frame-ancestors 'none'"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    (headers, next.run(request).await).into_response()
+}
+
+fn is_loopback(host: &[u8]) -> bool {
+    Authority::try_from(host).is_ok_and(|authority| {
+        let name = authority.host().trim_matches(['[', ']']);
+        name.eq_ignore_ascii_case("localhost")
+            || name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    })
+}

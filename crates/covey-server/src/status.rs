@@ -1,0 +1,164 @@
+//! `covey status`: one node's picture of its cluster, as tables or as JSON.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::anyhow;
+use bytesize::ByteSize;
+use comfy_table::{CellAlignment, Table, presets};
+use console::{Term, style};
+use covey::config::{Role, WhenFull};
+use covey::status::{CacheStats, MemberStatus};
+use covey::{Config, Status};
+
+use crate::target::Target;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Print what the HTTP port serves at /status
+    #[arg(long)]
+    json: bool,
+    /// Show it again every second
+    #[arg(long, short)]
+    watch: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
+    let config = args.target.config()?;
+    let terminal = Term::stdout();
+    loop {
+        let text = match fetch(&config).await {
+            Ok(status) if args.json => serde_json::to_string(&status)? + "\n",
+            Ok(status) => report(&status),
+            Err(error) if args.watch && !args.json => format!("{}\n", style(error).red()),
+            Err(error) => return Err(error),
+        };
+        if args.watch && !args.json && terminal.is_term() {
+            terminal.clear_screen()?;
+        }
+        io::stdout().write_all(text.as_bytes())?;
+        if !args.watch {
+            return Ok(());
+        }
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}
+
+/// The status of the first seed that answers.
+pub(crate) async fn fetch(config: &Config) -> anyhow::Result<Status> {
+    let mut failures = Vec::new();
+    for node in &config.cluster.seeds {
+        match covey::admin::status(config, node).await {
+            Ok(status) => return Ok(status),
+            Err(error) => failures.push(error.to_string()),
+        }
+    }
+    failures.dedup();
+    Err(anyhow!(failures.join("\n")))
+}
+
+fn report(status: &Status) -> String {
+    let Status { cluster, node, epoch, partitions, memory, clients, .. } = status;
+    let state = match &status.trouble {
+        Some(trouble) => style(format!("cannot serve: {}", printable(trouble))).red(),
+        None if status.settled => style("settled".into()).green(),
+        None => style("serving, not settled".into()).yellow(),
+    };
+    let (cluster, node) = (style(printable(cluster)).bold(), printable(node));
+    let mut lines = vec![format!("Cluster {cluster}, epoch {epoch}, as {node} sees it: {state}")];
+    for obstacle in &status.obstacles {
+        lines.push(printable(&format!("  {}: {}", obstacle.address, obstacle.reason)));
+    }
+    if !status.members.is_empty() {
+        lines.extend([
+            String::new(),
+            table(
+                ["MEMBER", "ADDRESS", "STATE", "OWNED", "BACKED"],
+                3,
+                status.members.iter().map(member),
+            ),
+            format!(
+                "Partitions: {} moving, {} under-copied, {} lost",
+                partitions.moving, partitions.under_copied, partitions.lost
+            ),
+            String::new(),
+            table(
+                ["CACHE", "SETTINGS", "ENTRIES", "SIZE", "HITS", "MISSES", "WRITES", "EVICTED"],
+                2,
+                status.caches.iter().map(cache),
+            ),
+            format!(
+                "On {node}, backups included. Memory: {} of {}. Clients: {clients}.",
+                ByteSize(memory.used),
+                ByteSize(memory.limit)
+            ),
+        ]);
+    }
+    lines.join("\n") + "\n"
+}
+
+fn member(member: &MemberStatus) -> [String; 5] {
+    let state = match member {
+        MemberStatus { silent: true, .. } => "silent",
+        MemberStatus { leaving: true, .. } => "leaving",
+        MemberStatus { role: Role::Witness, .. } => "witness",
+        _ => "up",
+    };
+    let MemberStatus { name, address, owned, backed, .. } = member;
+    [printable(name), address.to_string(), state.into(), owned.to_string(), backed.to_string()]
+}
+
+fn cache(cache: &CacheStats) -> [String; 8] {
+    [
+        if cache.name.is_empty() { "(undeclared)".into() } else { printable(&cache.name) },
+        settings(cache),
+        cache.entries.to_string(),
+        ByteSize(cache.bytes).to_string(),
+        cache.hits.to_string(),
+        cache.misses.to_string(),
+        cache.writes.to_string(),
+        cache.evictions.to_string(),
+    ]
+}
+
+/// A cache's settings, where they differ from having none.
+pub(crate) fn settings(CacheStats { settings, .. }: &CacheStats) -> String {
+    let lifetime = |name, limit: Option<Duration>| {
+        let limit = limit.filter(|limit| *limit != Duration::MAX)?;
+        Some(format!("{name} {}", humantime::format_duration(limit)))
+    };
+    let words = [
+        lifetime("ttl", settings.ttl),
+        lifetime("idle", settings.idle),
+        settings.max_size.map(|size| format!("max {}", ByteSize(size))),
+        (settings.when_full == Some(WhenFull::Reject)).then(|| "reject".into()),
+        (settings.near == Some(false)).then(|| "no near".into()),
+        (settings.refresh == Some(true)).then(|| "refresh".into()),
+    ];
+    words.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+/// Columns from `first_number` on hold numbers.
+pub(crate) fn table<const N: usize>(
+    header: [&str; N],
+    first_number: usize,
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(header).add_rows(rows);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+        if column.index >= first_number {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.trim_fmt()
+}
+
+/// `text` with its control characters escaped, so that a name or a key cannot steer a terminal.
+pub(crate) fn printable(text: &str) -> String {
+    let escape = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
+    text.chars().map(escape).collect()
+}

@@ -1,0 +1,73 @@
+//! The flags that say which settings to read and which node to ask.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+
+use covey::Config;
+use covey::config::{DEFAULT_ADDRESS, Discovery};
+
+/// Where settings come from.
+#[derive(clap::Args)]
+pub(crate) struct Source {
+    /// A settings file. Variables such as COVEY_NODE__LISTEN override it, and flags override both
+    #[arg(long, short, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// A file with the cluster's secret or a client's credential
+    #[arg(long, value_name = "FILE")]
+    secret_file: Option<PathBuf>,
+}
+
+impl Source {
+    pub(crate) fn load(&self) -> anyhow::Result<Config> {
+        let mut config = self.config.as_ref().map_or_else(Config::from_env, Config::load)?;
+        if let Some(file) = &self.secret_file {
+            config.cluster.secret_file = Some(file.clone());
+            config.cluster.secret = None;
+        }
+        Ok(config)
+    }
+}
+
+/// The cluster that a command acts on.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub(crate) struct Target {
+    /// A node's cluster port [default: from the settings, or 127.0.0.1:7700]
+    #[arg(long, short, value_name = "HOST:PORT")]
+    node: Option<String>,
+    #[command(flatten)]
+    source: Source,
+}
+
+impl Target {
+    /// A client's settings. There is at least one seed, and the first is the node to ask.
+    pub(crate) fn config(&self) -> anyhow::Result<Config> {
+        let mut config = self.source.load()?;
+        if self.node.is_some() {
+            config.cluster.seeds.clear();
+        }
+        if let Some(node) = self.node.clone().or_else(|| own_node(&config)) {
+            config.cluster.discovery = Discovery::Seeds;
+            config.cluster.seeds.retain(|seed| *seed != node);
+            config.cluster.seeds.insert(0, node);
+        }
+        Ok(config)
+    }
+}
+
+/// Where the node that runs with these settings is found from its own host. `None` if they only
+/// name other nodes, as a client's do.
+fn own_node(config: &Config) -> Option<String> {
+    let seeds = &config.cluster.seeds;
+    let mut address = config.node.listen;
+    if address == DEFAULT_ADDRESS && !seeds.is_empty() && !seeds.contains(&address.to_string()) {
+        return None;
+    }
+    if address.ip().is_unspecified() {
+        address.set_ip(match address {
+            SocketAddr::V4(_) => Ipv4Addr::LOCALHOST.into(),
+            SocketAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
+        });
+    }
+    Some(address.to_string())
+}
