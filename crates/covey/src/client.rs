@@ -4,8 +4,11 @@ use std::fmt;
 
 use covey_core::Error;
 
+use crate::cache::CacheBuilder;
 use crate::config::Config;
 use crate::driver::Part;
+use crate::feed::Feed;
+use crate::membership::{self, Membership};
 use crate::raw::Raw;
 use crate::status::Status;
 
@@ -29,6 +32,16 @@ impl Client {
     /// copies, so no writer ever waits for it, and it declares no settings.
     pub async fn visit(config: Config) -> Result<Self, Error> {
         Ok(Self { raw: Raw::start(config, Part::Visitor).await? })
+    }
+
+    /// Names a cache, to give it settings and [`open`](CacheBuilder::open) it.
+    pub fn cache(&self, name: impl AsRef<str>) -> CacheBuilder {
+        CacheBuilder::new(self.raw(), name.as_ref())
+    }
+
+    /// The present members as joins, and then each change, until this process stops.
+    pub fn membership(&self) -> Feed<Membership> {
+        membership::changes(&self.raw)
     }
 
     /// Its health and figures, and its picture of the cluster.

@@ -5,8 +5,11 @@ use std::net::SocketAddr;
 
 use covey_core::Error;
 
+use crate::cache::CacheBuilder;
 use crate::config::Config;
 use crate::driver::Part;
+use crate::feed::Feed;
+use crate::membership::{self, Membership};
 use crate::raw::Raw;
 use crate::status::Status;
 
@@ -43,6 +46,16 @@ impl Node {
     /// The address at which other nodes and clients reach it.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// Names a cache, to give it settings and [`open`](CacheBuilder::open) it.
+    pub fn cache(&self, name: impl AsRef<str>) -> CacheBuilder {
+        CacheBuilder::new(self.raw(), name.as_ref())
+    }
+
+    /// The present members as joins, and then each change, until this process stops.
+    pub fn membership(&self) -> Feed<Membership> {
+        membership::changes(&self.raw)
     }
 
     /// Its health and figures, and its picture of the cluster.

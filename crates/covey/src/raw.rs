@@ -12,14 +12,16 @@ pub use covey_core::{
     MAX_KEY, Member, NodeId, Op, PARTITIONS, PartitionId, Placement, Query, Reply, SLOTS, Step,
     Version, View, cache_of, partition_of, slot_of,
 };
-use covey_core::{Declaration, Error, Health, Waiter};
+use covey_core::{Declaration, Error, Health, Instant, Waiter};
 use tokio::sync::{broadcast, oneshot};
 
 use crate::clock;
 use crate::config::Config;
 use crate::driver::{Driver, Part, Process};
 pub use crate::glob::Glob;
+use crate::latency::{Histogram, Latency};
 use crate::status::Status;
+pub use crate::value::unpack;
 
 /// A node's or a client's untyped way into the cluster. Cheap to clone, and keeps the node or
 /// client running.
@@ -28,13 +30,14 @@ pub struct Raw {
     process: Arc<Process>,
     pub(crate) driver: Arc<Driver>,
     get_only: bool,
+    latency: Arc<Histogram>,
 }
 
 impl Raw {
     pub(crate) async fn start(config: Config, part: Part) -> Result<Self, Error> {
         let get_only = part != Part::Node && config.client.get_only;
         let driver = Arc::new(Driver::start(config, part).await?);
-        Ok(Self { process: driver.process.clone(), driver, get_only })
+        Ok(Self { process: driver.process.clone(), driver, get_only, latency: Arc::default() })
     }
 
     /// Reads a plain value if this process can do so without waiting: it owns the key or has a
@@ -51,10 +54,12 @@ impl Raw {
             return Call { ready: Some(Err(denied)), waiting: None };
         }
         let mut waiting = None;
-        let ready = self.process.peer.call(clock::now(), op, || {
+        let now = clock::now();
+        let timed = !matches!(op, Op::Load { .. } | Op::Await { .. });
+        let ready = self.process.peer.call(now, op, || {
             let (sender, receiver) = oneshot::channel();
             waiting = Some(receiver);
-            Wake(sender)
+            Wake { sender, timed: timed.then(|| (now, self.latency.clone())) }
         });
         Call { ready, waiting }
     }
@@ -77,7 +82,11 @@ impl Raw {
 
     /// Asks for a cache's settings. A client with limited rights takes the cluster's instead.
     pub fn declare(&self, declaration: Declaration) -> Result<(), Error> {
-        if self.process.declares { self.process.peer.declare(declaration) } else { Ok(()) }
+        if self.process.declares && !self.get_only {
+            self.process.peer.declare(declaration)
+        } else {
+            Ok(())
+        }
     }
 
     /// This process's state as the core sees it. [`status`](Self::status) is the form to show.
@@ -88,6 +97,11 @@ impl Raw {
     /// This process's picture of the cluster.
     pub fn status(&self) -> Status {
         self.process.status()
+    }
+
+    /// How long this process's calls have taken.
+    pub fn latency(&self) -> Latency {
+        self.latency.read()
     }
 
     /// The id of this life of the process, as a [`View`] lists it.
@@ -128,11 +142,18 @@ impl Future for Call {
     }
 }
 
-pub(crate) struct Wake(oneshot::Sender<Result<Reply, Error>>);
+pub(crate) struct Wake {
+    sender: oneshot::Sender<Result<Reply, Error>>,
+    /// When the call started, and where its time is counted.
+    timed: Option<(Instant, Arc<Histogram>)>,
+}
 
 impl Waiter for Wake {
     fn finish(self, result: Result<Reply, Error>) {
+        if let Some((started, latency)) = self.timed {
+            latency.record(clock::now() - started);
+        }
         // The caller may have stopped waiting.
-        let _ = self.0.send(result);
+        let _ = self.sender.send(result);
     }
 }

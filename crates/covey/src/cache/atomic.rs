@@ -1,0 +1,146 @@
+//! Writes that depend on what the key holds.
+
+use std::time::Duration;
+
+use covey_core::{Action, Condition, Error, Query, Step};
+
+use super::handle::{Cache, plain_value};
+use crate::clock;
+use crate::key::AsKey;
+use crate::value::{AsValue, Value};
+
+impl<K, V: Value> Cache<K, V> {
+    /// Stores a value unless the key has one, and tells whether it did. Of callers that race,
+    /// exactly one is told so.
+    pub async fn put_if_absent(
+        &self,
+        key: &(impl AsKey<K> + ?Sized),
+        value: &(impl AsValue<V> + ?Sized),
+    ) -> Result<bool, Error> {
+        Ok(self.write(self.put_step(key, value)?.when(Condition::Missing)).await?.applied)
+    }
+
+    /// Stores `new` if the key's value equals `expected`, and tells whether it did.
+    pub async fn compare_and_set(
+        &self,
+        key: &(impl AsKey<K> + ?Sized),
+        expected: &(impl AsValue<V> + ?Sized),
+        new: &(impl AsValue<V> + ?Sized),
+    ) -> Result<bool, Error>
+    where
+        V: PartialEq,
+    {
+        let step = self.put_step(key, new)?.fetch();
+        let mut expected = expected.encode()?;
+        let mut contest = Contest::new(self);
+        loop {
+            let attempt =
+                self.write(step.clone().when(Condition::Equals(expected.clone()))).await?;
+            let (false, Some(stored)) = (attempt.applied, attempt.effect.previous) else {
+                return Ok(attempt.applied);
+            };
+            // Equal values can have different bytes: a map's order, or a field that was added.
+            if self.decode::<V>(&step.key, &stored)? != self.decode(&step.key, &expected)? {
+                return Ok(false);
+            }
+            expected = stored;
+            contest.lost().await?;
+        }
+    }
+
+    /// Replaces the key's value with what `change` makes of it, atomically, and returns that.
+    /// `None` stands for no entry, in both directions.
+    ///
+    /// `change` runs here, and again whenever another write got in first. If that goes on for the
+    /// handle's [patience](Self::with_patience), nothing is written and the error is
+    /// [`Error::Timeout`]. A busy counter is better served by [`incr`](Self::incr).
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), covey::Error> {
+    /// # let cluster = covey::testing::Cluster::start(1).await;
+    /// let scopes: covey::Cache<String, Vec<String>> = cluster.node(0).cache("scopes").open().await?;
+    /// let granted = scopes.update("alice", |scopes| {
+    ///     let mut scopes = scopes.unwrap_or_default();
+    ///     scopes.push("payments".into());
+    ///     Some(scopes)
+    /// });
+    /// assert_eq!(granted.await?.unwrap(), ["payments"]);
+    /// # Ok(()) }
+    /// ```
+    pub async fn update(
+        &self,
+        key: &(impl AsKey<K> + ?Sized),
+        mut change: impl FnMut(Option<V>) -> Option<V>,
+    ) -> Result<Option<V>, Error> {
+        let key = self.identity(key)?;
+        let mut contest = Contest::new(self);
+        loop {
+            let seen = self.inspect(key.clone(), Query::Value).await?;
+            let stored = seen.found.map(plain_value).transpose()?;
+            // A missing key's version also moves when its neighbours are removed.
+            let unchanged = match stored {
+                Some(_) => Condition::Version(seen.version),
+                None => Condition::Missing,
+            };
+            let new = change(self.decode_any(&key, stored)?);
+            let action = match &new {
+                Some(new) => Action::put(AsValue::<V>::encode(new)?, self.life),
+                None => Action::Remove,
+            };
+            if self.write(Step::new(key.clone(), action).when(unchanged)).await?.applied {
+                return Ok(new);
+            }
+            contest.lost().await?;
+        }
+    }
+}
+
+impl<K> Cache<K, i64> {
+    /// Adds `by` to a counter, which starts from 0, and returns the sum.
+    ///
+    /// A counter's lifetime starts when it is created, and later increments do not extend it. So
+    /// this is a fixed-window rate limit:
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), covey::Error> {
+    /// # let cluster = covey::testing::Cluster::start(1).await; let node = cluster.node(0);
+    /// let minute = std::time::Duration::from_secs(60);
+    /// let calls: covey::Cache<String, i64> = node.cache("calls").ttl(minute).open().await?;
+    /// let allowed = calls.incr("acme", 1).await? <= 100;
+    /// # assert!(allowed); Ok(()) }
+    /// ```
+    pub async fn incr(&self, key: &(impl AsKey<K> + ?Sized), by: i64) -> Result<i64, Error> {
+        let step = Step::new(self.identity(key)?, Action::Incr { by, life: self.life });
+        Ok(self.write(step).await?.effect.number)
+    }
+}
+
+/// Paces a conditional write that other writers keep getting ahead of.
+struct Contest<'a, K, V> {
+    cache: &'a Cache<K, V>,
+    deadline: covey_core::Instant,
+    losses: u32,
+}
+
+impl<'a, K, V> Contest<'a, K, V> {
+    fn new(cache: &'a Cache<K, V>) -> Self {
+        Self { cache, deadline: clock::now() + cache.patience, losses: 0 }
+    }
+
+    /// Waits before the next try: not at all the first time, and then for a random time that
+    /// doubles up to 64 ms, so that rivals spread out.
+    async fn lost(&mut self) -> Result<(), Error> {
+        self.losses += 1;
+        let pause = Duration::from_micros(fastrand::u64(..500 << self.losses.min(7)));
+        if clock::now() + pause > self.deadline {
+            return Err(Error::Timeout);
+        }
+        if self.losses > 1 {
+            // The caller may have no timer of its own.
+            let timer =
+                self.cache.raw().runtime().spawn(async move { tokio::time::sleep(pause).await });
+            timer.await.map_err(|_| Error::Stopped)?;
+        }
+        Ok(())
+    }
+}
