@@ -3,6 +3,8 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 /// Each bucket's upper bound, in microseconds.
 const BOUNDS: [u64; 16] = [
     50, 100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000,
@@ -13,7 +15,7 @@ const BOUNDS: [u64; 16] = [
 ///
 /// It counts the calls that waited for another process, failed ones included. Those that were
 /// answered on the spot are not timed, nor is waiting for another caller's load or work.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Latency {
     /// Rising bounds, each with the number of calls that took at most that long.
     pub buckets: Vec<(Duration, u64)>,

@@ -19,7 +19,7 @@ use crate::clock;
 use crate::config::Config;
 use crate::driver::{Driver, Part, Process};
 pub use crate::glob::Glob;
-use crate::latency::{Histogram, Latency};
+use crate::latency::Histogram;
 use crate::status::Status;
 pub use crate::value::unpack;
 
@@ -96,12 +96,7 @@ impl Raw {
 
     /// This process's picture of the cluster.
     pub fn status(&self) -> Status {
-        self.process.status()
-    }
-
-    /// How long this process's calls have taken.
-    pub fn latency(&self) -> Latency {
-        self.latency.read()
+        Status { latency: self.latency.read(), ..self.process.status() }
     }
 
     /// The id of this life of the process, as a [`View`] lists it.

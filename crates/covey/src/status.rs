@@ -6,6 +6,8 @@ pub use covey_core::CacheStats;
 use covey_core::{Health, NodeId, Placement, Role, View};
 use serde::{Deserialize, Serialize};
 
+use crate::latency::Latency;
+
 /// One process's picture of its cluster. It is what `/status` serves, and holds no key or value.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -37,6 +39,8 @@ pub struct Status {
     pub memory: Memory,
     /// Each declared cache, after one with an empty name for all other keys.
     pub caches: Vec<CacheStats>,
+    /// How long its own calls have taken.
+    pub latency: Latency,
 }
 
 /// Why there is no connection with an address.
