@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use covey::{Access, Keys};
+use covey::{Access, Secret};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -20,8 +20,8 @@ pub(crate) struct Args {
 
 pub(crate) fn run(Args { client, read_only, caches }: Args) -> anyhow::Result<()> {
     let keys = match client {
-        Some(secret) => Keys::read(secret)?.credential(&Access { read_only, caches })?,
-        None => Keys::generate(),
+        Some(secret) => Secret::read(secret)?.credential(&Access { read_only, caches })?,
+        None => Secret::generate(),
     };
     Ok(writeln!(io::stdout(), "{}", keys.reveal())?)
 }

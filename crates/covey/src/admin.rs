@@ -1,13 +1,87 @@
-//! An operator's requests to one node. They work whether or not that node is in a cluster.
-#![allow(unused)]
-use crate::{Config, Error, Status};
+//! An operator's requests to one node. They work whether or not that node is in a cluster, need no
+//! cluster name, and must be awaited on a tokio runtime.
 
-/// Asks the node at `host:port` for its status. Only the secret and the timeout of `config` count.
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use covey_core::Error;
+use futures_util::future::select_ok;
+use quinn::Endpoint;
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+
+use crate::config::Config;
+use crate::net::hello::{self, DONE, Failure, Knock, Opening};
+use crate::net::{address, quic};
+use crate::rights::MEMBER_NAME;
+use crate::status::Status;
+use crate::trust::Trust;
+
+const MAX_STATUS: u32 = 16 << 20;
+/// How long UDP gets to answer after TCP was refused: a firewall may let only UDP through.
+const GRACE: Duration = Duration::from_millis(400);
+
+/// Asks the node at `host:port` for its status. Of `config`, the secret and the timeout count.
 pub async fn status(config: &Config, node: &str) -> Result<Status, Error> {
-    todo!()
+    ask(config, node, Opening::Status).await
 }
 
-/// Tells the node at `host:port` to [start over](crate::Node::start_over).
+/// Tells the node at `host:port` to [start over](crate::Node::start_over). A client's credential
+/// is not enough.
 pub async fn start_over(config: &Config, node: &str) -> Result<(), Error> {
-    todo!()
+    ask(config, node, Opening::StartOver).await.map(drop)
+}
+
+async fn ask(config: &Config, node: &str, request: Opening) -> Result<Status, Error> {
+    let unreachable = |reason: &str| {
+        let reason = reason.replace(char::is_control, " ");
+        Error::Unavailable(format!("cannot connect to {node}: {reason}"))
+    };
+    let trust = Trust::load(config)?;
+    let bound = quic::bind_any().and_then(|socket| {
+        let local = socket.local_addr()?;
+        Ok((quic::endpoint(socket, &trust, local)?, local))
+    });
+    let (mut endpoint, local) = bound.map_err(|error| unreachable(&error.to_string()))?;
+    endpoint.set_default_client_config(quic::dialling(config, &trust));
+    let name = node.to_owned();
+    let resolved = spawn_blocking(move || address::resolve(&name, local)).await;
+    let addresses = resolved.map_err(|_| Error::Stopped)?.map_err(|reason| unreachable(&reason))?;
+
+    let attempts = addresses.iter().map(|&address| Box::pin(connect(config, &endpoint, address)));
+    let (connection, _) = select_ok(attempts).await.map_err(|reason| unreachable(&reason))?;
+    let exchange = async {
+        let (mut send, mut receive) = connection.open_bi().await?;
+        hello::write(&mut send, &request).await?;
+        hello::read(&mut receive, MAX_STATUS).await
+    };
+    let answer = timeout(config.cluster.timeout, exchange).await.unwrap_or(Err(Failure::Silent));
+    connection.close(DONE, b"");
+    // Lets the endpoint's task send that, so that the node frees its place at once.
+    tokio::task::yield_now().await;
+    answer.map_err(|failure| unreachable(&failure.reason(config).unwrap_or("no answer".into())))?
+}
+
+async fn connect(
+    config: &Config,
+    endpoint: &Endpoint,
+    address: SocketAddr,
+) -> Result<quinn::Connection, String> {
+    address::allowed(config, address)?;
+    let connecting = endpoint.connect(address, MEMBER_NAME).map_err(|error| error.to_string())?;
+    let patience = config.cluster.timeout;
+    let mut knock = Knock::Unanswered;
+    let refused = async {
+        knock = Knock::at(address, patience).await;
+        sleep(if knock == Knock::Refused { GRACE } else { patience }).await;
+    };
+    let failure = tokio::select! {
+        connected = timeout(patience, connecting) => match connected {
+            Ok(Ok(connection)) => return Ok(connection),
+            Ok(Err(error)) => error.into(),
+            Err(_) => Failure::Silent,
+        },
+        () = refused => Failure::Silent,
+    };
+    Err(failure.reason(config).unwrap_or_else(|| knock.why_silent().into()))
 }

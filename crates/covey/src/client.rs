@@ -6,9 +6,9 @@ use covey_core::Error;
 
 use crate::cache::CacheBuilder;
 use crate::config::Config;
-use crate::driver::Part;
 use crate::feed::Feed;
 use crate::membership::{self, Membership};
+use crate::process::Part;
 use crate::raw::Raw;
 use crate::status::Status;
 

@@ -1,45 +1,231 @@
-#![allow(unused, missing_docs)]
-use crate::{Config, Error, Status, feeds::Feeds, raw::Wake};
-use std::{net::SocketAddr, sync::Arc};
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Part {
-    Node,
-    Client,
-    Visitor,
-}
-pub(crate) struct Process {
-    pub(crate) peer: covey_core::Peer<Wake>,
-    pub(crate) feeds: Feeds,
-    pub(crate) config: Config,
-    pub(crate) declares: bool,
-    pub(crate) address: Option<SocketAddr>,
-}
-impl Process {
-    pub(crate) fn status(&self) -> Status {
-        todo!()
-    }
-}
+//! The thread that drives one process's core: its sockets, its clock and its end.
+//!
+//! It runs nothing of the host's, so the host cannot starve the leases.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use covey_core::{Error, TICK};
+use tokio::runtime::{self, Handle};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::spawn_blocking;
+use tokio::time::{MissedTickBehavior, interval, sleep};
+
+use crate::clock;
+use crate::config::Config;
+use crate::net::lifeline::Lifelines;
+use crate::net::mesh::{Membership, Mesh};
+use crate::net::{address, discovery, door, gossip, quic};
+use crate::process::{Part, Process};
+use crate::trust::Trust;
+
+/// Under the 30 seconds after which Kubernetes kills a process by default.
+const LEAVE_WITHIN: Duration = Duration::from_secs(25);
+const TIDY: Duration = Duration::from_millis(500);
+/// How often the secret's or the certificates' files are read again.
+const REREAD: Duration = Duration::from_secs(1);
+/// How long a node is unable to serve before the log first says so, and how often it repeats that.
+const COMPLAIN_AFTER: Duration = Duration::from_secs(2);
+const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
+
+/// Owns the thread: dropping it stops the thread as a crash would.
 pub(crate) struct Driver {
     pub(crate) process: Arc<Process>,
-    pub(crate) runtime: tokio::runtime::Handle,
+    pub(crate) runtime: Handle,
+    order: watch::Sender<Order>,
+    /// How it ended, once its sockets are closed.
+    end: watch::Receiver<Option<Result<(), Error>>>,
 }
+
+#[derive(Clone, Copy, PartialEq)]
+enum Order {
+    Run,
+    Leave,
+    #[cfg(any(test, feature = "testing"))]
+    Crash,
+}
+
 impl Driver {
     pub(crate) async fn start(config: Config, part: Part) -> Result<Self, Error> {
-        todo!()
+        let (order, orders) = watch::channel(Order::Run);
+        let (ended, end) = watch::channel(None);
+        let (started, start) = oneshot::channel();
+        let thread = move || {
+            // Timers and sockets are polled after this many tasks, however busy the lanes are.
+            match runtime::Builder::new_current_thread().enable_all().event_interval(16).build() {
+                Ok(runtime) => {
+                    let outcome = runtime.block_on(live(config, part, started, orders));
+                    // Closes every socket, but does not wait for a name server.
+                    runtime.shutdown_background();
+                    ended.send_replace(Some(outcome));
+                }
+                Err(error) => drop(started.send(Err(cannot_start(error)))),
+            }
+        };
+        std::thread::Builder::new().name("covey".into()).spawn(thread).map_err(cannot_start)?;
+        let (process, runtime) = start.await.map_err(cannot_start)??;
+        Ok(Self { process, runtime, order, end })
     }
+
     pub(crate) async fn leave(&self) -> Result<(), Error> {
-        todo!()
+        self.end_by(Order::Leave).await
     }
+
+    #[cfg(any(test, feature = "testing"))]
     pub(crate) async fn kill(&self) {
-        todo!()
+        let _ = self.end_by(Order::Crash).await;
     }
+
+    async fn end_by(&self, order: Order) -> Result<(), Error> {
+        self.order.send_replace(order);
+        let mut end = self.end.clone();
+        let outcome = end.wait_for(Option::is_some).await.ok().and_then(|end| end.clone());
+        outcome.unwrap_or(Err(Error::Stopped))
+    }
+
     pub(crate) async fn start_over(&self) -> Result<(), Error> {
-        todo!()
+        let process = self.process.clone();
+        let done = self.runtime.spawn(async move { process.peer.start_over(clock::now()) });
+        done.await.unwrap_or(Err(Error::Stopped))
     }
 }
-impl Config {
-    /// Finds all that can be known to be wrong without the network. The error has a line for each cause.
-    pub fn check(&self) -> Result<(), Error> {
-        todo!()
+
+fn cannot_start(error: impl std::fmt::Display) -> Error {
+    Error::Start(format!("cannot start: {error}"))
+}
+
+async fn live(
+    config: Config,
+    part: Part,
+    started: oneshot::Sender<Result<(Arc<Process>, Handle), Error>>,
+    mut orders: watch::Receiver<Order>,
+) -> Result<(), Error> {
+    let opened = open(config, part);
+    let _ = started.send(opened.clone().map(|mesh| (mesh.process.clone(), Handle::current())));
+    let mesh = opened?;
+    let process = &mesh.process;
+    let stop = StopOnDrop(process);
+    let leaving = async {
+        if *orders.wait_for(|&order| order != Order::Run).await.ok()? != Order::Leave {
+            return None;
+        }
+        process.peer.leave(clock::now());
+        mesh.heed_notices();
+        tokio::select! {
+            () = mesh.left.cancelled() => Some(Ok(())),
+            () = sleep(LEAVE_WITHIN) => Some(Err(Error::Unavailable(
+                "the other members did not take this node's partitions over in time".into(),
+            ))),
+            _ = orders.wait_for(|&order| order != Order::Leave) => None,
+        }
+    };
+    let left = tokio::select! {
+        left = leaving => left,
+        never = tick(&mesh) => never,
+    };
+    drop(stop);
+    if left.is_some() {
+        mesh.close().await;
+    }
+    left.unwrap_or(Err(Error::Stopped))
+}
+
+/// Others take a closed port as proof that this node serves no more. So the core stops before any
+/// socket closes, even in a panic.
+struct StopOnDrop<'a>(&'a Process);
+
+impl Drop for StopOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.peer.stop(clock::now());
+        self.0.feeds.close();
+    }
+}
+
+/// Binds the port and spawns every task. It may block, since nothing runs yet.
+fn open(config: Config, part: Part) -> Result<Arc<Mesh>, Error> {
+    let trust = Trust::checked(&config, part == Part::Node)?;
+    let (udp, tcp) = if part == Part::Node {
+        let listen = config.node.listen;
+        let (udp, tcp) = quic::bind_port(listen).map_err(|error| {
+            Error::Start(format!("cannot listen on {listen} (`node.listen`): {error}"))
+        })?;
+        (udp, Some(tokio::net::TcpListener::from_std(tcp).map_err(cannot_start)?))
+    } else {
+        (quic::bind_any().map_err(cannot_start)?, None)
+    };
+    let local = udp.local_addr().map_err(cannot_start)?;
+    let address = tcp.as_ref().map(|_| address::advertised(&config, local)).transpose();
+    let address = address.map_err(|cause| Error::Config(format!("`node.advertise`: {cause}")))?;
+    let endpoint = quic::endpoint(udp, &trust, address.unwrap_or(local)).map_err(cannot_start)?;
+
+    let declares =
+        part != Part::Visitor && !config.client.get_only && trust.rights.access().is_full();
+    let process = Arc::new(Process::new(config, part, address, declares)?);
+    let (rumours, heard) = mpsc::channel(gossip::BACKLOG);
+    let member =
+        tcp.map(|tcp| Membership { lifelines: Lifelines::start(process.clone(), tcp), rumours });
+    let mesh = Mesh::new(process.clone(), endpoint, trust, member);
+    discovery::start(&mesh, local)?;
+    if let Some(address) = address {
+        tokio::spawn(door::run(mesh.clone()));
+        tokio::spawn(gossip::run(mesh.clone(), address, heard));
+    }
+    if process.config.cluster.secret_file.is_some() || process.config.tls.cert_file.is_some() {
+        tokio::spawn(follow_trust(mesh.clone()));
+    }
+    tokio::spawn(tidy(process));
+    Ok(mesh)
+}
+
+async fn tick<Never>(mesh: &Arc<Mesh>) -> Never {
+    let mut ticks = interval(TICK);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        ticks.tick().await;
+        mesh.process.peer.tick(clock::now());
+        mesh.heed_notices();
+    }
+}
+
+/// The chores that are not urgent, and the log's account of why this process cannot serve.
+async fn tidy(process: Arc<Process>) {
+    let mut complain_at = None;
+    loop {
+        sleep(TIDY).await;
+        process.copies.tidy();
+        process.feeds.sweep(|cache| process.peer.subscribe(cache, false));
+        let Some(trouble) = process.peer.health(clock::now()).trouble else {
+            complain_at = None;
+            continue;
+        };
+        let now = Instant::now();
+        if now >= *complain_at.get_or_insert(now + COMPLAIN_AFTER) {
+            tracing::warn!("cannot serve: {}", process.obstacles.explain(trouble));
+            complain_at = Some(now + COMPLAIN_EVERY);
+        }
+    }
+}
+
+/// Files that are wrong, perhaps only half written, leave the last good ones in force.
+async fn follow_trust(mesh: Arc<Mesh>) {
+    let mut last_fault = None;
+    loop {
+        sleep(REREAD).await;
+        let process = mesh.process.clone();
+        let load = move || Trust::checked(&process.config, process.address.is_some());
+        let Ok(loaded) = spawn_blocking(load).await else { return };
+        match loaded.map(|trust| mesh.retrust(trust)) {
+            Ok(changed) => {
+                last_fault = None;
+                if changed {
+                    tracing::info!("the secret or certificates have changed, and are now in force");
+                }
+            }
+            Err(fault) if last_fault.as_ref() == Some(&fault) => {}
+            Err(fault) => {
+                tracing::warn!("keeping the secret or certificates in force: {fault}");
+                last_fault = Some(fault);
+            }
+        }
     }
 }

@@ -5,28 +5,26 @@ mod blocking;
 mod cache;
 mod client;
 mod clock;
-#[allow(dead_code)]
 pub mod config;
-#[allow(dead_code)]
 mod copies;
 mod driver;
 mod feed;
-#[allow(dead_code)]
 mod feeds;
 mod glob;
 mod key;
-#[allow(dead_code)]
-mod keys;
 mod latency;
 mod membership;
+mod net;
 mod node;
+mod obstacles;
+mod process;
 pub mod raw;
-#[allow(dead_code)]
 mod rights;
-#[allow(dead_code)]
+mod secret;
 pub mod status;
-#[cfg(feature = "testing")]
+#[cfg(any(test, feature = "testing"))]
 pub mod testing;
+mod trust;
 mod value;
 
 pub use blocking::Blocking;
@@ -36,9 +34,11 @@ pub use config::Config;
 pub use covey_core::{Access, Error, Profile};
 pub use feed::Feed;
 pub use key::{AsKey, Key};
-pub use keys::Keys;
 pub use latency::Latency;
 pub use membership::Membership;
+#[doc(hidden)]
+pub use net::quic::{endpoint_config, transport, udp_socket};
 pub use node::Node;
+pub use secret::Secret;
 pub use status::Status;
 pub use value::{AsValue, Value};

@@ -3,7 +3,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -12,14 +12,15 @@ pub use covey_core::{
     MAX_KEY, Member, NodeId, Op, PARTITIONS, PartitionId, Placement, Query, Reply, SLOTS, Step,
     Version, View, cache_of, partition_of, slot_of,
 };
-use covey_core::{Declaration, Error, Health, Instant, Waiter};
+use covey_core::{Declaration, Error, Health};
 use tokio::sync::{broadcast, oneshot};
 
 use crate::clock;
 use crate::config::Config;
-use crate::driver::{Driver, Part, Process};
+use crate::driver::Driver;
 pub use crate::glob::Glob;
-use crate::latency::Histogram;
+use crate::obstacles::Obstacles;
+use crate::process::{Part, Process, Wake};
 use crate::status::Status;
 pub use crate::value::unpack;
 
@@ -30,14 +31,13 @@ pub struct Raw {
     process: Arc<Process>,
     pub(crate) driver: Arc<Driver>,
     get_only: bool,
-    latency: Arc<Histogram>,
 }
 
 impl Raw {
     pub(crate) async fn start(config: Config, part: Part) -> Result<Self, Error> {
         let get_only = part != Part::Node && config.client.get_only;
         let driver = Arc::new(Driver::start(config, part).await?);
-        Ok(Self { process: driver.process.clone(), driver, get_only, latency: Arc::default() })
+        Ok(Self { process: driver.process.clone(), driver, get_only })
     }
 
     /// Reads a plain value if this process can do so without waiting: it owns the key or has a
@@ -51,7 +51,7 @@ impl Raw {
     pub fn call(&self, op: Op) -> Call {
         if self.get_only && matches!(op, Op::Write(_) | Op::Clear { .. } | Op::Load { .. }) {
             let denied = Error::Denied("this client is `get_only`".into());
-            return Call { ready: Some(Err(denied)), waiting: None };
+            return Call { ready: Some(Err(denied)), waiting: None, unlinked: None };
         }
         let mut waiting = None;
         let now = clock::now();
@@ -59,9 +59,10 @@ impl Raw {
         let ready = self.process.peer.call(now, op, || {
             let (sender, receiver) = oneshot::channel();
             waiting = Some(receiver);
-            Wake { sender, timed: timed.then(|| (now, self.latency.clone())) }
+            Wake { sender, timed: timed.then(|| (now, self.process.latency.clone())) }
         });
-        Call { ready, waiting }
+        let unlinked = self.process.is_unlinked().then(|| self.process.obstacles.clone());
+        Call { ready, waiting, unlinked }
     }
 
     /// The view by which calls are routed, once there is one.
@@ -82,11 +83,7 @@ impl Raw {
 
     /// Asks for a cache's settings. A client with limited rights takes the cluster's instead.
     pub fn declare(&self, declaration: Declaration) -> Result<(), Error> {
-        if self.process.declares && !self.get_only {
-            self.process.peer.declare(declaration)
-        } else {
-            Ok(())
-        }
+        if self.process.declares { self.process.peer.declare(declaration) } else { Ok(()) }
     }
 
     /// This process's state as the core sees it. [`status`](Self::status) is the form to show.
@@ -96,7 +93,7 @@ impl Raw {
 
     /// This process's picture of the cluster.
     pub fn status(&self) -> Status {
-        Status { latency: self.latency.read(), ..self.process.status() }
+        self.process.status()
     }
 
     /// The id of this life of the process, as a [`View`] lists it.
@@ -122,33 +119,25 @@ impl Raw {
 pub struct Call {
     ready: Option<Result<Reply, Error>>,
     waiting: Option<oneshot::Receiver<Result<Reply, Error>>>,
+    /// The core cannot know why there is no link, so that is added to its error.
+    unlinked: Option<Arc<Obstacles>>,
 }
 
 impl Future for Call {
     type Output = Result<Reply, Error>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        match &mut self.waiting {
+        let result = match &mut self.waiting {
             Some(receiver) => {
-                Pin::new(receiver).poll(cx).map(|sent| sent.unwrap_or(Err(Error::OutcomeUnknown)))
+                ready!(Pin::new(receiver).poll(cx)).unwrap_or(Err(Error::OutcomeUnknown))
             }
-            None => Poll::Ready(self.ready.take().unwrap_or(Err(Error::Stopped))),
-        }
-    }
-}
-
-pub(crate) struct Wake {
-    sender: oneshot::Sender<Result<Reply, Error>>,
-    /// When the call started, and where its time is counted.
-    timed: Option<(Instant, Arc<Histogram>)>,
-}
-
-impl Waiter for Wake {
-    fn finish(self, result: Result<Reply, Error>) {
-        if let Some((started, latency)) = self.timed {
-            latency.record(clock::now() - started);
-        }
-        // The caller may have stopped waiting.
-        let _ = self.sender.send(result);
+            None => self.ready.take().unwrap_or(Err(Error::Stopped)),
+        };
+        Poll::Ready(match (result, &self.unlinked) {
+            (Err(Error::Unavailable(why)), Some(obstacles)) => {
+                Err(Error::Unavailable(obstacles.explain(why)))
+            }
+            (result, _) => result,
+        })
     }
 }

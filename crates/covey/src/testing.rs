@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 use std::time::{Duration, Instant};
 
-use crate::keys::random;
+use crate::secret::random;
 use crate::{Client, Config, Node, Status};
 
 /// Long enough for a machine that is busy with other tests.

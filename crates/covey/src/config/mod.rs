@@ -1,5 +1,6 @@
 //! One schema for the file, the environment and code.
 
+mod check;
 mod load;
 mod units;
 
@@ -12,7 +13,8 @@ use covey_core::{Declaration, Settings, Terms};
 pub use covey_core::{Role, WhenFull, WhenSplit};
 use serde::{Deserialize, Serialize};
 
-use crate::keys::Keys;
+pub(crate) use self::check::Faults;
+use crate::secret::Secret;
 
 /// Where a node listens, and where a client looks, unless told otherwise.
 pub const DEFAULT_ADDRESS: SocketAddr =
@@ -101,7 +103,7 @@ pub struct ClusterConfig {
     pub secret_file: Option<PathBuf>,
     /// The same, given directly. It is never serialized.
     #[serde(skip_serializing)]
-    pub secret: Option<Keys>,
+    pub secret: Option<Secret>,
     /// How many synchronous copies each partition has beside its owner's.
     pub backups: u8,
     /// What members do when they cannot reach a quorum.

@@ -25,27 +25,27 @@ const ED25519_PKCS8: [u8; 16] = [48, 46, 2, 1, 0, 48, 5, 6, 3, 43, 101, 112, 4, 
 /// A process proves itself with the first and trusts them all, which is how a secret is rotated.
 ///
 /// ```
-/// use covey::{Access, Keys};
+/// use covey::{Access, Secret};
 ///
-/// let secret = Keys::generate();
+/// let secret = Secret::generate();
 /// let credential = secret.credential(&Access { read_only: true, caches: None })?;
-/// assert_eq!(credential.reveal().parse::<Keys>()?, credential);
+/// assert_eq!(credential.reveal().parse::<Secret>()?, credential);
 /// # Ok::<(), covey::Error>(())
 /// ```
 #[derive(Clone, PartialEq)]
-pub struct Keys {
-    first: Key,
-    others: Vec<Key>,
+pub struct Secret {
+    first: Line,
+    others: Vec<Line>,
 }
 
 #[derive(Clone, PartialEq)]
-enum Key {
-    Secret(Secret),
+enum Line {
+    Root(Root),
     Credential(Credential),
 }
 
 #[derive(Clone, PartialEq)]
-struct Secret([u8; 32]);
+struct Root([u8; 32]);
 
 #[derive(Clone, PartialEq)]
 struct Credential {
@@ -62,10 +62,10 @@ pub(crate) struct Certificates {
     pub(crate) key: PrivateKeyDer<'static>,
 }
 
-impl Keys {
+impl Secret {
     /// A new random secret. Whoever has it can join the cluster.
     pub fn generate() -> Self {
-        Self::only(Key::Secret(Secret(random())))
+        Self::only(Line::Root(Root(random())))
     }
 
     /// Reads a secret file.
@@ -79,18 +79,18 @@ impl Keys {
     /// Issues, from the first secret, a credential with which a client may do what `access` allows.
     /// It cannot join or vote.
     pub fn credential(&self, access: &Access) -> Result<Self, Error> {
-        let Key::Secret(secret) = &self.first else {
+        let Line::Root(secret) = &self.first else {
             return Err(Error::Config("only a secret can issue a credential".into()));
         };
         let credential = secret.issue(&Rights::Client(access.clone()), random())?;
-        Ok(Self::only(Key::Credential(credential)))
+        Ok(Self::only(Line::Credential(credential)))
     }
 
     /// The text of a secret file, without a final newline.
     pub fn reveal(&self) -> String {
-        let line = |key: &Key| match key {
-            Key::Secret(secret) => format!("{SECRET_PREFIX}{}", hex::encode(secret.0)),
-            Key::Credential(Credential { authority, certificate, key }) => {
+        let line = |key: &Line| match key {
+            Line::Root(secret) => format!("{SECRET_PREFIX}{}", hex::encode(secret.0)),
+            Line::Credential(Credential { authority, certificate, key }) => {
                 let parts = [authority, certificate, key].map(hex::encode);
                 format!("{CREDENTIAL_PREFIX}{}", parts.join("-"))
             }
@@ -100,13 +100,13 @@ impl Keys {
 
     /// The secret of a process that was given none. It is public, so it is for loopback only.
     pub(crate) fn built_in() -> Self {
-        Self::only(Key::Secret(Secret([0; 32])))
+        Self::only(Line::Root(Root([0; 32])))
     }
 
     pub(crate) fn certificates(&self) -> Result<Certificates, Error> {
-        let credential = |key: &Key| match key {
-            Key::Secret(secret) => secret.issue(&Rights::Member, derive(&secret.0, b"member")),
-            Key::Credential(credential) => Ok(credential.clone()),
+        let credential = |key: &Line| match key {
+            Line::Root(secret) => secret.issue(&Rights::Member, derive(&secret.0, b"member")),
+            Line::Credential(credential) => Ok(credential.clone()),
         };
         let own = credential(&self.first)?;
         let mut authorities = vec![own.authority.into()];
@@ -117,16 +117,16 @@ impl Keys {
         Ok(Certificates { authorities, chain: vec![own.certificate.into()], key })
     }
 
-    fn only(first: Key) -> Self {
+    fn only(first: Line) -> Self {
         Self { first, others: Vec::new() }
     }
 
-    fn all(&self) -> impl Iterator<Item = &Key> {
+    fn all(&self) -> impl Iterator<Item = &Line> {
         [&self.first].into_iter().chain(&self.others)
     }
 }
 
-impl Secret {
+impl Root {
     /// Every holder of the secret derives the same authority, so no certificate is handed round.
     fn issue(&self, rights: &Rights, seed: [u8; 32]) -> Result<Credential, Error> {
         let issue = || {
@@ -180,10 +180,10 @@ pub(crate) fn random() -> [u8; 32] {
         .expose()
 }
 
-impl Key {
+impl Line {
     fn parse(line: &str) -> Option<Self> {
         if let Some(digits) = line.strip_prefix(SECRET_PREFIX) {
-            return hex::FromHex::from_hex(digits).ok().map(|bytes| Self::Secret(Secret(bytes)));
+            return hex::FromHex::from_hex(digits).ok().map(|bytes| Self::Root(Root(bytes)));
         }
         let mut parts = line.strip_prefix(CREDENTIAL_PREFIX)?.splitn(3, '-');
         let mut part = || hex::decode(parts.next()?).ok();
@@ -195,7 +195,7 @@ impl Key {
     }
 }
 
-impl FromStr for Keys {
+impl FromStr for Secret {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
@@ -203,7 +203,7 @@ impl FromStr for Keys {
         let mut keys = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')).map(
             |(number, line)| {
                 // A certificate lets its secret be guessed offline, so no passphrase will do.
-                Key::parse(line).ok_or_else(|| {
+                Line::parse(line).ok_or_else(|| {
                     Error::Config(format!(
                         "line {number} is not a whole secret or credential from `covey keygen`"
                     ))
@@ -215,14 +215,14 @@ impl FromStr for Keys {
     }
 }
 
-impl<'de> Deserialize<'de> for Keys {
+impl<'de> Deserialize<'de> for Secret {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
     }
 }
 
-impl fmt::Debug for Keys {
+impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Keys(..)")
+        f.write_str("Secret(..)")
     }
 }

@@ -1,0 +1,205 @@
+//! Settings that are well written but cannot work.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use covey_core::{Error, MAX_CACHES};
+
+use super::{CacheConfig, Config, Discovery, NodeConfig};
+
+const MIN_MEMORY: u64 = 1 << 20;
+const MAX_VALUE: u64 = 512 << 20;
+const MIN_LEASE: Duration = Duration::from_millis(100);
+const MAX_TIMING: Duration = Duration::from_secs(3600);
+
+/// Causes, each led by the setting to change.
+#[derive(Default)]
+pub(crate) struct Faults(Vec<String>);
+
+impl Faults {
+    pub(crate) fn add(&mut self, setting: &str, cause: impl std::fmt::Display) {
+        self.0.push(format!("`{}`: {cause}", setting.escape_debug()));
+    }
+
+    fn require(&mut self, holds: bool, setting: &str, cause: impl std::fmt::Display) {
+        if !holds {
+            self.add(setting, cause);
+        }
+    }
+
+    /// Keeps the value, or takes in an error that already names its setting.
+    pub(crate) fn take<T>(&mut self, result: Result<T, Error>) -> Option<T> {
+        result.map_err(|error| self.0.push(error.to_string())).ok()
+    }
+
+    pub(crate) fn into_error(self) -> Option<Error> {
+        (!self.0.is_empty()).then(|| Error::Config(self.0.join("\n")))
+    }
+}
+
+const NEEDS_SECRET: &str = "with no secret, only loopback is allowed; make one with \
+                            `covey keygen` and set `cluster.secret_file`";
+
+impl Config {
+    /// Whether it has a secret or certificates of its own.
+    pub(crate) fn is_secured(&self) -> bool {
+        let cluster = &self.cluster;
+        cluster.secret.is_some() || cluster.secret_file.is_some() || self.tls.cert_file.is_some()
+    }
+
+    /// What is wrong for a node and a client alike.
+    pub(crate) fn check_shared(&self, faults: &mut Faults) {
+        self.check_discovery(faults);
+        self.check_limits(faults);
+        for (setting, name) in
+            [("node.name", &self.node.name), ("cluster.name", &self.cluster.name)]
+        {
+            let plain = |name: &String| {
+                (1..=128).contains(&name.len()) && !name.chars().any(char::is_control)
+            };
+            let cause = "a name has 1 to 128 bytes and no control characters";
+            faults.require(name.as_ref().is_none_or(plain), setting, cause);
+        }
+        let cause = format_args!("a cluster can declare {MAX_CACHES} at most");
+        faults.require(self.caches.len() <= MAX_CACHES, "caches", cause);
+        self.defaults.check("defaults", faults);
+        for (name, cache) in &self.caches {
+            let table = format!("caches.{name}");
+            let plain = !name.is_empty() && !name.contains([':', '{', '}']);
+            faults.require(plain, &table, "a cache's name is not empty and has no `:`, `{` or `}`");
+            cache.check(&table, faults);
+        }
+    }
+
+    fn check_discovery(&self, faults: &mut Faults) {
+        let cluster = &self.cluster;
+        for (index, seed) in cluster.seeds.iter().enumerate() {
+            let repeated = cluster.seeds[..index].contains(seed);
+            faults.require(!repeated, "cluster.seeds", format_args!("{seed:?} is listed twice"));
+            self.check_host("cluster.seeds", seed, faults);
+        }
+        let lan = cluster.discovery == Discovery::Lan;
+        let cause = r#"`discovery = "lan"` needs the interfaces to use, such as ["eth0"]"#;
+        faults.require(!lan || !cluster.interfaces.is_empty(), "cluster.interfaces", cause);
+        let cause = r#"this is only for `discovery = "lan"`"#;
+        faults.require(lan || cluster.interfaces.is_empty(), "cluster.interfaces", cause);
+        faults.require(!lan || self.is_secured(), "cluster.discovery", NEEDS_SECRET);
+        let named = cluster.discovery != Discovery::Dns || !cluster.seeds.is_empty();
+        faults.require(named, "cluster.seeds", r#"`discovery = "dns"` needs a name to look up"#);
+    }
+
+    fn check_host(&self, setting: &str, text: &str, faults: &mut Faults) {
+        match Host::of(text) {
+            Some(Host::Ip(ip)) => {
+                let allowed = self.is_secured() || ip.to_canonical().is_loopback();
+                faults.require(allowed, setting, format_args!("{text}: {NEEDS_SECRET}"));
+            }
+            Some(Host::Name) => {}
+            None => faults.add(
+                setting,
+                format_args!(
+                    r#"{text:?} is not a host and a port, such as "gw-1:7700", "10.0.0.5:7700" or "[fd00::5]:7700""#
+                ),
+            ),
+        }
+    }
+
+    fn check_limits(&self, faults: &mut Faults) {
+        let cluster = &self.cluster;
+        faults.require(self.node.memory >= MIN_MEMORY, "node.memory", "expected 1MiB or more");
+        let fits = (1..=MAX_VALUE).contains(&cluster.max_value);
+        faults.require(fits, "cluster.max_value", "expected 1B to 512MiB");
+        let some = cluster.expected_members != Some(0);
+        faults.require(some, "cluster.expected_members", "expected 1 or more");
+        let fits = (Duration::from_millis(1)..=MAX_TIMING).contains(&cluster.timeout);
+        faults.require(fits, "cluster.timeout", "expected 1ms to 1h");
+        let fits = (MIN_LEASE..=MAX_TIMING).contains(&cluster.lease);
+        faults.require(fits, "cluster.lease", "expected 100ms to 1h");
+        let fits = (cluster.lease..=MAX_TIMING).contains(&cluster.suspicion);
+        faults.require(
+            fits,
+            "cluster.suspicion",
+            "expected at least `cluster.lease`, and 1h at most",
+        );
+    }
+
+    /// What is wrong only for a node.
+    pub(crate) fn check_node(&self, faults: &mut Faults) {
+        let Self { node, cluster, redis, http, .. } = self;
+        let local = node.listen.ip().to_canonical().is_loopback();
+        let cause = format_args!("{}: {NEEDS_SECRET}", node.listen);
+        faults.require(local || self.is_secured(), "node.listen", cause);
+        if let Some(advertise) = &node.advertise {
+            self.check_host("node.advertise", advertise, faults);
+        }
+        let counted = cluster.discovery == Discovery::Seeds || cluster.expected_members.is_some();
+        let cause = "DNS and LAN discovery need it, to know how many nodes may found the cluster";
+        faults.require(counted, "cluster.expected_members", cause);
+        let remote =
+            |seed: &String| matches!(Host::of(seed), Some(Host::Ip(ip)) if !ip.is_loopback());
+        let outward = cluster.discovery == Discovery::Lan || cluster.seeds.iter().any(remote);
+        let cause = "other hosts cannot reach a loopback address; try \"0.0.0.0:7700\"";
+        faults.require(!(local && outward && self.is_secured()), "node.listen", cause);
+        faults.require(!self.client.get_only, "client.get_only", "this is only for a client");
+
+        let paired = redis.cert_file.is_some() == redis.key_file.is_some();
+        faults.require(paired, "redis.cert_file", "TLS needs both this and `redis.key_file`");
+        faults.require(redis.max_connections > 0, "redis.max_connections", "expected 1 or more");
+        let ports = [
+            ("node.listen", Some(node.listen)),
+            ("redis.listen", redis.listen),
+            ("http.listen", http.listen),
+        ];
+        for (index, (setting, address)) in ports.iter().enumerate() {
+            for (other, earlier) in &ports[..index] {
+                let clash = address.zip(*earlier).is_some_and(|(a, b)| overlap(a, b));
+                faults.require(!clash, setting, format_args!("`{other}` has the same port"));
+            }
+        }
+    }
+
+    /// Whether the settings say anything that only a node would use.
+    pub(crate) fn describes_a_node(&self) -> bool {
+        let unset = NodeConfig { name: None, memory: self.node.memory, ..NodeConfig::default() };
+        NodeConfig { name: None, ..self.node.clone() } != unset
+            || self.redis.listen.is_some()
+            || self.http.listen.is_some()
+    }
+}
+
+fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
+    let same_ip = a.ip() == b.ip() || a.ip().is_unspecified() || b.ip().is_unspecified();
+    same_ip && a.port() == b.port() && a.port() != 0
+}
+
+enum Host {
+    Ip(IpAddr),
+    Name,
+}
+
+impl Host {
+    fn of(text: &str) -> Option<Self> {
+        if let Ok(address) = text.parse::<SocketAddr>() {
+            let usable = address.port() != 0 && !address.ip().is_unspecified();
+            return usable.then_some(Self::Ip(address.ip()));
+        }
+        let (name, port) = text.split_once(':')?;
+        let letters = name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+        let mistyped_ip = name.chars().all(|c| c.is_ascii_digit() || c == '.');
+        (letters && !mistyped_ip && port.parse::<u16>().ok()? != 0).then_some(Self::Name)
+    }
+}
+
+impl CacheConfig {
+    fn check(&self, table: &str, faults: &mut Faults) {
+        let mut require =
+            |holds, key, cause| faults.require(holds, &format!("{table}.{key}"), cause);
+        let cause = r#"expected more than zero, or "never""#;
+        require(self.ttl != Some(Duration::ZERO), "ttl", cause);
+        require(self.idle != Some(Duration::ZERO), "idle", cause);
+        require(self.max_size != Some(0), "max_size", "expected more than zero");
+        require(self.disk != Some(true), "disk", "this release has no disk tier");
+        let cause = "only near copies are refreshed, and `near` is false";
+        require(!(self.refresh == Some(true) && self.near == Some(false)), "refresh", cause);
+    }
+}

@@ -1,0 +1,113 @@
+//! Finds the addresses at which to look for the cluster, again and again.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use covey_core::{Error, Observation};
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
+
+use super::mesh::Mesh;
+use super::{address, lan};
+use crate::config::{DEFAULT_ADDRESS, Discovery};
+
+/// How often a name is looked up again, and how often while that fails.
+const RESOLVE: Duration = Duration::from_secs(3);
+const RESOLVE_FAILING: Duration = Duration::from_millis(500);
+/// How often a node dials the seeds with which it has no link. That is how split clusters meet.
+const REVISIT: Duration = Duration::from_millis(500);
+/// The most addresses taken from one name or from the LAN.
+const MAX_ADDRESSES: usize = 256;
+
+/// What each seed, and then the LAN, gives now. `None` is no answer, or none yet.
+type Found = Vec<Option<Vec<SocketAddr>>>;
+
+pub(crate) fn start(mesh: &Arc<Mesh>, local: SocketAddr) -> Result<(), Error> {
+    let cluster = &mesh.process.config.cluster;
+    let on_lan = cluster.discovery == Discovery::Lan;
+    let mut seeds = cluster.seeds.clone();
+    if seeds.is_empty() && !on_lan && mesh.process.address.is_none() {
+        seeds.push(DEFAULT_ADDRESS.to_string());
+    }
+    let found = watch::Sender::new(vec![None; seeds.len() + usize::from(on_lan)]);
+    let tell = |index: usize| {
+        let found = found.clone();
+        move |mut addresses: Option<Vec<SocketAddr>>| {
+            addresses.iter_mut().for_each(|addresses| addresses.truncate(MAX_ADDRESSES));
+            found.send_modify(|found: &mut Found| found[index] = addresses);
+        }
+    };
+    if on_lan {
+        tokio::spawn(lan::start(&mesh.process, MAX_ADDRESSES, tell(seeds.len()))?);
+    }
+    for (index, seed) in seeds.into_iter().enumerate() {
+        tokio::spawn(follow(mesh.clone(), seed, local, tell(index)));
+    }
+    tokio::spawn(report(mesh.clone(), found));
+    Ok(())
+}
+
+/// Each seed has its own task, so that a slow name holds up no other.
+async fn follow(
+    mesh: Arc<Mesh>,
+    seed: String,
+    local: SocketAddr,
+    tell: impl Fn(Option<Vec<SocketAddr>>),
+) {
+    let process = &mesh.process;
+    if let Ok(literal) = seed.parse() {
+        return tell(Some(vec![address::canonical(literal)]));
+    }
+    // Where seeds are counted towards a majority, each may stand for one node only.
+    let one_node =
+        process.address.is_some() && process.config.cluster.discovery == Discovery::Seeds;
+    loop {
+        let name = seed.clone();
+        let Ok(resolved) = spawn_blocking(move || address::resolve(&name, local)).await else {
+            return;
+        };
+        match resolved {
+            Ok(mut addresses) => {
+                process.obstacles.reached(&seed);
+                addresses.truncate(if one_node { 1 } else { usize::MAX });
+                tell(Some(addresses));
+                let starting = process.peer.view().is_none();
+                sleep(if starting { RESOLVE_FAILING } else { RESOLVE }).await;
+            }
+            Err(reason) => {
+                process.obstacles.cannot_reach(&seed, &reason);
+                tell(None);
+                sleep(RESOLVE_FAILING).await;
+            }
+        }
+    }
+}
+
+/// Tells the core. A seed that is known to be an alias is given as the address that its node
+/// advertises, by which the core knows it.
+async fn report(mesh: Arc<Mesh>, found: watch::Sender<Found>) {
+    let mut changes = found.subscribe();
+    loop {
+        let found = changes.borrow_and_update().clone();
+        let mut addresses = Vec::new();
+        for &seed in found.iter().flatten().flatten() {
+            let known = mesh.known_as(seed);
+            if known.is_none() && mesh.process.address.is_some() {
+                mesh.dial(seed);
+            }
+            let address = known.unwrap_or(seed);
+            if !addresses.contains(&address) {
+                addresses.push(address);
+            }
+        }
+        let complete = found.iter().all(Option::is_some);
+        mesh.process.observe(Observation::Seeds { addresses, complete });
+        tokio::select! {
+            _ = changes.changed() => {}
+            () = mesh.alias_found.notified() => {}
+            () = sleep(REVISIT) => {}
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! The fast path: each lane of a link is one long-lived stream in each direction.
+//!
+//! A sender encodes into the lane's queue and wakes its writer if that sleeps. The writer takes
+//! all that has gathered, so a lone message leaves at once and a crowd leaves as one batch.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use bytes::Bytes;
+use covey_core::{Inbound, Instant, Lane, Malformed, Message, Outbound, Wire};
+use parking_lot::Mutex;
+use quinn::{Connection, RecvStream};
+use tokio_util::sync::CancellationToken;
+
+use crate::clock;
+
+/// Above this backlog a lane refuses what is only offered.
+const LONG_BACKLOG: usize = 4 << 20;
+/// With room for a few of the largest values on top, the backlog at which a link is given up.
+const HOPELESS_BACKLOG: usize = 128 << 20;
+/// How many packets' worth a reader handles before it lets other tasks run.
+const BATCH: usize = 16;
+
+/// The sending side of a link. Clones share it.
+#[derive(Clone)]
+pub(super) struct Lanes(Arc<Shared>);
+
+struct Shared {
+    queues: [Mutex<Queue>; Lane::ALL.len()],
+    hopeless: usize,
+    closed: CancellationToken,
+}
+
+#[derive(Default)]
+struct Queue {
+    frames: Outbound,
+    /// Set while the writer sleeps.
+    writer: Option<Waker>,
+    closed: bool,
+}
+
+impl Lanes {
+    pub(super) fn new(max_value: u64) -> Self {
+        Self(Arc::new(Shared {
+            queues: Default::default(),
+            hopeless: HOPELESS_BACKLOG.saturating_add((max_value as usize).saturating_mul(4)),
+            closed: CancellationToken::new(),
+        }))
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.0.closed.is_cancelled()
+    }
+
+    pub(super) async fn closed(&self) {
+        self.0.closed.cancelled().await;
+    }
+
+    fn push(&self, message: &Message, limit: usize) -> bool {
+        let mut queue = self.0.queues[message.lane() as usize].lock();
+        if queue.closed || queue.frames.len() > limit {
+            // Nothing may follow a message that was dropped.
+            queue.closed |= limit == self.0.hopeless;
+            return false;
+        }
+        queue.frames.push(message);
+        let writer = queue.writer.take();
+        drop(queue);
+        if let Some(writer) = writer {
+            writer.wake();
+        }
+        true
+    }
+
+    /// Waits for frames. Returns false once the lane is closed and empty.
+    async fn take(&self, lane: Lane, chunks: &mut Vec<Bytes>) -> bool {
+        poll_fn(|cx| {
+            let mut queue = self.0.queues[lane as usize].lock();
+            if !queue.frames.is_empty() {
+                queue.frames.take(chunks);
+                Poll::Ready(true)
+            } else if queue.closed {
+                Poll::Ready(false)
+            } else {
+                queue.writer = Some(cx.waker().clone());
+                Poll::Pending
+            }
+        })
+        .await
+    }
+
+    /// Writes one lane until it is closed and the other end has it all, or the connection is lost.
+    pub(super) async fn write(self, lane: Lane, connection: Connection) -> Option<()> {
+        let mut chunks = Vec::new();
+        self.take(lane, &mut chunks).await.then_some(())?;
+        let mut stream = connection.open_uni().await.ok()?;
+        stream.set_priority(-(lane as i32)).ok()?;
+        loop {
+            stream.write_all_chunks(&mut chunks).await.ok()?;
+            chunks.clear();
+            if !self.take(lane, &mut chunks).await {
+                stream.finish().ok()?;
+                return stream.stopped().await.ok().map(drop);
+            }
+        }
+    }
+}
+
+impl Wire for Lanes {
+    fn send(&self, message: Message) {
+        if !self.push(&message, self.0.hopeless) {
+            self.close();
+        }
+    }
+
+    fn offer(&self, message: Message) -> bool {
+        self.push(&message, LONG_BACKLOG)
+    }
+
+    fn close(&self) {
+        for queue in &self.0.queues {
+            let mut queue = queue.lock();
+            queue.closed = true;
+            if let Some(writer) = queue.writer.take() {
+                writer.wake();
+            }
+        }
+        self.0.closed.cancel();
+    }
+}
+
+/// Reads one lane to its end. Each message is delivered with a time read after it arrived, and
+/// `after_batch` runs whenever the bytes at hand are used up.
+pub(super) async fn read(
+    mut stream: RecvStream,
+    max_value: u64,
+    mut deliver: impl FnMut(Instant, Message),
+    after_batch: impl Fn(),
+) -> Result<(), Malformed> {
+    let mut inbound = Inbound::new(max_value);
+    let mut chunks = [const { Bytes::new() }; BATCH];
+    while let Ok(Some(count)) = stream.read_chunks(&mut chunks).await {
+        let now = clock::now();
+        for chunk in chunks[..count].iter_mut().map(std::mem::take) {
+            let mut rest = &chunk[..];
+            while let Some(message) = inbound.next(&mut rest)? {
+                deliver(now, message);
+            }
+        }
+        after_batch();
+        if count == BATCH {
+            tokio::task::yield_now().await;
+        }
+    }
+    Ok(())
+}

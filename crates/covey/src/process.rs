@@ -1,0 +1,152 @@
+//! What a node's or a client's own thread shares with its callers' threads.
+//!
+//! It owns no socket, so the port is free once that thread has ended, whoever still holds a handle.
+
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use covey_core::{Error, Instant, Observation, PARTITIONS, Peer, Profile, Reply, Setup, Waiter};
+use tokio::sync::oneshot;
+
+use crate::clock;
+use crate::config::{Config, Discovery};
+use crate::copies::NearCopies;
+use crate::feeds::Feeds;
+use crate::latency::Histogram;
+use crate::obstacles::Obstacles;
+use crate::secret::random;
+use crate::status::Status;
+
+const DEFAULT_CLUSTER: &str = "covey";
+
+/// What a process is to its cluster.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Part {
+    Node,
+    Client,
+    /// A client that keeps no near copies and declares nothing.
+    Visitor,
+}
+
+pub(crate) struct Process {
+    pub(crate) peer: Peer<Wake>,
+    pub(crate) config: Config,
+    /// Its advertised address, or `None` for a client.
+    pub(crate) address: Option<SocketAddr>,
+    /// Whether it may ask for caches' settings.
+    pub(crate) declares: bool,
+    /// A client that was given no name takes the first that it meets.
+    pub(crate) cluster: OnceLock<String>,
+    pub(crate) copies: NearCopies,
+    pub(crate) feeds: Feeds,
+    pub(crate) obstacles: Arc<Obstacles>,
+    pub(crate) latency: Arc<Histogram>,
+    pub(crate) linked_nodes: AtomicUsize,
+    pub(crate) linked_clients: AtomicUsize,
+}
+
+impl Process {
+    pub(crate) fn new(
+        config: Config,
+        part: Part,
+        address: Option<SocketAddr>,
+        declares: bool,
+    ) -> Result<Self, Error> {
+        let setup = setup(&config, part, address);
+        let copies = NearCopies::new(setup.near_memory(), seed());
+        let peer = Peer::new(clock::now(), setup, Box::new(copies.clone()));
+        if declares {
+            config.declarations().try_for_each(|declaration| peer.declare(declaration))?;
+        }
+        let name = config.cluster.name.clone().or(address.map(|_| DEFAULT_CLUSTER.into()));
+        Ok(Self {
+            peer,
+            config,
+            address,
+            declares,
+            cluster: name.map(OnceLock::from).unwrap_or_default(),
+            copies,
+            feeds: Feeds::new(),
+            obstacles: Arc::default(),
+            latency: Arc::default(),
+            linked_nodes: AtomicUsize::new(0),
+            linked_clients: AtomicUsize::new(0),
+        })
+    }
+
+    pub(crate) fn observe(&self, observation: Observation) {
+        self.peer.observe(clock::now(), observation);
+    }
+
+    pub(crate) fn is_unlinked(&self) -> bool {
+        self.linked_nodes.load(Ordering::Relaxed) == 0
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        let mut status = Status::of(self.peer.health(clock::now()));
+        status.cluster = self.cluster.get().cloned().unwrap_or_default();
+        status.node = name(&self.config, self.address);
+        status.obstacles = self.obstacles.current();
+        status.clients = self.linked_clients.load(Ordering::Relaxed);
+        status.memory.near = self.copies.bytes();
+        status.memory.used += status.memory.near;
+        status.memory.limit = self.config.node.memory;
+        status.latency = self.latency.read();
+        status
+    }
+}
+
+fn name(config: &Config, address: Option<SocketAddr>) -> String {
+    let unnamed = || address.map_or("client".into(), |address| address.to_string());
+    config.node.name.clone().unwrap_or_else(unnamed)
+}
+
+fn setup(config: &Config, part: Part, address: Option<SocketAddr>) -> Setup {
+    let Config { node, cluster, redis, .. } = config;
+    let profile = address.map(|address| Profile {
+        name: name(config, Some(address)),
+        address,
+        role: node.role,
+        redis: redis.advertise.map(|redis| match redis.ip().is_unspecified() {
+            true => SocketAddr::new(address.ip(), redis.port()),
+            false => redis,
+        }),
+    });
+    let expected_members = cluster.expected_members.unwrap_or(cluster.seeds.len().max(1));
+    Setup {
+        profile,
+        terms: cluster.terms(),
+        expected_members,
+        // A list that is shorter than the cluster only says where to meet.
+        only_seeds_found: cluster.discovery == Discovery::Seeds
+            && cluster.seeds.len() >= expected_members,
+        suspicion: cluster.suspicion,
+        timeout: cluster.timeout,
+        memory: if part == Part::Visitor { 0 } else { node.memory },
+        partitions: PARTITIONS,
+        seed: seed(),
+    }
+}
+
+fn seed() -> [u64; 4] {
+    let bytes = random();
+    std::array::from_fn(|word| u64::from_le_bytes(bytes.as_chunks().0[word]))
+}
+
+/// Carries a call's result to the task that waits for it.
+pub(crate) struct Wake {
+    pub(crate) sender: oneshot::Sender<Result<Reply, Error>>,
+    /// When the call started, and where its time is counted.
+    pub(crate) timed: Option<(Instant, Arc<Histogram>)>,
+}
+
+impl Waiter for Wake {
+    fn finish(self, result: Result<Reply, Error>) {
+        if let Some((started, latency)) = self.timed {
+            latency.record(clock::now() - started);
+        }
+        // The caller may have stopped waiting.
+        let _ = self.sender.send(result);
+    }
+}
