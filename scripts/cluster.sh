@@ -61,6 +61,8 @@ listen = "127.0.0.1:$((base + 60 + i))"
 
 [http]
 listen = "127.0.0.1:$((base + 80 + i))"
+
+[caches.greetings]
 END
   done
 }

@@ -1,10 +1,12 @@
 //! The `covey` command: a standalone node, and the tools to use and watch a cluster.
 
+mod entries;
 mod http;
 mod keygen;
 mod serve;
 mod status;
 mod target;
+mod terminal;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -25,6 +27,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Run a node until SIGTERM or Ctrl-C
     Serve(serve::Args),
+    #[command(flatten)]
+    Entries(entries::Command),
     /// Show the members, partitions and caches
     Status(status::Args),
     /// Print a new secret, or a client's credential
@@ -60,6 +64,7 @@ fn main() -> ExitCode {
 async fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Serve(args) => serve::run(args).await?,
+        Command::Entries(command) => return entries::run(command).await,
         Command::Status(args) => status::run(args).await?,
         Command::Keygen(args) => keygen::run(args)?,
         Command::CheckConfig { file } => {

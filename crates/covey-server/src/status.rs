@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use bytesize::ByteSize;
-use comfy_table::{CellAlignment, Table, presets};
 use console::{Term, style};
 use covey::config::{Role, WhenFull};
 use covey::status::{CacheStats, MemberStatus};
 use covey::{Config, Status};
 
 use crate::target::Target;
+use crate::terminal::{printable, table};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -107,12 +107,12 @@ fn member(member: &MemberStatus) -> [String; 5] {
         _ => "up",
     };
     let MemberStatus { name, address, owned, backed, .. } = member;
-    [printable(name), address.to_string(), state.into(), owned.to_string(), backed.to_string()]
+    [name.clone(), address.to_string(), state.into(), owned.to_string(), backed.to_string()]
 }
 
 fn cache(cache: &CacheStats) -> [String; 8] {
     [
-        if cache.name.is_empty() { "(undeclared)".into() } else { printable(&cache.name) },
+        name(cache),
         settings(cache),
         cache.entries.to_string(),
         ByteSize(cache.bytes).to_string(),
@@ -121,6 +121,10 @@ fn cache(cache: &CacheStats) -> [String; 8] {
         cache.writes.to_string(),
         cache.evictions.to_string(),
     ]
+}
+
+pub(crate) fn name(cache: &CacheStats) -> String {
+    if cache.name.is_empty() { "(undeclared)".into() } else { cache.name.clone() }
 }
 
 /// A cache's settings, where they differ from having none.
@@ -138,27 +142,4 @@ pub(crate) fn settings(CacheStats { settings, .. }: &CacheStats) -> String {
         (settings.refresh == Some(true)).then(|| "refresh".into()),
     ];
     words.into_iter().flatten().collect::<Vec<_>>().join(", ")
-}
-
-/// Columns from `first_number` on hold numbers.
-pub(crate) fn table<const N: usize>(
-    header: [&str; N],
-    first_number: usize,
-    rows: impl IntoIterator<Item = [String; N]>,
-) -> String {
-    let mut table = Table::new();
-    table.load_preset(presets::NOTHING).set_header(header).add_rows(rows);
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 2));
-        if column.index >= first_number {
-            column.set_cell_alignment(CellAlignment::Right);
-        }
-    }
-    table.trim_fmt()
-}
-
-/// `text` with its control characters escaped, so that a name or a key cannot steer a terminal.
-pub(crate) fn printable(text: &str) -> String {
-    let escape = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
-    text.chars().map(escape).collect()
 }

@@ -18,5 +18,5 @@ mod wait;
 pub use cluster::{Processes, web_client};
 pub use daemon::Daemon;
 pub use redis::{Answer, Redis};
-pub use site::Site;
+pub use site::{Site, plain_command};
 pub use wait::until;

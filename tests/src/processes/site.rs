@@ -26,15 +26,20 @@ impl Site {
         Self { cluster, redis, http, namespace: None, _claims: ports.into() }
     }
 
-    /// A command that runs `program` here, with no Covey setting inherited from the environment.
+    /// A [plain command](plain_command) that runs `program` here.
     pub fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(if self.namespace.is_some() { "ip" } else { program });
-        if let Some(namespace) = &self.namespace {
-            command.args(["netns", "exec", namespace, program]);
-        }
-        for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("COVEY_")) {
-            command.env_remove(name);
-        }
+        let Some(namespace) = &self.namespace else { return plain_command(program) };
+        let mut command = plain_command("ip");
+        command.args(["netns", "exec", namespace, program]);
         command
     }
+}
+
+/// A command that inherits no Covey setting from the environment.
+pub fn plain_command(program: &str) -> Command {
+    let mut command = Command::new(program);
+    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("COVEY_")) {
+        command.env_remove(name);
+    }
+    command
 }

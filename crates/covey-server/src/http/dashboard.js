@@ -6,13 +6,13 @@
  *   leaving: boolean, silent: boolean}} Member
  * @typedef {{name: string, entries: number, bytes: number, hits: number, misses: number,
  *   near_hits: number, writes: number, evictions: number, expirations: number,
- *   settings: {ttl: Duration?, idle: Duration?, max_size: number?}}} Cache
+ *   settings: {ttl: Duration?, idle: Duration?, max_size: number?}}} CacheStats
  * @typedef {{moving: number, under_copied: number, lost: number, owners: (number | null)[],
  *   states: string}} Partitions
  * @typedef {{cluster: string, node: string, version: string, epoch: number, settled: boolean,
  *   trouble: string?, obstacles: {address: string, reason: string}[], members: Member[],
  *   clients: number, partitions: Partitions, memory: {used: number, limit: number},
- *   caches: Cache[], latency: {buckets: [Duration, number][], count: number}}} Status
+ *   caches: CacheStats[], latency: {buckets: [Duration, number][], count: number}}} Status
  * @typedef {{hits: number, misses: number, near_hits: number, writes: number}} Rates
  */
 
@@ -129,7 +129,7 @@ function drawCluster({ members, partitions }) {
   show(document, { partitionsNote: `${moving} moving · ${under_copied} short · ${lost} lost` });
 }
 
-/** @type {(cache: Cache) => string} */
+/** @type {(cache: CacheStats) => string} */
 function settingsOf({ settings: { ttl, idle, max_size } }) {
   const never = 1e18;
   const words = [
@@ -140,7 +140,7 @@ function settingsOf({ settings: { ttl, idle, max_size } }) {
   return words.filter(Boolean).join(" · ");
 }
 
-/** @type {(cache: Cache, rates: Rates) => void} */
+/** @type {(cache: CacheStats, rates: Rates) => void} */
 function drawCache(cache, rates) {
   const { card, history } = charts.get(cache.name) ?? {
     card: find("#caches").appendChild(fromTemplate("cache")),

@@ -1,14 +1,14 @@
 //! A [`Status`] as Prometheus metrics.
 
-use std::fmt;
+use std::{fmt, mem};
 
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use covey::Status;
 use covey::status::CacheStats;
+use covey::{Latency, Status};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, text};
-use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
+use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
 use prometheus_client::registry::Registry;
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -66,8 +66,20 @@ impl Collector for Figures {
                 sample(family.encode_family(&[("cache", label(&cache.name))])?, kind, read(cache))?;
             }
         }
-        Ok(())
+        let help = "How long calls took that waited for another node.";
+        let to = to.encode_descriptor("call_duration_seconds", help, None, Histogram)?;
+        histogram(to, &status.latency)
     }
+}
+
+fn histogram(mut to: MetricEncoder, latency: &Latency) -> fmt::Result {
+    // The encoder takes each bucket's own count, and calls a bound of `f64::MAX` infinite.
+    let totals = latency.buckets.iter().map(|&(bound, total)| (bound.as_secs_f64(), total));
+    let mut below = 0;
+    let buckets = totals.chain([(f64::MAX, latency.count)]);
+    let buckets = buckets.map(|(bound, total)| (bound, total - mem::replace(&mut below, total)));
+    let buckets: Vec<_> = buckets.collect();
+    to.encode_histogram::<NoLabelSet>(latency.sum.as_secs_f64(), latency.count, &buckets, None)
 }
 
 fn sample(mut to: MetricEncoder, kind: MetricType, value: u64) -> fmt::Result {

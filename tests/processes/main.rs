@@ -1,0 +1,13 @@
+//! Tests of the `covey` binary, run as real processes.
+
+mod command_line;
+mod dashboard;
+mod deploy;
+mod http;
+mod run;
+mod script;
+mod serve;
+mod walk_through;
+
+const COVEY: &str = env!("CARGO_BIN_EXE_covey");
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
