@@ -1,0 +1,39 @@
+# Three nodes. Make secrets/secret and secrets/redis-password first: see docs/operating.md.
+name: covey
+
+x-node: &node
+  build: { context: ../.., dockerfile: deploy/Dockerfile }
+  command: [serve, --config, /covey.toml]
+  configs: [covey.toml]
+  secrets: [secret, redis-password]
+  healthcheck:
+    test: [CMD, covey, status, --config, /covey.toml, --node, "127.0.0.1:7700"]
+    interval: 10s
+  restart: unless-stopped
+  # A node hands its partitions on before it exits, which takes 25 s at most.
+  stop_grace_period: 30s
+  mem_limit: 512m
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+services:
+  covey-1:
+    <<: *node
+    environment: { COVEY_NODE__NAME: covey-1, COVEY_NODE__ADVERTISE: "covey-1:7700" }
+    ports: ["127.0.0.1:7760:6379", "127.0.0.1:7780:7780"]
+  covey-2:
+    <<: *node
+    environment: { COVEY_NODE__NAME: covey-2, COVEY_NODE__ADVERTISE: "covey-2:7700" }
+    ports: ["127.0.0.1:7761:6379", "127.0.0.1:7781:7780"]
+  covey-3:
+    <<: *node
+    environment: { COVEY_NODE__NAME: covey-3, COVEY_NODE__ADVERTISE: "covey-3:7700" }
+    ports: ["127.0.0.1:7762:6379", "127.0.0.1:7782:7780"]
+
+configs:
+  covey.toml: { file: covey.toml }
+
+secrets:
+  secret: { file: secrets/secret }
+  redis-password: { file: secrets/redis-password }
