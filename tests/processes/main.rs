@@ -1,9 +1,11 @@
 //! Tests of the `covey` binary, run as real processes.
 
+mod clients;
 mod command_line;
 mod dashboard;
 mod deploy;
 mod http;
+mod migrating;
 mod run;
 mod script;
 mod serve;

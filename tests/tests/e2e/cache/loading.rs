@@ -1,0 +1,134 @@
+//! `get_or_load`.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use covey::testing::{Cluster, eventually};
+use covey::{Cache, Error, LoadError};
+use futures_util::future::join_all;
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+
+use super::{HOUR, SECOND, on_each_node};
+
+type Loaded = Result<u32, LoadError<&'static str>>;
+
+/// A load of key `k` that is under way, and that ends with what the test sends it.
+async fn start_load(
+    cache: &Cache<String, u32>,
+) -> (oneshot::Sender<Result<u32, &'static str>>, JoinHandle<Loaded>) {
+    let ((started, has_started), (end, ends)) = (oneshot::channel(), oneshot::channel());
+    let cache = cache.clone();
+    let load = async || {
+        started.send(()).unwrap();
+        ends.await.unwrap()
+    };
+    let call = tokio::spawn(async move { cache.get_or_load("k", load).await });
+    has_started.await.unwrap();
+    (end, call)
+}
+
+/// Callers that miss key `k`, and whose loader counts its runs and gives 2.
+fn crowd(
+    caches: &[Cache<String, u32>],
+    size: usize,
+) -> impl Future<Output = (Vec<Loaded>, usize)> + use<> {
+    let loads = Arc::new(AtomicUsize::new(0));
+    let calls = join_all(caches.iter().cycle().take(size).map(|cache| {
+        let (cache, loads) = (cache.with_patience(HOUR), loads.clone());
+        let load = async move || {
+            loads.fetch_add(1, SeqCst);
+            sleep(SECOND / 10).await;
+            Ok(2)
+        };
+        tokio::spawn(async move { cache.get_or_load("k", load).await })
+    }));
+    async move { (calls.await.into_iter().map(Result::unwrap).collect(), loads.load(SeqCst)) }
+}
+
+#[tokio::test]
+async fn a_thousand_callers_on_three_nodes_that_miss_one_key_cause_one_load() {
+    let cluster = Cluster::start(3).await;
+    let caches = on_each_node(&cluster, "c").await;
+    assert_eq!(crowd(&caches, 1_000).await, (vec![Ok(2); 1_000], 1));
+}
+
+#[tokio::test]
+async fn another_caller_takes_over_from_a_loader_that_fails_is_cancelled_or_dies() {
+    let mut cluster = Cluster::start(3).await;
+    let caches = on_each_node(&cluster, "c").await;
+    for ending in ["fails", "is cancelled", "dies"] {
+        let (end, first) = start_load(&caches[0]).await;
+        let others = crowd(&caches[1..], 100);
+        tokio::task::yield_now().await;
+        match ending {
+            "fails" => {
+                end.send(Err("no such token")).unwrap();
+                assert_eq!(first.await.unwrap(), Err(LoadError::Loader("no such token")));
+            }
+            "is cancelled" => first.abort(),
+            _ => cluster.kill(0).await,
+        }
+        assert_eq!(others.await, (vec![Ok(2); 100], 1), "after a loader that {ending}");
+        caches[1].remove("k").await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_slow_load_keeps_its_right_and_only_impatient_callers_give_up() {
+    let cluster = Cluster::start(2).await;
+    let caches = on_each_node(&cluster, "c").await;
+    let (end, first) = start_load(&caches[0]).await;
+    let patient = crowd(&caches, 10);
+
+    let impatient = caches[1].with_patience(covey_core::LOAD_LEASE + SECOND / 2);
+    let gave_up: Loaded = impatient.get_or_load("k", async || Ok(3)).await;
+    assert_eq!(gave_up, Err(LoadError::Cache(Error::Timeout)));
+    end.send(Ok(1)).unwrap();
+    assert_eq!((first.await.unwrap(), patient.await), (Ok(1), (vec![Ok(1); 10], 0)));
+}
+
+#[tokio::test]
+async fn a_load_s_result_is_not_stored_if_its_key_was_removed_cleared_or_written_meanwhile() {
+    let cluster = Cluster::start(2).await;
+    let caches = on_each_node(&cluster, "c").await;
+    for (meanwhile, left) in [("remove", None), ("clear", None), ("put", Some(9))] {
+        let (end, call) = start_load(&caches[0]).await;
+        match meanwhile {
+            "remove" => _ = caches[1].remove("k").await.unwrap(),
+            "clear" => _ = caches[1].clear().await.unwrap(),
+            _ => caches[1].put("k", &9).await.unwrap(),
+        }
+        end.send(Ok(1)).unwrap();
+        assert_eq!(
+            (call.await.unwrap(), caches[0].get("k").await),
+            (Ok(1), Ok(left)),
+            "{meanwhile}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_value_that_no_longer_decodes_is_loaded_again_with_the_loader_s_lifetime()
+-> Result<(), Error> {
+    let cluster = Cluster::start(1).await;
+    cluster.node(0).cache("c").open::<String, String>().await?.put("k", "not a number").await?;
+    let cache: Cache<String, u32> = cluster.node(0).cache("c").ttl(9 * HOUR).open().await?;
+
+    assert_eq!(cache.get_or_load_with_ttl("k", async || Ok((1, HOUR))).await?, 1);
+    assert_eq!(cache.get("k").await?, Some(1));
+    assert!((HOUR / 2..=HOUR).contains(&cache.lifetime("k").await?.unwrap().ttl.unwrap()));
+    Ok(())
+}
+
+#[tokio::test]
+async fn without_a_cluster_the_loader_s_result_is_returned_and_not_stored() {
+    let mut cluster = Cluster::plan(3, |_, config| config.cluster.timeout = SECOND);
+    cluster.restart(0).await;
+    let caches = on_each_node(&cluster, "c").await;
+    assert_eq!(crowd(&caches, 2).await, (vec![Ok(2); 2], 2));
+
+    cluster.restart(1).await;
+    eventually("it reads as missing", async || caches[0].get("k").await == Ok(None)).await;
+}

@@ -1,0 +1,45 @@
+//! The typed API, on real nodes and clients.
+
+mod atomic;
+mod clients;
+mod entries;
+mod events;
+mod expiry;
+mod limits;
+mod loading;
+mod model;
+mod once;
+mod replay;
+
+use std::time::Duration;
+
+use covey::testing::{Cluster, eventually};
+use covey::{AsKey, Cache, Value};
+
+const SECOND: Duration = Duration::from_secs(1);
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// The cache called `name` on each running node.
+async fn on_each_node<K, V>(cluster: &Cluster, name: &str) -> Vec<Cache<K, V>> {
+    let mut caches = Vec::new();
+    for node in cluster.nodes() {
+        caches.push(node.cache(name).open().await.unwrap());
+    }
+    caches
+}
+
+/// The number of the node that owns `key`.
+async fn owner_of<K, V>(cache: &Cache<K, V>, key: &(impl AsKey<K> + ?Sized)) -> usize {
+    let owner = cache.holders(key).await.unwrap().remove(0);
+    owner.name.strip_prefix("node-").unwrap().parse().unwrap()
+}
+
+/// Reads `key` until a near copy answers.
+async fn keep_near<K, V: Value>(cache: &Cache<K, V>, key: &(impl AsKey<K> + ?Sized)) {
+    let before = cache.stats().near_hits;
+    eventually("a near copy answers", async || {
+        cache.get(key).await.unwrap();
+        cache.stats().near_hits > before
+    })
+    .await;
+}

@@ -1,0 +1,119 @@
+//! `once`.
+
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
+use covey::testing::Cluster;
+use covey::{Cache, Error, Once, Outcome};
+use futures_util::future::join_all;
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+
+use super::{HOUR, SECOND, on_each_node, owner_of};
+
+type Payments = Cache<String, Once<u32>>;
+type Answer = Result<Outcome<u32>, Error>;
+
+/// Work under key `k` that is under way, and that ends with what the test sends it.
+async fn start_work(payments: &Payments) -> (oneshot::Sender<u32>, JoinHandle<Answer>) {
+    let ((started, has_started), (end, ends)) = (oneshot::channel(), oneshot::channel());
+    let payments = payments.clone();
+    let work = async || {
+        started.send(()).unwrap();
+        ends.await.unwrap()
+    };
+    let call = tokio::spawn(async move { payments.once("k", "body", HOUR, work).await });
+    has_started.await.unwrap();
+    (end, call)
+}
+
+async fn duplicate(payments: &Payments) -> Answer {
+    payments.once("k", "body", HOUR, async || panic!("the work ran again")).await
+}
+
+#[tokio::test]
+async fn the_first_caller_runs_the_work_and_duplicates_share_its_result() {
+    let cluster = Cluster::start(3).await;
+    let caches: Vec<Payments> = on_each_node(&cluster, "payments").await;
+    let runs = AtomicU32::new(0);
+    let work = async || {
+        sleep(SECOND / 10).await;
+        runs.fetch_add(1, SeqCst) + 1
+    };
+
+    let calls = caches.iter().cycle().take(60).map(|cache| cache.once("k", "body", HOUR, work));
+    let answers = join_all(calls).await;
+    let told = |outcome| answers.iter().filter(|&answer| *answer == outcome).count();
+    assert_eq!((told(Ok(Outcome::Ran(1))), told(Ok(Outcome::Shared(1)))), (1, 59));
+    assert_eq!(caches[1].once("k", "another body", HOUR, work).await, Ok(Outcome::Conflict));
+    assert_eq!(runs.into_inner(), 1);
+}
+
+#[tokio::test]
+async fn slow_work_is_still_running_and_never_in_doubt() {
+    let cluster = Cluster::start(2).await;
+    let caches: Vec<Payments> = on_each_node(&cluster, "payments").await;
+    let (end, first) = start_work(&caches[0]).await;
+
+    assert_eq!(caches[1].once("k", "other", HOUR, async || 0).await, Ok(Outcome::Conflict));
+    assert_eq!(duplicate(&caches[1].with_patience(4 * SECOND)).await, Ok(Outcome::Running));
+    end.send(7).unwrap();
+    assert_eq!(duplicate(&caches[1]).await, Ok(Outcome::Shared(7)));
+    assert_eq!(first.await.unwrap(), Ok(Outcome::Ran(7)));
+}
+
+#[tokio::test]
+async fn cancelled_work_is_in_doubt_until_its_key_is_removed() {
+    let cluster = Cluster::start(2).await;
+    let caches: Vec<Payments> = on_each_node(&cluster, "payments").await;
+    let (_end, first) = start_work(&caches[0]).await;
+
+    first.abort();
+    assert_eq!(duplicate(&caches[1]).await, Ok(Outcome::InDoubt));
+    caches[1].remove("k").await.unwrap();
+    assert_eq!(caches[1].once("k", "body", HOUR, async || 2).await, Ok(Outcome::Ran(2)));
+}
+
+#[tokio::test]
+async fn work_whose_runner_dies_is_in_doubt_and_is_not_run_again() {
+    let mut cluster = Cluster::start(3).await;
+    let caches: Vec<Payments> = on_each_node(&cluster, "payments").await;
+    let runner = owner_of(&caches[0], "k").await;
+    let _work = start_work(&caches[runner]).await;
+
+    cluster.kill(runner).await;
+    for other in [1, 2] {
+        let other = caches[(runner + other) % 3].with_patience(HOUR);
+        assert_eq!(duplicate(&other).await, Ok(Outcome::InDoubt));
+    }
+}
+
+#[tokio::test]
+async fn a_paused_runner_that_comes_back_still_records_its_result() {
+    let cluster = Cluster::start(1).await;
+    let client = cluster.client().await;
+    let (end, first) = start_work(&client.cache("payments").open().await.unwrap()).await;
+    let payments: Payments = cluster.node(0).cache("payments").open().await.unwrap();
+
+    let (resume, paused) = std::sync::mpsc::channel::<()>();
+    client.raw().runtime().spawn(async move { paused.recv() });
+    assert_eq!(duplicate(&payments.with_patience(HOUR)).await, Ok(Outcome::InDoubt));
+    drop(resume);
+    end.send(7).unwrap();
+    assert_eq!(first.await.unwrap(), Ok(Outcome::Ran(7)));
+    assert_eq!(duplicate(&payments).await, Ok(Outcome::Shared(7)));
+}
+
+#[tokio::test]
+async fn a_runner_whose_key_was_removed_does_not_overwrite_the_next_run() {
+    let cluster = Cluster::start(1).await;
+    let payments: Payments = cluster.node(0).cache("payments").open().await.unwrap();
+    let (end_first, first) = start_work(&payments).await;
+    payments.remove("k").await.unwrap();
+    let (end_second, _second) = start_work(&payments).await;
+
+    end_first.send(1).unwrap();
+    assert_eq!(first.await.unwrap(), Ok(Outcome::Ran(1)));
+    end_second.send(2).unwrap();
+    assert_eq!(duplicate(&payments).await, Ok(Outcome::Shared(2)));
+}
