@@ -43,13 +43,13 @@ fn variables() -> impl Iterator<Item = (String, String)> {
 }
 
 #[derive(Default)]
-struct Reader {
+pub(super) struct Reader {
     settings: Table,
     faults: Vec<String>,
 }
 
 impl Reader {
-    fn file(&mut self, file: &Path, text: &str) {
+    pub(super) fn file(&mut self, file: &Path, text: &str) {
         // The parser's own report quotes the line, which may hold a secret.
         let place = |offset: usize| {
             let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
@@ -84,7 +84,7 @@ impl Reader {
     }
 
     /// Names without `__` are not ours: Kubernetes sets `COVEY_PORT` for a service called `covey`.
-    fn environment(&mut self, variables: impl Iterator<Item = (String, String)>) {
+    pub(super) fn environment(&mut self, variables: impl Iterator<Item = (String, String)>) {
         for (name, text) in variables {
             let Some(rest) = name.strip_prefix(PREFIX).filter(|rest| rest.contains("__")) else {
                 continue;
@@ -110,7 +110,7 @@ impl Reader {
         }
     }
 
-    fn finish(self) -> Result<Config, Error> {
+    pub(super) fn finish(self) -> Result<Config, Error> {
         if !self.faults.is_empty() {
             return Err(Error::Config(self.faults.join("\n")));
         }
@@ -144,7 +144,12 @@ fn fault_of(path: &[String], value: &Value) -> Option<String> {
     let mut alone = Table::new();
     set(&mut alone, path, value.clone());
     let error = alone.try_into::<Config>().err()?;
-    Some(error.message().trim_end().replace("unknown field", "unknown setting"))
+    let message = error.message().trim_end();
+    Some(
+        message
+            .replace("unknown field", "unknown setting")
+            .replace("unknown variant", "unknown choice"),
+    )
 }
 
 fn set(table: &mut Table, path: &[String], value: Value) {

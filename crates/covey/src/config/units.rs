@@ -18,7 +18,8 @@ struct Notation<T> {
 const DURATION: Notation<Duration> = Notation {
     expected: r#"a duration such as "500ms", "15m" or "1h 30m""#,
     needs_unit: true,
-    parse: |text| humantime::parse_duration(text).ok(),
+    // A lone `M` would be months, and whoever writes "15M" means minutes.
+    parse: |text| humantime::parse_duration(text).ok().filter(|_| !text.contains('M')),
     show: |duration| humantime::format_duration(*duration).to_string(),
 };
 
