@@ -3,6 +3,7 @@
 mod entries;
 mod http;
 mod keygen;
+mod redis;
 mod serve;
 mod status;
 mod target;

@@ -15,6 +15,7 @@ use tracing::info;
 use tracing_subscriber::EnvFilter;
 
 use crate::http;
+use crate::redis::Port;
 use crate::target::Source;
 
 #[derive(clap::Args)]
@@ -84,7 +85,7 @@ impl Args {
 
 /// Finds every fault that would keep a node from starting and that needs no network to find.
 pub(crate) fn check(config: &Config) -> anyhow::Result<()> {
-    let checks = [config.check().map_err(anyhow::Error::from)];
+    let checks = [config.check().map_err(anyhow::Error::from), Port::new(&config.redis).map(drop)];
     let faults: Vec<_> =
         checks.into_iter().filter_map(Result::err).map(|e| format!("{e:#}")).collect();
     if !faults.is_empty() {
@@ -105,13 +106,18 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     if let Some(listener) = &redis_listener {
         config.redis.advertise.get_or_insert(listener.local_addr()?);
     }
+    let port = Port::new(&config.redis)?;
     let node = Node::start(config).await?;
 
     let leaving = CancellationToken::new();
     if let Some(listener) = http_listener {
         tokio::spawn(http::serve(listener, node.clone(), leaving.clone()));
     }
-    let redis = tokio::spawn(handed_over(node.raw(), leaving.clone()));
+    let handed_over = handed_over(node.raw(), leaving.clone());
+    let redis = match redis_listener {
+        Some(listener) => tokio::spawn(port.serve(listener, node.raw(), handed_over)),
+        None => tokio::spawn(handed_over),
+    };
 
     signals.next().await;
     info!("stopping; a second signal stops at once");

@@ -1,0 +1,242 @@
+//! Commands that visit every partition: those on all keys, and those on a whole declared cache.
+
+use bytes::Bytes;
+use covey::raw::{
+    Action, Content, Glob, Listed, Op, PARTITIONS, PartitionId, Query, Raw, Reply, Step,
+};
+use indexmap::IndexMap;
+
+use super::hashes::{Fields, Sample, scanned};
+use crate::redis::argument::{ScanOptions, lower};
+use crate::redis::halt::{Halt, Outcome, SYNTAX, TOO_LARGE, UNEXPECTED, quote};
+use crate::redis::merge::{Merge, Parts};
+use crate::redis::request::Args;
+use crate::redis::value::{MAX_REPLY, Value};
+
+/// The most partitions that are asked at once.
+const WIDTH: u16 = 64;
+
+/// How many entries a listing of everything asks each partition for at a time.
+const PAGE: u32 = 1_000;
+
+pub(crate) async fn dbsize(raw: Raw, _: Args) -> Outcome {
+    count(&raw, Bytes::new()).await
+}
+
+pub(crate) async fn flush(raw: Raw, args: Args) -> Outcome {
+    match args.as_slice() {
+        [] => {}
+        [mode] if matches!(&*lower(mode), b"sync" | b"async") => {}
+        _ => return Err(SYNTAX),
+    }
+    clear(&raw, Bytes::new()).await.map(|_| Value::OK)
+}
+
+pub(crate) async fn keys(raw: Raw, args: Args) -> Outcome {
+    let pattern = Glob::new(&args[0]);
+    let search = Search { prefix: Bytes::copy_from_slice(pattern.prefix()), values: false };
+    let found = search.all(&raw, |entry| pattern.matches(&entry.key)).await?;
+    Ok(Value::array(found.into_iter().map(|entry| entry.key)))
+}
+
+pub(crate) async fn scan(raw: Raw, args: Args) -> Outcome {
+    let ScanOptions { cursor, count, pattern, kind, .. } = ScanOptions::parse(&args, false)?;
+    let (strings, hashes) = match kind.as_ref().map(|kind| (lower(kind), kind)) {
+        None => (true, true),
+        Some((name, kind)) => match &*name {
+            b"string" => (true, false),
+            b"hash" => (false, true),
+            b"list" | b"set" | b"zset" | b"stream" => (false, false),
+            _ => return Err(Halt::err(format_args!("unknown type name '{}'", quote(kind)))),
+        },
+    };
+    let search = Search { prefix: Bytes::copy_from_slice(pattern.prefix()), values: false };
+    let (mut found, cursor) = search.page(&raw, cursor, count).await?;
+    found.retain(|entry| pattern.matches(&entry.key) && if entry.hash { hashes } else { strings });
+    let keys = Value::array(found.into_iter().map(|entry| entry.key));
+    Ok(Value::array([cursor.to_string().into(), keys]))
+}
+
+pub(crate) async fn hlen(raw: Raw, args: Args) -> Outcome {
+    count(&raw, prefix_of(&args[0])).await
+}
+
+pub(crate) async fn hgetall(raw: Raw, args: Args) -> Outcome {
+    entries(&raw, &args[0], true).await.map(Value::map)
+}
+
+pub(crate) async fn hkeys(raw: Raw, args: Args) -> Outcome {
+    Ok(Value::array(entries(&raw, &args[0], false).await?.into_iter().map(|(name, _)| name)))
+}
+
+pub(crate) async fn hvals(raw: Raw, args: Args) -> Outcome {
+    Ok(Value::array(entries(&raw, &args[0], true).await?.into_iter().map(|(_, value)| value)))
+}
+
+pub(crate) async fn hrandfield(raw: Raw, args: Args) -> Outcome {
+    Sample::parse(&args[1..])?.draw(entries(&raw, &args[0], args.len() > 2).await?)
+}
+
+pub(crate) async fn hscan(raw: Raw, args: Args) -> Outcome {
+    let options = ScanOptions::parse(&args[1..], true)?;
+    let prefix = [&prefix_of(&args[0]), options.pattern.prefix()].concat().into();
+    let search = Search { prefix, values: options.values };
+    let (found, cursor) = search.page(&raw, options.cursor, options.count).await?;
+    Ok(scanned(&options, as_fields(&args[0], found), cursor))
+}
+
+/// `DEL` of a cache's name empties the cache, unless there is an older hash to remove.
+pub(crate) async fn del(raw: Raw, args: Args) -> Outcome {
+    let own = own_entry(&raw, &args[0]).await?;
+    let cleared = match own {
+        Some(Content::Hash { .. }) => Value::Integer(0),
+        _ => clear(&raw, prefix_of(&args[0])).await?,
+    };
+    if own.is_some() {
+        let removed = raw.call(Step::new(args[0].clone(), Action::Remove).into()).await;
+        let mut parts = Parts::default();
+        parts.add(Merge::Done, Ok(cleared.clone()));
+        parts.add(Merge::Done, removed.map(|_| Value::OK).map_err(Halt::from));
+        parts.finish(Merge::Done)?;
+    }
+    Ok((own.is_some() || cleared != Value::Integer(0)).into())
+}
+
+pub(crate) async fn exists(raw: Raw, args: Args) -> Outcome {
+    Ok((kind(raw, args).await? != Value::status("none")).into())
+}
+
+pub(crate) async fn kind(raw: Raw, args: Args) -> Outcome {
+    let search = Search { prefix: prefix_of(&args[0]), values: false };
+    Ok(Value::status(match own_entry(&raw, &args[0]).await? {
+        Some(Content::Plain { .. }) => "string",
+        None if search.page(&raw, 0, 1).await?.0.is_empty() => "none",
+        _ => "hash",
+    }))
+}
+
+/// The entry whose whole key is the cache's name.
+async fn own_entry(raw: &Raw, name: &Bytes) -> Outcome<Option<Content>> {
+    match raw.call(Op::Inspect { key: name.clone(), query: Query::Head }).await? {
+        Reply::Entry(lookup) => Ok(lookup.found.map(|found| found.content)),
+        _ => Err(UNEXPECTED),
+    }
+}
+
+fn prefix_of(cache: &[u8]) -> Bytes {
+    [cache, b":"].concat().into()
+}
+
+async fn entries(raw: &Raw, cache: &[u8], values: bool) -> Outcome<Fields> {
+    let search = Search { prefix: prefix_of(cache), values };
+    Ok(as_fields(cache, search.all(raw, |_| true).await?))
+}
+
+fn as_fields(cache: &[u8], entries: Vec<Listed>) -> Fields {
+    let plain = entries.into_iter().filter(|entry| !entry.hash && entry.key.len() > cache.len());
+    plain
+        .map(|entry| (entry.key.slice(cache.len() + 1..), entry.value.unwrap_or_default()))
+        .collect()
+}
+
+async fn count(raw: &Raw, prefix: Bytes) -> Outcome {
+    sum(raw, Merge::Found, |partition| Op::Count { partition, prefix: prefix.clone() }).await
+}
+
+async fn clear(raw: &Raw, prefix: Bytes) -> Outcome {
+    sum(raw, Merge::Changed, |partition| Op::Clear { partition, prefix: prefix.clone() }).await
+}
+
+/// Adds up the counts with which all partitions answer `op`.
+async fn sum(raw: &Raw, merge: Merge, op: impl Fn(PartitionId) -> Op) -> Outcome {
+    let mut parts = Parts::default();
+    for first in (0..PARTITIONS).step_by(WIDTH.into()) {
+        let calls = Vec::from_iter((first..first + WIDTH).map(|id| raw.call(op(PartitionId(id)))));
+        for call in calls {
+            let part = match call.await {
+                Ok(Reply::Count(count)) => Ok(count.into()),
+                Ok(_) => Err(UNEXPECTED),
+                Err(error) => Err(error.into()),
+            };
+            parts.add(merge, part);
+        }
+        if parts.has_failed() {
+            break;
+        }
+        // Local partitions answer without waiting, and other clients need the thread.
+        tokio::task::yield_now().await;
+    }
+    parts.finish(merge)
+}
+
+/// A listing of the entries whose keys start with `prefix`.
+///
+/// Its cursor is a partition's own cursor times [`PARTITIONS`], plus that partition.
+struct Search {
+    prefix: Bytes,
+    values: bool,
+}
+
+impl Search {
+    /// Lists at least `count` entries from `cursor` on, if there are that many, and returns where
+    /// to go on from.
+    async fn page(&self, raw: &Raw, cursor: u64, count: u32) -> Outcome<(Vec<Listed>, u64)> {
+        let partitions = u64::from(PARTITIONS);
+        let (mut next, mut within) = ((cursor % partitions) as u16, cursor / partitions);
+        let (mut found, mut size, mut width) = (Vec::new(), 0, 1);
+        let is_enough = |found: &Vec<_>, size| found.len() >= count as usize || size > 16 << 20;
+        while next < PARTITIONS && !is_enough(&found, size) {
+            let calls = Vec::from_iter((next..PARTITIONS.min(next + width)).map(|id| {
+                raw.call(Op::Scan {
+                    partition: PartitionId(id),
+                    prefix: self.prefix.clone(),
+                    cursor: if id == next { within } else { 0 },
+                    limit: count,
+                    values: self.values,
+                })
+            }));
+            // Few partitions are asked at first, since one may be enough.
+            width = WIDTH.min(width * 2);
+            for call in calls {
+                let Reply::Page { entries, cursor } = call.await? else { return Err(UNEXPECTED) };
+                size += entries.iter().map(size_of_entry).sum::<usize>();
+                found.extend(entries);
+                within = cursor;
+                if within != 0 {
+                    width = 1;
+                    break;
+                }
+                next += 1;
+                if is_enough(&found, size) {
+                    break;
+                }
+            }
+            tokio::task::yield_now().await;
+        }
+        Ok((found, within * partitions + u64::from(next % PARTITIONS)))
+    }
+
+    /// Lists each `wanted` entry once.
+    async fn all(&self, raw: &Raw, wanted: impl Fn(&Listed) -> bool) -> Outcome<Vec<Listed>> {
+        let mut all = IndexMap::with_hasher(ahash::RandomState::new());
+        let (mut cursor, mut size) = (0, 0);
+        loop {
+            let found;
+            (found, cursor) = self.page(raw, cursor, PAGE).await?;
+            for entry in found.into_iter().filter(&wanted) {
+                size += size_of_entry(&entry);
+                all.insert(entry.key.clone(), entry);
+            }
+            if size > MAX_REPLY {
+                return Err(TOO_LARGE);
+            }
+            if cursor == 0 {
+                return Ok(all.into_values().collect());
+            }
+        }
+    }
+}
+
+fn size_of_entry(entry: &Listed) -> usize {
+    size_of::<Listed>() + entry.key.len() + entry.value.as_ref().map_or(0, Bytes::len)
+}

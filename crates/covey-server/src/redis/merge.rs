@@ -1,0 +1,75 @@
+//! Makes one reply from those of a command that ran once for each of its keys.
+
+use covey::Error;
+
+use super::halt::{Halt, Outcome, TOO_LARGE};
+use super::value::{MAX_REPLY, Value};
+
+/// How the parts' replies become one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Merge {
+    /// An array of what reads found.
+    List,
+    /// An array of what writes took out.
+    Taken,
+    /// The sum of what reads counted.
+    Found,
+    /// The sum of what writes counted.
+    Changed,
+    /// `OK`, for writes.
+    Done,
+}
+
+/// The parts so far.
+#[derive(Default)]
+pub(crate) struct Parts {
+    list: Vec<Value>,
+    size: usize,
+    sum: i64,
+    some_ran: bool,
+    failure: Option<Halt>,
+}
+
+impl Parts {
+    pub(crate) fn add(&mut self, merge: Merge, part: Outcome) {
+        self.some_ran |= part.as_ref().map_or_else(Halt::is_uncertain, |_| true);
+        match part {
+            Err(halt) => drop(self.failure.get_or_insert(halt)),
+            Ok(value) if matches!(merge, Merge::List | Merge::Taken) => {
+                self.size += value.size();
+                if self.size > MAX_REPLY {
+                    self.failure = Some(TOO_LARGE);
+                } else {
+                    self.list.push(value);
+                }
+            }
+            Ok(Value::Integer(count)) => self.sum += count,
+            Ok(_) => {}
+        }
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    pub(crate) fn finish(self, merge: Merge) -> Outcome {
+        match (self.failure, merge) {
+            (None, Merge::List | Merge::Taken) => Ok(Value::Array(self.list)),
+            (None, Merge::Found | Merge::Changed) => Ok(self.sum.into()),
+            (None, Merge::Done) => Ok(Value::OK),
+            // One key's `TRYAGAIN` would tell the client that none of the command ran.
+            (Some(Halt::Failed(error)), Merge::Taken | Merge::Changed | Merge::Done)
+                if self.some_ran =>
+            {
+                Err(match *error {
+                    Error::OutcomeUnknown => Halt::Failed(error),
+                    _ => Halt::Aborted(
+                        format!("UNCERTAIN the command ran on only some of its keys: {error}")
+                            .into(),
+                    ),
+                })
+            }
+            (Some(halt), _) => Err(halt),
+        }
+    }
+}

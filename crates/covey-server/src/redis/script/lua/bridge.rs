@@ -1,0 +1,199 @@
+//! The `redis` table of a script, and the translation between Lua's values and replies.
+
+use std::pin::pin;
+use std::task::Poll;
+use std::time::Instant;
+
+use bytes::Bytes;
+use mlua::prelude::*;
+use tokio::runtime::Handle;
+
+use super::budget::{self, MEMORY};
+use super::error::cause;
+use crate::redis::argument::digits;
+use crate::redis::halt::{Halt, Outcome};
+use crate::redis::keyspace::{Keyspace, poll_once};
+use crate::redis::plan::{Caches, Plan};
+use crate::redis::request::{Args, Request};
+use crate::redis::script::source::sha1;
+use crate::redis::table::Command;
+use crate::redis::transaction::Transaction;
+use crate::redis::value::Value;
+
+/// How deep the tables in a script's result may nest.
+const MAX_DEPTH: usize = 64;
+
+/// Kept with the interpreter during a run.
+pub(super) struct Context {
+    pub(super) transaction: Transaction,
+    writes: bool,
+    caches: Caches,
+    started: Instant,
+}
+
+impl Context {
+    pub(super) fn new(transaction: Transaction, writes: bool) -> Self {
+        Self { transaction, writes, caches: Caches::default(), started: Instant::now() }
+    }
+
+    async fn perform(&mut self, request: Request) -> Outcome {
+        let raw = self.transaction.raw();
+        let command = Command::of(&request)?;
+        if command.writes && !self.writes {
+            return Err(Halt::err("Write commands are not allowed from read-only scripts."));
+        }
+        if self.started.elapsed() > raw.timeout() {
+            return Err(covey::Error::Timeout.into());
+        }
+        let plan = if Caches::concern(raw, command, &request.args) {
+            self.caches.plan(raw, command, request.args).await?
+        } else {
+            Plan::new(raw, command, request.args)?
+        };
+        plan.run_in(&mut self.transaction).await
+    }
+}
+
+pub(super) fn library(lua: &Lua) -> LuaResult<LuaTable> {
+    let call = lua.create_function(|lua, words| match command(lua, words)? {
+        // `error_text` knows a command's error by its code.
+        Value::Error(text) => Err(LuaError::runtime(text)),
+        reply => to_lua(lua, reply),
+    })?;
+    let tagged = |tag| lua.create_function(move |lua, text: LuaString| tag_with(lua, tag, text));
+    let setresp = |_: &Lua, version: i64| match version {
+        2 => Ok(()),
+        _ => Err(LuaError::runtime("only RESP2 is supported inside scripts")),
+    };
+    let functions = [
+        ("call", call),
+        ("pcall", lua.create_function(|lua, words| to_lua(lua, command(lua, words)?))?),
+        ("error_reply", lua.create_function(error_reply)?),
+        ("status_reply", tagged("ok")?),
+        ("sha1hex", lua.create_function(|_, text: LuaString| Ok(sha1(&text.as_bytes())))?),
+        ("setresp", lua.create_function(setresp)?),
+        ("replicate_commands", lua.create_function(|_, ()| Ok(true))?),
+        // What a script logs is keys and values, which never reach the log.
+        ("log", lua.create_function(|_, ()| Ok(()))?),
+    ];
+    let library = lua.create_table_from(functions)?;
+    let levels = ["LOG_DEBUG", "LOG_VERBOSE", "LOG_NOTICE", "LOG_WARNING"];
+    levels.into_iter().zip(0..).try_for_each(|(name, level)| library.set(name, level))?;
+    Ok(library)
+}
+
+fn tag_with(lua: &Lua, tag: &str, text: impl IntoLua) -> LuaResult<LuaValue> {
+    lua.create_table_from([(tag, text)]).map(LuaValue::Table)
+}
+
+fn error_reply(lua: &Lua, text: String) -> LuaResult<LuaValue> {
+    let text = text.strip_prefix('-').unwrap_or(&text);
+    let code = if text.contains(' ') { "" } else { "ERR " };
+    tag_with(lua, "err", format!("{code}{text}"))
+}
+
+/// Runs one command. What ends the whole transaction also ends the script.
+fn command(lua: &Lua, words: LuaMultiValue) -> LuaResult<Value> {
+    let request = match request(lua, words)? {
+        Ok(request) => request,
+        Err(halt) => return Ok(Err(halt).into()),
+    };
+    let mut context = lua.app_data_mut::<Context>().ok_or(LuaError::runtime("no script runs"))?;
+    let mut performing = pin!(context.perform(request));
+    let outcome = match poll_once(&mut performing) {
+        Poll::Ready(outcome) => outcome,
+        Poll::Pending => {
+            let started = Instant::now();
+            let outcome = Handle::current().block_on(performing);
+            budget::refund(lua, started.elapsed());
+            outcome
+        }
+    };
+    match outcome {
+        Ok(_) | Err(Halt::Refused(_)) => budget::check(lua).map(|()| outcome.into()),
+        Err(halt) => Err(budget::halt(lua, halt)),
+    }
+}
+
+fn request(lua: &Lua, words: LuaMultiValue) -> LuaResult<Outcome<Request>> {
+    let (mut args, mut size) = (Args::new(), 0);
+    for word in words {
+        let word = match word {
+            LuaValue::String(text) => Bytes::copy_from_slice(&text.as_bytes()),
+            LuaValue::Integer(number) => digits(number),
+            LuaValue::Number(number) => number.to_string().into(),
+            _ => return Ok(Err(Halt::err("Command arguments must be strings or integers"))),
+        };
+        size += word.len();
+        budget::check_size(lua, size)?;
+        args.push(word);
+    }
+    if args.is_empty() {
+        return Ok(Err(Halt::err("Please specify at least one argument for this call")));
+    }
+    Ok(Ok(Request { name: args.remove(0), args }))
+}
+
+/// A reply as RESP2 would give it to a script.
+fn to_lua(lua: &Lua, reply: Value) -> LuaResult<LuaValue> {
+    let items = match reply {
+        Value::Nil | Value::NilArray => return Ok(LuaValue::Boolean(false)),
+        Value::Status(text) => return tag_with(lua, "ok", &*text),
+        Value::Error(text) => return tag_with(lua, "err", &*text),
+        Value::Integer(number) => return Ok(LuaValue::Number(number as f64)),
+        Value::Bulk(bytes) => return lua.create_string(bytes).map(LuaValue::String),
+        Value::Text(text) => return text.into_lua(lua),
+        Value::Array(items) | Value::Set(items) => items,
+        Value::Map(pairs) | Value::Pairs(pairs) => {
+            pairs.into_iter().flat_map(<[_; 2]>::from).collect()
+        }
+    };
+    let list = lua.create_table_with_capacity(items.len(), 0)?;
+    items.into_iter().try_for_each(|item| list.raw_push(to_lua(lua, item)?))?;
+    Ok(LuaValue::Table(list))
+}
+
+/// A script's result as a reply.
+pub(super) fn reply(result: &LuaValue) -> LuaResult<Value> {
+    from_lua(result, 0, &mut 0)
+}
+
+/// A table can hold itself, or hold another many times, so both depth and size are counted.
+fn from_lua(value: &LuaValue, depth: usize, size: &mut usize) -> LuaResult<Value> {
+    if depth > MAX_DEPTH || *size > MEMORY {
+        return Err(LuaError::runtime("the script's result is too large or too deeply nested"));
+    }
+    let reply = match value {
+        LuaValue::Boolean(true) => Value::Integer(1),
+        LuaValue::Integer(number) => Value::Integer(*number),
+        LuaValue::Number(number) => Value::Integer(*number as i64),
+        LuaValue::String(text) => Bytes::copy_from_slice(&text.as_bytes()).into(),
+        LuaValue::Table(table) => match (table.raw_get("err")?, table.raw_get("ok")?) {
+            (LuaValue::String(text), _) => Value::Error(text.to_string_lossy().into()),
+            (_, LuaValue::String(text)) => Value::Status(text.to_string_lossy().into()),
+            _ => {
+                *size += size_of::<Value>();
+                let items = table.sequence_values().map(|item| from_lua(&item?, depth + 1, size));
+                return items.collect::<LuaResult<_>>().map(Value::Array);
+            }
+        },
+        _ => Value::Nil,
+    };
+    *size += reply.size();
+    Ok(reply)
+}
+
+/// What a script raised, as an error that starts with a code.
+pub(super) fn error_text(error: &LuaValue) -> LuaResult<String> {
+    let text = match error {
+        LuaValue::Error(error) => cause(error),
+        LuaValue::String(text) => return Ok(format!("ERR {}", text.display())),
+        LuaValue::Table(table) => table.raw_get::<Option<String>>("err")?.unwrap_or_default(),
+        _ => String::new(),
+    };
+    Ok(match text.split_once(' ') {
+        Some((code, _)) if code.bytes().all(|byte| byte.is_ascii_uppercase()) => text,
+        _ if text.is_empty() => "ERR unknown error".into(),
+        _ => format!("ERR {text}"),
+    })
+}

@@ -1,0 +1,122 @@
+//! Runs a script in the interpreter that its thread keeps.
+
+mod bridge;
+mod budget;
+mod cjson;
+mod error;
+mod matcher;
+mod patterns;
+mod sandbox;
+
+use std::cell::RefCell;
+
+use ahash::AHashMap;
+use bytes::Bytes;
+use mlua::chunk::ChunkMode;
+use mlua::prelude::*;
+
+use self::bridge::Context;
+use self::budget::{Budget, OUT_OF_MEMORY};
+use self::error::cause;
+use self::sandbox::Sandbox;
+use super::source::{Script, Source};
+use crate::redis::halt::{Halt, Outcome};
+use crate::redis::transaction::Transaction;
+
+/// An interpreter that holds more than this after a run is dropped, so each run has most of the
+/// memory limit to itself.
+const KEEP: usize = 4 << 20;
+
+thread_local! {
+    static INTERPRETER: RefCell<Option<Interpreter>> = const { RefCell::new(None) };
+}
+
+struct Interpreter {
+    compiled: AHashMap<String, LuaFunction>,
+    sandbox: Sandbox,
+}
+
+/// Fails if `source` does not compile.
+pub(super) fn check(source: &Source) -> Outcome<()> {
+    with_interpreter(|interpreter| interpreter.compile(source).map(drop))
+}
+
+pub(super) fn run(script: &Script, transaction: Transaction) -> Outcome<(Transaction, Outcome)> {
+    with_interpreter(|interpreter| {
+        let function = match interpreter.compile(&script.source) {
+            Ok(function) => function,
+            Err(halt) => return Ok((transaction, Err(halt))),
+        };
+        let lua = &interpreter.sandbox.lua;
+        lua.set_app_data(Budget::new());
+        lua.set_app_data(Context::new(transaction, script.writes));
+        let outcome = interpreter.call(&function, script);
+        let context = lua.remove_app_data::<Context>();
+        if let Some(halt) = lua.remove_app_data::<Budget>().and_then(Budget::into_halt) {
+            return Err(halt);
+        }
+        let context = context.ok_or(Halt::aborted("ERR the script lost its transaction"))?;
+        Ok((context.transaction, outcome.map_err(failure)?))
+    })
+}
+
+fn with_interpreter<T>(work: impl FnOnce(&mut Interpreter) -> Outcome<T>) -> Outcome<T> {
+    let mut interpreter = match INTERPRETER.take() {
+        Some(interpreter) => interpreter,
+        None => {
+            Interpreter { compiled: AHashMap::new(), sandbox: Sandbox::new().map_err(failure)? }
+        }
+    };
+    let outcome = work(&mut interpreter);
+    if interpreter.sandbox.lua.used_memory() < KEEP {
+        INTERPRETER.set(Some(interpreter));
+    }
+    outcome
+}
+
+/// For an error of the interpreter, rather than one that the script raised.
+fn failure(error: LuaError) -> Halt {
+    match error {
+        LuaError::MemoryError(_) => OUT_OF_MEMORY,
+        other => Halt::Aborted(format!("ERR {}", cause(&other)).into()),
+    }
+}
+
+impl Interpreter {
+    fn compile(&mut self, source: &Source) -> Outcome<LuaFunction> {
+        if let Some(function) = self.compiled.get(&source.sha) {
+            return Ok(function.clone());
+        }
+        // Lua does not verify bytecode, so a script must be text.
+        let chunk = self.sandbox.lua.load(&*source.text).set_mode(ChunkMode::Text);
+        let function = chunk.set_name("@user_script").into_function().map_err(|error| {
+            let cause = cause(&error);
+            Halt::err(format_args!("Error compiling script (new function): {cause}"))
+        })?;
+        if self.compiled.len() >= 256 {
+            self.compiled.clear();
+        }
+        self.compiled.insert(source.sha.clone(), function.clone());
+        Ok(function)
+    }
+
+    fn call(&self, function: &LuaFunction, script: &Script) -> LuaResult<Outcome> {
+        let lua = &self.sandbox.lua;
+        let list = |words: &[Bytes]| {
+            let list = lua.create_table_with_capacity(words.len(), 0)?;
+            words.iter().try_for_each(|word| list.raw_push(lua.create_string(word)?))?;
+            LuaResult::Ok(list)
+        };
+        let globals = self.sandbox.fresh_globals()?;
+        globals.raw_set("KEYS", list(script.keys())?)?;
+        globals.raw_set("ARGV", list(&script.args[2 + script.key_count..])?)?;
+        function.set_environment(globals)?;
+        Ok(match self.sandbox.call(function)? {
+            Ok(result) => Ok(bridge::reply(&result)?),
+            Err(error) => {
+                let text = bridge::error_text(&error)?;
+                Err(Halt::Refused(format!("{text} script: {}", script.source.sha).into()))
+            }
+        })
+    }
+}

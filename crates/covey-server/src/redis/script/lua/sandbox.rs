@@ -1,0 +1,193 @@
+//! An interpreter whose scripts reach nothing outside it, leave nothing behind in it, and cannot
+//! outlast their budget.
+
+use mlua::prelude::*;
+use mlua::{HookTriggers, StdLib, VmState};
+
+use super::budget::{self, MEMORY, OUT_OF_MEMORY};
+use super::error::{cause, root};
+use super::{bridge, cjson, patterns};
+
+/// The rest of the base library loads code, reaches other environments or swallows errors.
+const GLOBALS: &[&str] = &[
+    "_VERSION",
+    "assert",
+    "error",
+    "getmetatable",
+    "ipairs",
+    "next",
+    "pairs",
+    "rawequal",
+    "rawget",
+    "rawset",
+    "select",
+    "setmetatable",
+    "tonumber",
+    "tostring",
+    "type",
+    "unpack",
+];
+
+/// No array within the memory limit is longer.
+const MAX_INDEX: usize = MEMORY / 16;
+
+pub(super) struct Sandbox {
+    /// The metatable of each run's globals.
+    shield: LuaTable,
+    pcall: LuaFunction,
+    pub(super) lua: Lua,
+}
+
+impl Sandbox {
+    pub(super) fn new() -> LuaResult<Self> {
+        let lua = Lua::new_with(StdLib::TABLE | StdLib::STRING | StdLib::MATH, LuaOptions::new())?;
+        let (base, shared) = (lua.globals(), lua.create_table()?);
+        let (string, table): (LuaTable, LuaTable) = (base.get("string")?, base.get("table")?);
+        let pcall: LuaFunction = base.get("pcall")?;
+
+        // The budget is checked between instructions, so no function written in C may run long.
+        patterns::install(&lua, &string)?;
+        string.set("rep", lua.create_function(repeat)?)?;
+        bound_indexes(&lua, &base, "unpack", |args| 1..args)?;
+        bound_indexes(&lua, &table, "insert", |args| 1..args.saturating_sub(1))?;
+        bound_indexes(&lua, &table, "remove", |args| 1..args)?;
+        let sort = "local sort = ... local function less(a, b) return a < b end \
+                    return function(list, by) return sort(list, by or less) end";
+        table.set("sort", lua.load(sort).call::<LuaFunction>(table.get::<LuaValue>("sort")?)?)?;
+        ["foreach", "foreachi", "setn"].into_iter().try_for_each(|name| table.raw_remove(name))?;
+        ["dump", "gfind"].into_iter().try_for_each(|name| string.raw_remove(name))?;
+
+        GLOBALS.iter().try_for_each(|&name| shared.set(name, base.get::<LuaValue>(name)?))?;
+        install_pcalls(&lua, &shared, &pcall)?;
+        let redis = bridge::library(&lua)?;
+        let libraries = [
+            ("string", string),
+            ("table", table),
+            ("math", base.get("math")?),
+            ("cjson", cjson::library(&lua)?),
+            ("redis", redis.clone()),
+            ("server", redis),
+        ];
+        // Runs share these, and a userdata, unlike a table, cannot be changed by `rawset`.
+        for (name, library) in libraries {
+            let proxy: LuaValue = base.get::<LuaFunction>("newproxy")?.call(true)?;
+            protect(&lua, &base.get::<LuaFunction>("getmetatable")?.call(&proxy)?, library)?;
+            shared.set(name, proxy)?;
+        }
+        base.get::<LuaFunction>("getmetatable")?.call::<LuaTable>("")?.set("__metatable", false)?;
+        let missing = lua.create_function(|_, (_, name): (LuaValue, String)| -> LuaResult<()> {
+            let text = format!("Script attempted to access nonexistent global variable '{name}'");
+            Err(LuaError::runtime(text))
+        })?;
+        shared.set_metatable(Some(lua.create_table_from([("__index", missing)])?))?;
+        let shield = lua.create_table()?;
+        protect(&lua, &shield, shared)?;
+
+        lua.set_memory_limit(MEMORY)?;
+        lua.set_global_hook(HookTriggers::new().every_nth_instruction(100), |lua, _| {
+            budget::check(lua).map(|()| VmState::Continue)
+        })?;
+        Ok(Self { shield, pcall, lua })
+    }
+
+    pub(super) fn fresh_globals(&self) -> LuaResult<LuaTable> {
+        let globals = self.lua.create_table()?;
+        globals.raw_set("_G", &globals)?;
+        globals.set_metatable(Some(self.shield.clone()))?;
+        Ok(globals)
+    }
+
+    /// Calls a script, and returns its result or what it raised.
+    pub(super) fn call(&self, script: &LuaFunction) -> LuaResult<Result<LuaValue, LuaValue>> {
+        let first = |mut results: LuaMultiValue| results.pop_front().unwrap_or(LuaNil);
+        Ok(catch(&self.lua, &self.pcall, script)?.map(first))
+    }
+}
+
+/// Makes `metatable` show `content` and refuse changes.
+fn protect(lua: &Lua, metatable: &LuaTable, content: LuaTable) -> LuaResult<()> {
+    let refuse =
+        |_: &Lua, ()| Err::<(), _>(LuaError::runtime("Attempt to modify a readonly table"));
+    metatable.set("__index", content)?;
+    metatable.set("__newindex", lua.create_function(refuse)?)?;
+    metatable.set("__metatable", false)
+}
+
+/// Lua's own `pcall`, except that it does not catch the end of the budget.
+fn catch(
+    lua: &Lua,
+    pcall: &LuaFunction,
+    call: impl IntoLuaMulti,
+) -> LuaResult<Result<LuaMultiValue, LuaValue>> {
+    let (succeeded, mut results): (bool, LuaMultiValue) = pcall.call(call)?;
+    if succeeded {
+        return Ok(Ok(results));
+    }
+    let error = results.pop_front().unwrap_or(LuaNil);
+    let is_memory = match &error {
+        LuaValue::String(text) => text == "not enough memory",
+        LuaValue::Error(error) => matches!(root(error), LuaError::MemoryError(_)),
+        _ => false,
+    };
+    if is_memory {
+        return Err(budget::halt(lua, OUT_OF_MEMORY));
+    }
+    budget::check(lua).map(|()| Err(error))
+}
+
+fn install_pcalls(lua: &Lua, globals: &LuaTable, pcall: &LuaFunction) -> LuaResult<()> {
+    // Scripts expect the errors of library functions as strings.
+    let as_text = |lua: &Lua, error| match error {
+        LuaValue::Error(error) => cause(&error).into_lua(lua),
+        other => Ok(other),
+    };
+    let original = pcall.clone();
+    let plain =
+        lua.create_function(move |lua, call: LuaMultiValue| match catch(lua, &original, call)? {
+            Ok(results) => (true, results).into_lua_multi(lua),
+            Err(error) => (false, as_text(lua, error)?).into_lua_multi(lua),
+        })?;
+    let original = pcall.clone();
+    let handled = lua.create_function(move |lua, (call, handler): (LuaValue, LuaValue)| {
+        match catch(lua, &original, call)? {
+            Ok(results) => (true, results).into_lua_multi(lua),
+            Err(error) => {
+                let told = catch(lua, &original, (handler, as_text(lua, error)?))?;
+                (false, told.unwrap_or_default()).into_lua_multi(lua)
+            }
+        }
+    })?;
+    globals.set("pcall", plain)?;
+    globals.set("xpcall", handled)
+}
+
+fn repeat(lua: &Lua, (text, times): (LuaString, i64)) -> LuaResult<LuaString> {
+    let (text, times) = (text.as_bytes(), usize::try_from(times).unwrap_or(0));
+    budget::check_size(lua, text.len().saturating_mul(times))?;
+    budget::check(lua)?;
+    lua.create_string(text.repeat(times))
+}
+
+/// Guards a function that loops over an array between indexes that the script chooses.
+/// `indexes` says which of so many arguments those are.
+fn bound_indexes(
+    lua: &Lua,
+    library: &LuaTable,
+    name: &str,
+    indexes: fn(usize) -> std::ops::Range<usize>,
+) -> LuaResult<()> {
+    let original: LuaFunction = library.get(name)?;
+    let guarded = lua.create_function(move |lua, args: LuaMultiValue| {
+        let length = args.front().and_then(LuaValue::as_table).map_or(0, LuaTable::raw_len);
+        let mut fits = length <= MAX_INDEX;
+        for index in indexes(args.len()) {
+            let index = lua.coerce_number(args[index].clone())?;
+            fits &= index.is_none_or(|index| index.abs() <= MAX_INDEX as f64);
+        }
+        if !fits {
+            return Err(LuaError::runtime("the index is out of range"));
+        }
+        original.call::<LuaMultiValue>(args)
+    })?;
+    library.set(name, guarded)
+}

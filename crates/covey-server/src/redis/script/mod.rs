@@ -1,0 +1,112 @@
+//! `EVAL` and `SCRIPT`: Lua scripts, run inside a transaction on threads of their own.
+
+#[cfg(feature = "lua")]
+mod lua;
+mod source;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+use self::source::Library;
+pub(crate) use self::source::Script;
+use super::argument::{integer, lower};
+use super::halt::{Halt, Outcome};
+use super::request::Args;
+use super::table::{Command, Control, Run};
+use super::transaction::Transaction;
+use super::value::Value;
+
+/// The most scripts that run at once. Each has a thread, on which it also waits for its reads.
+const THREADS: usize = 16;
+
+#[cfg(not(feature = "lua"))]
+mod lua {
+    use super::{Halt, Outcome, Script, Transaction, source::Source};
+
+    const ABSENT: Halt = Halt::refused("ERR this covey was built without its `lua` feature");
+
+    pub(super) fn check(_: &Source) -> Outcome<()> {
+        Err(ABSENT)
+    }
+
+    pub(super) fn run(_: &Script, transaction: Transaction) -> Outcome<(Transaction, Outcome)> {
+        Ok((transaction, Err(ABSENT)))
+    }
+}
+
+/// A node's scripts.
+pub(crate) struct Scripts {
+    library: Mutex<Library>,
+    threads: Arc<Semaphore>,
+}
+
+impl Scripts {
+    pub(crate) fn new() -> Self {
+        Self { library: Mutex::default(), threads: Arc::new(Semaphore::new(THREADS)) }
+    }
+
+    /// Reads the arguments of `EVAL` or one of its variants.
+    pub(crate) fn prepare(&self, command: &Command, args: Args) -> Outcome<Script> {
+        let key_count = usize::try_from(integer(&args[1])?)
+            .map_err(|_| Halt::err("Number of keys can't be negative"))?;
+        if key_count > args.len() - 2 {
+            return Err(Halt::err("Number of keys can't be greater than number of args"));
+        }
+        let source = match command.run {
+            Run::Control(Control::Eval) => self.library.lock().add(source::Source::new(&args[0])?),
+            _ => {
+                let source = self.library.lock().find(&args[0]);
+                source.ok_or(Halt::refused("NOSCRIPT No matching script."))?
+            }
+        };
+        Ok(Script { source, args, key_count, writes: command.writes })
+    }
+
+    /// Runs `script` in `transaction`, and hands that back with the script's reply.
+    pub(crate) async fn run(
+        &self,
+        script: &Arc<Script>,
+        transaction: Transaction,
+    ) -> Outcome<(Transaction, Outcome)> {
+        let script = script.clone();
+        self.on_thread(move || lua::run(&script, transaction)).await
+    }
+
+    /// `SCRIPT`.
+    pub(crate) async fn manage(&self, args: &[Bytes]) -> Outcome {
+        match (&*lower(&args[0]), &args[1..]) {
+            (b"load", [text]) => {
+                let source = source::Source::new(text)?;
+                let source = self.on_thread(move || lua::check(&source).map(|()| source)).await?;
+                Ok(self.library.lock().add(source).sha.clone().into())
+            }
+            (b"exists", shas @ [_, ..]) => {
+                let library = self.library.lock();
+                Ok(Value::array(shas.iter().map(|sha| library.find(sha).is_some())))
+            }
+            (b"flush", [] | [_]) => {
+                *self.library.lock() = Library::default();
+                Ok(Value::OK)
+            }
+            (b"kill", []) => {
+                Err(Halt::refused("NOTBUSY A script ends by itself at its time limit."))
+            }
+            _ => Err(Halt::subcommand(&args[0])),
+        }
+    }
+
+    async fn on_thread<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Outcome<T> + Send + 'static,
+    ) -> Outcome<T> {
+        let permit = self.threads.clone().acquire_owned().await;
+        let finished = tokio::task::spawn_blocking(move || {
+            let _permit = permit;
+            work()
+        });
+        finished.await.unwrap_or(Err(Halt::aborted("ERR the script's thread stopped")))
+    }
+}

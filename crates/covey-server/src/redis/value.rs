@@ -1,0 +1,170 @@
+//! What a command replies, and how RESP2 and RESP3 write it.
+
+use std::borrow::Cow;
+
+use bytes::{BufMut, Bytes, BytesMut};
+
+/// The most bytes that one reply may hold.
+pub(crate) const MAX_REPLY: usize = 512 << 20;
+
+/// The protocol that a client chose with `HELLO`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Protocol {
+    #[default]
+    Resp2 = 2,
+    Resp3 = 3,
+}
+
+/// A reply.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Value {
+    Nil,
+    /// A missing array, which RESP2 tells from a missing string.
+    NilArray,
+    Status(Cow<'static, str>),
+    /// Starts with a code, such as `ERR`.
+    Error(Cow<'static, str>),
+    Integer(i64),
+    Bulk(Bytes),
+    /// Lines for people to read.
+    Text(String),
+    Array(Vec<Value>),
+    Set(Vec<Value>),
+    Map(Vec<(Value, Value)>),
+    /// Flat in RESP2, like a map, but an array of pairs in RESP3.
+    Pairs(Vec<(Value, Value)>),
+}
+
+impl Value {
+    pub(crate) const OK: Self = Self::status("OK");
+
+    pub(crate) const fn status(text: &'static str) -> Self {
+        Self::Status(Cow::Borrowed(text))
+    }
+
+    pub(crate) fn array(items: impl IntoIterator<Item = impl Into<Self>>) -> Self {
+        Self::Array(items.into_iter().map(Into::into).collect())
+    }
+
+    pub(crate) fn map(pairs: impl IntoIterator<Item = (impl Into<Self>, impl Into<Self>)>) -> Self {
+        Self::Map(pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
+    }
+
+    /// About how much memory it takes.
+    pub(crate) fn size(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Nil | Self::NilArray | Self::Integer(_) => 0,
+                Self::Status(text) | Self::Error(text) => text.len(),
+                Self::Bulk(bytes) => bytes.len(),
+                Self::Text(text) => text.len(),
+                Self::Array(items) | Self::Set(items) => items.iter().map(Self::size).sum(),
+                Self::Map(pairs) | Self::Pairs(pairs) => {
+                    pairs.iter().map(|(key, value)| key.size() + value.size()).sum()
+                }
+            }
+    }
+
+    pub(crate) fn encode(&self, protocol: Protocol, out: &mut BytesMut) {
+        let modern = protocol == Protocol::Resp3;
+        match self {
+            Self::Nil | Self::NilArray if modern => out.put_slice(b"_\r\n"),
+            Self::Nil => out.put_slice(b"$-1\r\n"),
+            Self::NilArray => out.put_slice(b"*-1\r\n"),
+            Self::Status(text) => line(b'+', text, out),
+            Self::Error(text) => line(b'-', text, out),
+            Self::Integer(number) => header(b':', *number, out),
+            Self::Bulk(bytes) => string(b'$', bytes, out),
+            Self::Text(text) if modern => string(b'=', format!("txt:{text}").as_bytes(), out),
+            Self::Text(text) => string(b'$', text.as_bytes(), out),
+            Self::Array(items) | Self::Set(items) => {
+                let is_set = modern && matches!(self, Self::Set(_));
+                header(if is_set { b'~' } else { b'*' }, items.len(), out);
+                items.iter().for_each(|item| item.encode(protocol, out));
+            }
+            Self::Map(pairs) | Self::Pairs(pairs) => {
+                let nested = modern && matches!(self, Self::Pairs(_));
+                match (modern, nested) {
+                    (false, _) => header(b'*', pairs.len() * 2, out),
+                    (true, false) => header(b'%', pairs.len(), out),
+                    (true, true) => header(b'*', pairs.len(), out),
+                }
+                for (key, value) in pairs {
+                    if nested {
+                        header(b'*', 2, out);
+                    }
+                    key.encode(protocol, out);
+                    value.encode(protocol, out);
+                }
+            }
+        }
+    }
+}
+
+fn header(marker: u8, number: impl itoa::Integer, out: &mut BytesMut) {
+    out.put_u8(marker);
+    out.put_slice(itoa::Buffer::new().format(number).as_bytes());
+    out.put_slice(b"\r\n");
+}
+
+fn string(marker: u8, bytes: &[u8], out: &mut BytesMut) {
+    out.reserve(bytes.len() + 32);
+    header(marker, bytes.len(), out);
+    out.put_slice(bytes);
+    out.put_slice(b"\r\n");
+}
+
+/// An error may quote what a client sent, and a line break in it would forge a second reply.
+fn line(marker: u8, text: &str, out: &mut BytesMut) {
+    out.put_u8(marker);
+    out.extend(text.bytes().map(|byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { byte }));
+    out.put_slice(b"\r\n");
+}
+
+impl From<Bytes> for Value {
+    fn from(bytes: Bytes) -> Self {
+        Self::Bulk(bytes)
+    }
+}
+
+impl From<&'static str> for Value {
+    fn from(text: &'static str) -> Self {
+        Self::Bulk(text.into())
+    }
+}
+
+impl From<String> for Value {
+    fn from(text: String) -> Self {
+        Self::Bulk(text.into())
+    }
+}
+
+impl From<i64> for Value {
+    fn from(number: i64) -> Self {
+        Self::Integer(number)
+    }
+}
+
+impl From<u64> for Value {
+    fn from(number: u64) -> Self {
+        Self::Integer(number.try_into().unwrap_or(i64::MAX))
+    }
+}
+
+impl From<usize> for Value {
+    fn from(number: usize) -> Self {
+        (number as u64).into()
+    }
+}
+
+impl From<bool> for Value {
+    fn from(flag: bool) -> Self {
+        Self::Integer(flag.into())
+    }
+}
+
+impl<T: Into<Value>> From<Option<T>> for Value {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Nil, Into::into)
+    }
+}
