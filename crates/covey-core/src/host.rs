@@ -2,7 +2,10 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
+
+use parking_lot::Mutex;
 
 use crate::error::Error;
 use crate::id::NodeId;
@@ -81,4 +84,37 @@ pub enum Notice {
     Event(Event),
     /// [`Peer::leave`](crate::Peer::leave) is done. Flush the links, then close them.
     Left,
+}
+
+/// The notices that the driver has not taken yet.
+#[derive(Default)]
+pub(crate) struct Notices {
+    any: AtomicBool,
+    queue: Mutex<Vec<Notice>>,
+}
+
+impl Notices {
+    /// Only events come faster than the driver's own calls, so only they need a bound.
+    const MAX_EVENTS: usize = 16_384;
+
+    pub(crate) fn push(&self, notice: Notice) {
+        self.queue.lock().push(notice);
+        self.any.store(true, Ordering::Release);
+    }
+
+    pub(crate) fn offer(&self, notice: Notice) -> bool {
+        let room = self.queue.lock().len() < Self::MAX_EVENTS;
+        if room {
+            self.push(notice);
+        }
+        room
+    }
+
+    pub(crate) fn take(&self) -> Vec<Notice> {
+        if self.any.swap(false, Ordering::AcqRel) {
+            std::mem::take(&mut self.queue.lock())
+        } else {
+            Vec::new()
+        }
+    }
 }

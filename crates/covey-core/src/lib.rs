@@ -2,28 +2,50 @@
 //!
 //! Nothing here does I/O, reads a clock or draws randomness of its own. A [`Peer`] is given the
 //! time and the messages, so the simulator runs the same code as a real node.
-#![allow(dead_code)]
 
 mod access;
 mod blob;
-mod draft;
+mod calls;
+mod catalog;
+mod change;
 mod error;
+mod frame;
 mod host;
 mod id;
+mod ledger;
+mod limits;
+mod link;
+mod membership;
+mod message;
+mod near;
+mod near_lease;
 mod op;
+mod partition;
+pub mod paxos;
+mod peer;
+pub mod quorum;
 mod reply;
+mod ring;
 mod settings;
+mod shard;
 mod slot;
 mod status;
+mod store;
+mod subscribers;
 mod time;
 mod view;
+mod wishes;
 
 pub use access::Access;
-pub use draft::*;
 pub use error::Error;
+pub use frame::{Inbound, Malformed, Outbound};
 pub use host::{Notice, Observation, Setup, TICK, Waiter};
 pub use id::{ClusterId, Epoch, NodeId, PartitionId, Version};
+pub use link::{Link, Remote, Wire};
+pub use message::{Lane, Message};
+pub use near::{Copies, NearCopy};
 pub use op::{Action, Condition, LOAD_LEASE, Life, Limit, MAX_KEY, Op, Query, Step, Ticket};
+pub use peer::Peer;
 pub use reply::{Content, Effect, Event, EventKind, Found, Listed, Lookup, Reply};
 pub use settings::{
     Declaration, Declarations, Declared, MAX_CACHES, Settings, Terms, WhenFull, WhenSplit,

@@ -45,6 +45,33 @@ pub enum Op {
     Await { key: Bytes, version: Version },
 }
 
+impl Op {
+    /// Whether it changes entries, and so must take effect at most once.
+    pub fn is_write(&self) -> bool {
+        matches!(self, Self::Write(_) | Self::Clear { .. })
+    }
+
+    pub(crate) fn is_replay_check(&self) -> bool {
+        matches!(self, Self::Write(steps) if steps.iter().any(|step| matches!(step.when, Condition::Unseen(_))))
+    }
+
+    /// Its keys, or its prefix.
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &Bytes> {
+        let (one, steps) = match self {
+            Self::Write(steps) => (None, &steps[..]),
+            Self::Get { key }
+            | Self::Inspect { key, .. }
+            | Self::Load { key, .. }
+            | Self::HoldLoad { key, .. }
+            | Self::Await { key, .. }
+            | Self::Clear { prefix: key, .. }
+            | Self::Count { prefix: key, .. }
+            | Self::Scan { prefix: key, .. } => (Some(key), &[][..]),
+        };
+        one.into_iter().chain(steps.iter().map(|step| &step.key))
+    }
+}
+
 /// The right to load one missing key. Any write to the key voids it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ticket(pub(crate) u64);
@@ -112,7 +139,8 @@ pub enum Condition {
     Always,
     /// It has no entry.
     Missing,
-    /// It has no entry, and its cache's memory of it has been complete for at least this long.
+    /// It has no entry, and its cache's memory of it had been complete for at least this long
+    /// when the call began.
     Unseen(Duration),
     /// It has an entry.
     Present,

@@ -36,6 +36,30 @@ pub enum Reply {
     Again,
 }
 
+impl Reply {
+    /// The bytes of the keys and values in it.
+    pub(crate) fn size(&self) -> usize {
+        let len = |value: &Option<Bytes>| value.as_ref().map_or(0, Bytes::len);
+        match self {
+            Self::Value(value) => len(value),
+            Self::Entry(lookup) => match lookup.found.as_ref().map(|found| &found.content) {
+                Some(Content::Plain { value, .. }) => len(value),
+                Some(Content::Hash { fields, .. }) => {
+                    fields.iter().map(|(field, value)| field.len() + value.len()).sum()
+                }
+                None => 0,
+            },
+            Self::Written(effects) | Self::Unmet(effects) => {
+                effects.iter().map(|effect| len(&effect.previous)).sum()
+            }
+            Self::Page { entries, .. } => {
+                entries.iter().map(|entry| entry.key.len() + len(&entry.value)).sum()
+            }
+            Self::Count(_) | Self::Load(_) | Self::Again => 0,
+        }
+    }
+}
+
 /// A key's state at its owner.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Lookup {

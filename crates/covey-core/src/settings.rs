@@ -1,5 +1,6 @@
 //! The settings that the whole cluster shares: its terms, and each declared cache's.
 
+use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -39,11 +40,7 @@ impl Terms {
 
     /// Names the first setting on which `theirs` differs.
     pub(crate) fn disagreement(&self, theirs: &Self) -> Option<String> {
-        fn differs<T: PartialEq + std::fmt::Debug>(
-            name: &str,
-            ours: T,
-            theirs: T,
-        ) -> Option<String> {
+        fn differs<T: PartialEq + fmt::Debug>(name: &str, ours: T, theirs: T) -> Option<String> {
             (ours != theirs).then(|| format!("`{name}` is {ours:?} here and {theirs:?} there"))
         }
         differs("backups", self.backups, theirs.backups)
@@ -111,6 +108,25 @@ impl Settings {
     }
 }
 
+impl fmt::Display for Settings {
+    /// Lists those that are set.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fn shown(name: &'static str, value: Option<impl fmt::Debug>) -> Option<String> {
+            value.map(|value| format!("{name} {value:?}"))
+        }
+        let limited = |limit: Option<Duration>| limit.filter(|&limit| limit != Duration::MAX);
+        let all = [
+            shown("ttl", limited(self.ttl)),
+            shown("idle", limited(self.idle)),
+            shown("max_size", self.max_size),
+            shown("when_full", self.when_full),
+            shown("near", self.near),
+            shown("refresh", self.refresh),
+        ];
+        write!(f, "[{}]", Vec::from_iter(all.into_iter().flatten()).join(", "))
+    }
+}
+
 /// A process's wish for a cache's settings, or for the defaults.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Declaration {
@@ -120,6 +136,21 @@ pub enum Declaration {
     File(String, Settings),
     /// From code. It replaces those settings that it names, unless a file set them.
     Code(String, Settings),
+}
+
+impl Declaration {
+    /// The cache that it is for, or `None` for the defaults.
+    pub(crate) fn cache(&self) -> Option<&str> {
+        match self {
+            Self::Defaults(_) => None,
+            Self::File(name, _) | Self::Code(name, _) => Some(name),
+        }
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        let (Self::Defaults(settings) | Self::File(_, settings) | Self::Code(_, settings)) = self;
+        settings
+    }
 }
 
 /// One declared cache, with its settings by source.

@@ -1,0 +1,148 @@
+//! The caches that a process knows, with their settings in force and their share of its memory.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use ahash::RandomState;
+
+use crate::ledger::{Gauge, Ledger};
+use crate::settings::{Declarations, Settings, WhenFull};
+use crate::slot::cache_of;
+use crate::status::CacheStats;
+
+/// The place of the one cache that stands for every undeclared prefix.
+pub(crate) const UNDECLARED: usize = 0;
+
+pub(crate) struct Cache {
+    name: String,
+    pub(crate) settings: Settings,
+    pub(crate) ledger: Arc<Ledger>,
+}
+
+impl Cache {
+    pub(crate) fn rejects(&self) -> bool {
+        self.settings.when_full == Some(WhenFull::Reject)
+    }
+
+    /// The bytes that nothing may evict.
+    fn protected(&self) -> u64 {
+        if self.rejects() { self.ledger.bytes.get() } else { self.ledger.pinned_bytes.get() }
+    }
+}
+
+/// Bytes that should be evicted, from one cache or from any.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Excess {
+    pub(crate) cache: Option<usize>,
+    pub(crate) bytes: u64,
+}
+
+/// A view's declarations, made quick to look up. Each new set of them gets a new catalog.
+pub(crate) struct Catalog {
+    /// [`UNDECLARED`], and then the declared caches in the view's order.
+    caches: Vec<Cache>,
+    places: HashMap<Box<[u8]>, usize, RandomState>,
+    pub(crate) hasher: RandomState,
+    /// The bytes that partitions take, and may take.
+    pub(crate) used: Arc<Gauge>,
+    pub(crate) budget: u64,
+}
+
+impl Catalog {
+    pub(crate) fn new(budget: u64, hasher: RandomState) -> Self {
+        let places = HashMap::with_hasher(hasher.clone());
+        Self { caches: Vec::new(), places, hasher, used: Arc::default(), budget }
+            .with(&Declarations::default())
+    }
+
+    /// The catalog for `declarations`. Caches keep their ledgers.
+    pub(crate) fn with(&self, declarations: &Declarations) -> Self {
+        let cache = |name: &str, place: Option<usize>, settings| {
+            let known =
+                place.and_then(|place| self.caches.get(place)).map(|cache| cache.ledger.clone());
+            let ledger = known.unwrap_or_else(|| Arc::new(Ledger::new(self.used.clone())));
+            Cache { name: name.into(), settings, ledger }
+        };
+        let mut caches = vec![cache("", Some(UNDECLARED), declarations.defaults)];
+        let mut places = HashMap::with_hasher(self.hasher.clone());
+        for declared in &declarations.caches {
+            let name = declared.name.as_bytes();
+            places.insert(name.into(), caches.len());
+            caches.push(cache(
+                &declared.name,
+                self.places.get(name).copied(),
+                declarations.in_force(declared),
+            ));
+        }
+        Self {
+            caches,
+            places,
+            hasher: self.hasher.clone(),
+            used: self.used.clone(),
+            budget: self.budget,
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.caches.len()
+    }
+
+    /// How many caches, from the first on, have the same place in `other`.
+    pub(crate) fn agrees_with(&self, other: &Self) -> usize {
+        self.caches
+            .iter()
+            .zip(&other.caches)
+            .take_while(|(ours, theirs)| ours.name == theirs.name)
+            .count()
+    }
+
+    pub(crate) fn place_of(&self, key: &[u8]) -> usize {
+        if self.places.is_empty() {
+            return UNDECLARED;
+        }
+        cache_of(key).and_then(|name| self.places.get(name)).copied().unwrap_or(UNDECLARED)
+    }
+
+    pub(crate) fn at(&self, place: usize) -> &Cache {
+        &self.caches[place]
+    }
+
+    pub(crate) fn of(&self, key: &[u8]) -> &Cache {
+        self.at(self.place_of(key))
+    }
+
+    /// What must go for the cache at `place`, and then for the node, to be within its limit.
+    pub(crate) fn excess(&self, place: usize) -> Option<Excess> {
+        let cache = self.at(place);
+        let over =
+            |used: &Gauge, limit: u64| used.get().checked_sub(limit).filter(|&bytes| bytes > 0);
+        let own = cache
+            .settings
+            .max_size
+            .filter(|_| !cache.rejects())
+            .and_then(|limit| over(&cache.ledger.bytes, limit));
+        own.map(|bytes| Excess { cache: Some(place), bytes })
+            .or_else(|| over(&self.used, self.budget).map(|bytes| Excess { cache: None, bytes }))
+    }
+
+    /// Whether `cache` may gain this many bytes that cannot be evicted.
+    pub(crate) fn has_room(&self, cache: &Cache, growth: u64) -> bool {
+        cache.settings.max_size.is_none_or(|limit| cache.protected() + growth <= limit)
+            && self.node_has_room(growth)
+    }
+
+    /// Entries that cannot be evicted leave an eighth of the budget to those that can.
+    pub(crate) fn node_has_room(&self, growth: u64) -> bool {
+        let fits = |bytes: u64| bytes + growth <= self.budget - self.budget / 8;
+        fits(self.used.get()) || fits(self.caches.iter().map(Cache::protected).sum())
+    }
+
+    pub(crate) fn stats(&self) -> Vec<CacheStats> {
+        let stats = |cache: &Cache| CacheStats {
+            name: cache.name.clone(),
+            settings: cache.settings,
+            ..cache.ledger.stats()
+        };
+        self.caches.iter().map(stats).collect()
+    }
+}

@@ -1,0 +1,124 @@
+//! One cache's counts in one process.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::id::PartitionId;
+use crate::op::{Op, Query};
+use crate::reply::Reply;
+use crate::status::CacheStats;
+
+/// Calls count in one of several places, so that threads seldom share a cache line.
+const STRIPES: usize = 16;
+
+/// A number of bytes or entries that several threads change.
+#[derive(Debug, Default)]
+pub(crate) struct Gauge(AtomicU64);
+
+impl Gauge {
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    /// Replaces a share of `old` with one of `new`.
+    pub(crate) fn shift(&self, old: u64, new: u64) {
+        if old != new {
+            self.0.fetch_add(new.wrapping_sub(old), Relaxed);
+        }
+    }
+
+    pub(crate) fn add(&self, amount: u64) {
+        self.shift(0, amount);
+    }
+
+    pub(crate) fn sub(&self, amount: u64) {
+        self.shift(amount, 0);
+    }
+}
+
+#[derive(Debug, Default)]
+#[repr(align(64))]
+struct Calls {
+    hits: Gauge,
+    misses: Gauge,
+    near_hits: Gauge,
+    near_misses: Gauge,
+    writes: Gauge,
+}
+
+/// What some entries take.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Usage {
+    pub(crate) entries: u64,
+    pub(crate) bytes: u64,
+    pub(crate) pinned_bytes: u64,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Ledger {
+    calls: [Calls; STRIPES],
+    entries: Gauge,
+    pub(crate) bytes: Gauge,
+    pub(crate) pinned_bytes: Gauge,
+    pub(crate) evictions: Gauge,
+    pub(crate) expirations: Gauge,
+    /// The bytes of all caches together.
+    node_bytes: Arc<Gauge>,
+}
+
+impl Ledger {
+    pub(crate) fn new(node_bytes: Arc<Gauge>) -> Self {
+        Self { node_bytes, ..Self::default() }
+    }
+
+    pub(crate) fn shift(&self, old: Usage, new: Usage) {
+        self.entries.shift(old.entries, new.entries);
+        self.bytes.shift(old.bytes, new.bytes);
+        self.pinned_bytes.shift(old.pinned_bytes, new.pinned_bytes);
+        self.node_bytes.shift(old.bytes, new.bytes);
+    }
+
+    fn stripe(&self, partition: PartitionId) -> &Calls {
+        &self.calls[partition.index() % STRIPES]
+    }
+
+    pub(crate) fn read(&self, partition: PartitionId, found: bool) {
+        let calls = self.stripe(partition);
+        if found { &calls.hits } else { &calls.misses }.add(1);
+    }
+
+    pub(crate) fn near_hit(&self, partition: PartitionId, found: bool) {
+        let calls = self.stripe(partition);
+        if found { &calls.near_hits } else { &calls.near_misses }.add(1);
+    }
+
+    pub(crate) fn count(&self, partition: PartitionId, op: &Op, reply: &Reply) {
+        match (op, reply) {
+            (_, Reply::Value(value)) => self.read(partition, value.is_some()),
+            (Op::Inspect { query, .. }, Reply::Entry(lookup)) if *query != Query::Head => {
+                self.read(partition, lookup.found.is_some())
+            }
+            (_, Reply::Written(_)) => self.stripe(partition).writes.add(1),
+            _ => {}
+        }
+    }
+
+    pub(crate) fn stats(&self) -> CacheStats {
+        let sum = |count: fn(&Calls) -> &Gauge| {
+            self.calls.iter().map(|calls| count(calls).get()).sum::<u64>()
+        };
+        let (near_hits, near_misses) =
+            (sum(|calls| &calls.near_hits), sum(|calls| &calls.near_misses));
+        CacheStats {
+            entries: self.entries.get(),
+            bytes: self.bytes.get(),
+            hits: sum(|calls| &calls.hits) + near_hits,
+            misses: sum(|calls| &calls.misses) + near_misses,
+            near_hits: near_hits + near_misses,
+            writes: sum(|calls| &calls.writes),
+            evictions: self.evictions.get(),
+            expirations: self.expirations.get(),
+            ..CacheStats::default()
+        }
+    }
+}

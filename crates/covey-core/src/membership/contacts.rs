@@ -1,0 +1,280 @@
+//! What this process knows of the other nodes: who answers, who is suspected, who is dead.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::id::{ClusterId, Epoch, NodeId};
+use crate::link::Link;
+use crate::message::{Control, Seated, Stance, Standing};
+use crate::quorum::Electorate;
+use crate::time::Instant;
+use crate::view::{Member, View};
+
+/// How long QUIC must stay silent after a lifeline is cut.
+const SILENCE_AFTER_CUT: Duration = Duration::from_millis(150);
+
+#[derive(Default)]
+struct Contact {
+    link: Option<Arc<Link>>,
+    /// Its last word on itself, and when that came.
+    standing: Option<(Standing, Instant)>,
+    /// The latest view that it is known to have.
+    knows: Option<(ClusterId, Epoch)>,
+    /// When the last ping that it answered was sent.
+    answered: Option<Instant>,
+    /// Since when this process has known it as a member.
+    member_since: Option<Instant>,
+    /// When its lifeline was cut, if nothing has come from it since.
+    cut: Option<Instant>,
+    dead_since: Option<Instant>,
+    /// The view that it was last asked for, and when.
+    asked: Option<((ClusterId, Epoch), Instant)>,
+}
+
+pub(super) struct Contacts {
+    pub(super) suspicion: Duration,
+    nodes: BTreeMap<NodeId, Contact>,
+    clients: BTreeMap<NodeId, Arc<Link>>,
+    /// The addresses that gossip takes to be alive.
+    pub(super) alive: BTreeSet<SocketAddr>,
+    last_ran: Instant,
+    woke: Option<Instant>,
+}
+
+impl Contacts {
+    pub(super) fn new(now: Instant, suspicion: Duration) -> Self {
+        Self {
+            suspicion,
+            nodes: BTreeMap::new(),
+            clients: BTreeMap::new(),
+            alive: BTreeSet::new(),
+            last_ran: now,
+            woke: None,
+        }
+    }
+
+    /// † A process that was paused has heard nothing through no fault of the others, so it
+    /// forgets its suspicions.
+    pub(super) fn notice_pause(&mut self, now: Instant) {
+        if now - self.last_ran > self.suspicion / 4 {
+            self.woke = Some(now);
+            self.nodes.values_mut().for_each(|contact| contact.cut = contact.cut.map(|_| now));
+        }
+        self.last_ran = now;
+    }
+
+    pub(super) fn just_woke(&self, now: Instant) -> bool {
+        self.is_recent(now, self.woke)
+    }
+
+    fn is_recent(&self, now: Instant, then: Option<Instant>) -> bool {
+        then.is_some_and(|then| now - then < self.suspicion)
+    }
+
+    /// Tells which link this one replaces.
+    pub(super) fn connected(&mut self, link: &Arc<Link>) -> Option<Arc<Link>> {
+        match link.id() {
+            id if id.is_client() => self.clients.insert(id, link.clone()),
+            id => self.nodes.entry(id).or_default().link.replace(link.clone()),
+        }
+    }
+
+    pub(super) fn disconnected(&mut self, link: &Arc<Link>) {
+        if self.link(link.id()).is_some_and(|known| Arc::ptr_eq(known, link)) {
+            self.clients.remove(&link.id());
+            self.nodes.entry(link.id()).and_modify(|contact| contact.link = None);
+        }
+    }
+
+    pub(super) fn link(&self, id: NodeId) -> Option<&Arc<Link>> {
+        self.nodes
+            .get(&id)
+            .and_then(|contact| contact.link.as_ref())
+            .or_else(|| self.clients.get(&id))
+    }
+
+    pub(super) fn node_links(&self) -> impl Iterator<Item = &Arc<Link>> {
+        self.nodes.values().filter_map(|contact| contact.link.as_ref())
+    }
+
+    pub(super) fn client_links(&self) -> impl Iterator<Item = &Arc<Link>> {
+        self.clients.values()
+    }
+
+    pub(super) fn send(&self, to: NodeId, control: Control) {
+        if let Some(link) = self.link(to) {
+            link.send(control);
+        }
+    }
+
+    /// Gives the new members of `view` their time to answer.
+    pub(super) fn meet(&mut self, now: Instant, view: &View) {
+        for id in view.ids() {
+            self.nodes.entry(id).or_default().member_since.get_or_insert(now);
+        }
+    }
+
+    /// Concludes deaths, and forgets the nodes that are neither linked nor in `view`.
+    pub(super) fn tick(&mut self, now: Instant, view: Option<&View>) {
+        self.nodes.retain(|id, contact| {
+            if contact.cut.take_if(|cut| now - *cut >= SILENCE_AFTER_CUT).is_some() {
+                contact.dead_since.get_or_insert(now);
+            }
+            contact.link.is_some() || view.is_some_and(|view| view.has(*id))
+        });
+    }
+
+    fn update(&mut self, id: NodeId, update: impl FnOnce(&mut Contact)) {
+        self.nodes.entry(id).and_modify(update);
+    }
+
+    pub(super) fn heard_from(&mut self, id: NodeId) {
+        self.update(id, |contact| contact.cut = None);
+    }
+
+    pub(super) fn lifeline_cut(&mut self, now: Instant, id: NodeId) {
+        self.update(id, |contact| contact.cut = contact.cut.or(Some(now)));
+    }
+
+    pub(super) fn died(&mut self, now: Instant, id: NodeId) {
+        self.update(id, |contact| {
+            contact.dead_since.get_or_insert(now);
+            contact.standing = None;
+        });
+    }
+
+    pub(super) fn pinged(&mut self, now: Instant, id: NodeId, standing: Standing) {
+        self.update(id, |contact| {
+            (contact.knows, contact.standing) = (standing.knows, Some((standing, now)))
+        });
+    }
+
+    /// Notes that `link` answered the ping sent at `echo`. If a member of `view` was known at the
+    /// same address by then, a new process has taken its place.
+    pub(super) fn ponged(
+        &mut self,
+        now: Instant,
+        link: &Link,
+        echo: Instant,
+        knows: Option<(ClusterId, Epoch)>,
+        view: Option<&View>,
+    ) {
+        self.update(link.id(), |contact| {
+            (contact.answered, contact.knows) = (contact.answered.max(Some(echo)), knows)
+        });
+        let replaced = |member: &&Member| {
+            member.id != link.id() && Some(member.profile.address) == link.remote.address
+        };
+        for member in view.iter().flat_map(|view| &view.members).filter(replaced) {
+            if self
+                .nodes
+                .get(&member.id)
+                .and_then(|contact| contact.member_since)
+                .is_some_and(|since| since <= echo)
+            {
+                self.died(now, member.id);
+            }
+        }
+    }
+
+    /// Asks `id` for the view that it has, unless it was asked for that one less than `pause` ago.
+    pub(super) fn ask_for_view(
+        &mut self,
+        now: Instant,
+        id: NodeId,
+        view: (ClusterId, Epoch),
+        pause: Duration,
+    ) {
+        let asked = |contact: &Contact| {
+            contact.asked.is_some_and(|(asked, at)| asked == view && now - at < pause)
+        };
+        // One answer is enough, and after a change every member tells of the same view.
+        if self.nodes.values().filter(|contact| asked(contact)).count() < 2
+            && !self.nodes.get(&id).is_some_and(asked)
+        {
+            self.update(id, |contact| contact.asked = Some((view, now)));
+            self.send(id, Control::WantView);
+        }
+    }
+
+    pub(super) fn is_dead(&self, id: NodeId) -> bool {
+        self.nodes.get(&id).is_some_and(|contact| contact.dead_since.is_some())
+    }
+
+    /// Whether it has answered lately, or has not had the time to.
+    pub(super) fn reaches(&self, now: Instant, id: NodeId) -> bool {
+        self.nodes.get(&id).is_some_and(|contact| {
+            contact.dead_since.is_none()
+                && self.is_recent(now, contact.answered.max(contact.member_since).max(self.woke))
+        })
+    }
+
+    /// Whether it answered a ping that was sent less than `period` ago.
+    pub(super) fn answered_within(&self, now: Instant, id: NodeId, period: Duration) -> bool {
+        self.nodes
+            .get(&id)
+            .and_then(|contact| contact.answered)
+            .is_some_and(|sent| now - sent < period)
+    }
+
+    /// Whether it is dead, or silent both here and by gossip.
+    pub(super) fn suspects(&self, now: Instant, member: &Member) -> bool {
+        self.is_dead(member.id)
+            || !(self.reaches(now, member.id) || self.alive.contains(&member.profile.address))
+    }
+
+    /// The members of `view` as they stood at `time`.
+    pub(super) fn electorate(&self, view: &View, time: Instant) -> Electorate {
+        let dead = view.ids().filter(|id| {
+            self.nodes
+                .get(id)
+                .and_then(|contact| contact.dead_since)
+                .is_some_and(|since| since <= time)
+        });
+        Electorate { size: view.members.len(), dead: dead.collect() }
+    }
+
+    pub(super) fn knows(&self, id: NodeId) -> Option<(ClusterId, Epoch)> {
+        self.nodes.get(&id)?.knows
+    }
+
+    /// What the linked nodes have said of themselves lately.
+    pub(super) fn standings(
+        &self,
+        now: Instant,
+    ) -> impl Iterator<Item = (NodeId, &Standing)> + Clone {
+        self.nodes
+            .iter()
+            .filter_map(move |(id, contact)| Some((*id, self.recent_standing(now, contact)?)))
+    }
+
+    pub(super) fn standing(&self, now: Instant, id: NodeId) -> Option<&Standing> {
+        self.recent_standing(now, self.nodes.get(&id)?)
+    }
+
+    fn recent_standing<'a>(&self, now: Instant, contact: &'a Contact) -> Option<&'a Standing> {
+        let (standing, at) = contact.standing.as_ref()?;
+        (contact.link.is_some() && contact.dead_since.is_none() && self.is_recent(now, Some(*at)))
+            .then_some(standing)
+    }
+
+    /// What `id` has lately said of itself as a member of `cluster`.
+    pub(super) fn seated(&self, now: Instant, id: NodeId, cluster: ClusterId) -> Option<Seated> {
+        self.standing(now, id)?
+            .seated()
+            .filter(|(theirs, _)| *theirs == cluster)
+            .map(|(_, seated)| seated)
+    }
+}
+
+impl Standing {
+    /// Its cluster, and what it says as a member of that one.
+    pub(super) fn seated(&self) -> Option<(ClusterId, Seated)> {
+        match (&self.stance, self.knows) {
+            (Stance::Member(seated), Some((cluster, _))) => Some((cluster, *seated)),
+            _ => None,
+        }
+    }
+}

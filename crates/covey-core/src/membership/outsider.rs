@@ -1,0 +1,79 @@
+//! A process that is not a member: a client, or a node that has yet to join or found a cluster.
+
+use std::time::Duration;
+
+use super::addresses::Addresses;
+use super::contacts::Contacts;
+use super::start_over::GIVE_UP_AFTER;
+use crate::id::{ClusterId, NodeId, PartitionId};
+use crate::time::Instant;
+use crate::view::View;
+
+/// When each partition was last written to, in a cluster that this node has left.
+pub(super) struct Writes {
+    pub(super) cluster: ClusterId,
+    pub(super) last: Vec<Option<Instant>>,
+}
+
+pub(super) struct Outsider {
+    pub(super) since: Instant,
+    /// The node that it would have found a cluster.
+    pub(super) backing: NodeId,
+    /// † A dropped node pauses before it asks again, so that a bad link cannot make views flap.
+    pub(super) join_at: Instant,
+    /// When a member of any cluster was last heard.
+    pub(super) heard_member: Option<Instant>,
+    pub(super) writes: Option<Writes>,
+    /// Why it is not a member yet.
+    pub(super) waiting_for: String,
+}
+
+impl Outsider {
+    pub(super) fn new(now: Instant, me: NodeId, pause: Duration) -> Self {
+        Self {
+            since: now,
+            backing: me,
+            join_at: now + pause,
+            heard_member: None,
+            writes: None,
+            waiting_for: String::new(),
+        }
+    }
+
+    /// † After an answer from a member, a node founds nothing while that cluster may be running.
+    /// Once it may, this gives the size of a cluster that its backers must outnumber.
+    pub(super) fn may_found(
+        &self,
+        now: Instant,
+        view: Option<&View>,
+        contacts: &Contacts,
+        addresses: &Addresses,
+    ) -> Option<usize> {
+        let Some(heard) = self.heard_member else { return Some(0) };
+        let Some(view) = view else { return (now - heard >= contacts.suspicion).then_some(0) };
+        let gone = view.members.iter().all(|member| {
+            contacts.is_dead(member.id) || addresses.has_refused(now, member.profile.address)
+        });
+        let anyone_seated =
+            contacts.standings(now).any(|(_, standing)| standing.seated().is_some());
+        match () {
+            () if anyone_seated => None,
+            () if gone => Some(0),
+            () => (now - heard >= GIVE_UP_AFTER).then_some(view.members.len()),
+        }
+    }
+
+    /// The partitions that it saw written elsewhere after `cluster` was `founded`.
+    pub(super) fn written_beside(&self, cluster: ClusterId, founded: Instant) -> Vec<PartitionId> {
+        let last = self
+            .writes
+            .iter()
+            .filter(|writes| writes.cluster != cluster)
+            .flat_map(|writes| &writes.last);
+        (0..)
+            .zip(last)
+            .filter(|(_, last)| **last >= Some(founded))
+            .map(|(index, _)| PartitionId(index))
+            .collect()
+    }
+}

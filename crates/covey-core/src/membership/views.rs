@@ -1,0 +1,165 @@
+//! How views spread, and what a process does with one that it learns.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::outsider::Outsider;
+use super::seat::Seat;
+use super::{Effect, Known, Membership, State};
+use crate::id::{ClusterId, Epoch, NodeId};
+use crate::message::{Control, Report, Seated};
+use crate::time::{Instant, at_least};
+use crate::view::View;
+
+/// The pauses of a node that is dropped again and again.
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+const PAUSES_FORGOTTEN_AFTER: Duration = Duration::from_secs(30);
+
+/// Of two clusters that meet, the one with a lease wins, then the larger, then the lower id.
+fn rank((cluster, seated): (ClusterId, Seated)) -> impl Ord {
+    (seated.able, seated.members, Reverse(cluster))
+}
+
+impl Membership {
+    /// Whether `from` is a member of another cluster, to which this process should go over.
+    fn is_outranked_by(&self, now: Instant, from: NodeId, cluster: ClusterId) -> bool {
+        let Some(theirs) = self.contacts.seated(now, from, cluster).map(|seated| (cluster, seated))
+        else {
+            return false;
+        };
+        let Some(own) = self.view().map(|view| view.cluster) else { return true };
+        if let Some(ours) = self.seated(now) {
+            return theirs.1.able
+                && rank(theirs) > rank((own, ours))
+                && !self.contacts.just_woke(now);
+        }
+        let mut ours = self
+            .contacts
+            .standings(now)
+            .filter_map(|(_, standing)| standing.seated())
+            .filter(|(cluster, _)| *cluster == own);
+        ours.all(|ours| rank(theirs) > rank(ours))
+    }
+
+    /// Asks `from` for its view, if that one could be of use.
+    pub(super) fn heard_of(
+        &mut self,
+        now: Instant,
+        from: NodeId,
+        (cluster, epoch): (ClusterId, Epoch),
+    ) {
+        let wanted = match self.view() {
+            Some(view) if view.cluster == cluster => view.epoch < epoch,
+            // A member without a lease may have been taken into a cluster that started over.
+            Some(view)
+                if view.has(from) && self.seat().is_some_and(|seat| !seat.has_lease(now)) =>
+            {
+                true
+            }
+            _ => self.is_outranked_by(now, from, cluster),
+        };
+        if wanted {
+            self.contacts.ask_for_view(now, from, (cluster, epoch), self.setup.terms.beat());
+        }
+    }
+
+    pub(super) fn tell_view(&self, now: Instant, to: NodeId) {
+        if let Some((known, link)) = self.known.as_ref().zip(self.contacts.link(to)) {
+            link.offer(Control::View(known.view.clone(), now - known.founded));
+        }
+    }
+
+    /// Installs a view that this node has made or seen chosen, and tells all whom it concerns.
+    pub(super) fn announce(&mut self, now: Instant, view: Arc<View>) {
+        let old = self.known.as_ref().filter(|known| known.view.cluster == view.cluster);
+        let age = old.map_or(Duration::ZERO, |known| now - known.founded);
+        let dropped =
+            old.into_iter().flat_map(|known| known.view.ids()).filter(|&id| !view.has(id));
+        view.ids()
+            .chain(dropped)
+            .for_each(|id| self.contacts.send(id, Control::View(view.clone(), age)));
+        self.take(now, view, age);
+    }
+
+    /// Considers a view that `from` has sent.
+    pub(super) fn learn(&mut self, now: Instant, from: NodeId, view: Arc<View>, age: Duration) {
+        let takes_me_in = |seat: &Seat| {
+            view.parent == Some(seat.view.cluster)
+                && view.epoch > seat.view.epoch
+                && !seat.has_lease(now)
+        };
+        let wanted = match (self.view(), &self.state) {
+            _ if view.placements.len() != usize::from(self.setup.partitions) => false,
+            (Some(known), _) if known.cluster == view.cluster => known.epoch < view.epoch,
+            (_, State::Outside(_)) => {
+                view.has(self.id) || self.is_outranked_by(now, from, view.cluster)
+            }
+            (_, State::Seated(seat)) if view.has(self.id) => takes_me_in(seat),
+            (_, State::Seated(seat)) => {
+                seat.view.terms == view.terms && self.is_outranked_by(now, from, view.cluster)
+            }
+            (_, State::Departing | State::Gone) => false,
+        };
+        if wanted {
+            self.take(now, view, age);
+        }
+    }
+
+    fn take(&mut self, now: Instant, view: Arc<View>, age: Duration) {
+        let old = self.known.take();
+        let same = old.as_ref().filter(|old| old.view.cluster == view.cluster);
+        let founded = same.map_or(now - at_least(age) - view.terms.lease, |old| old.founded);
+        self.known =
+            Some(Known { view: view.clone(), founded, served: same.map_or(now, |old| old.served) });
+        self.contacts.meet(now, &view);
+        if let Some(old) = &old {
+            self.addresses.note_dropped(&old.view, &view, &self.contacts);
+        }
+        self.forwarded.settle(&view.declarations);
+        // † What the partitions reported holds only for the view under which they did.
+        self.report = Report { leaving: self.leaving, woke: self.report.woke, ..Report::default() };
+
+        match &self.state {
+            State::Outside(_) | State::Seated(_) if view.has(self.id) => {
+                self.state = State::Seated(Box::new(Seat::new(now, view.clone(), self.seat())));
+            }
+            State::Seated(_) if self.leaving && same.is_some() => self.state = State::Departing,
+            State::Seated(_) => self.be_reborn(now, same.is_some()),
+            _ => {}
+        }
+        let seated = !matches!(self.state, State::Outside(_));
+        self.effects.push(Effect::View { view, seated });
+        if seated {
+            // This asks for a lease under the new view, and lets the others hear of it.
+            self.beat(now);
+        }
+    }
+
+    /// A member that was dropped, or whose cluster lost a merge, joins again as a new one.
+    fn be_reborn(&mut self, now: Instant, dropped: bool) {
+        let pause =
+            match self.dropped.filter(|(at, _)| dropped && now - *at < PAUSES_FORGOTTEN_AFTER) {
+                Some((_, pause)) => (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE),
+                None => Duration::ZERO,
+            };
+        self.dropped = Some((now, pause));
+        if dropped {
+            tracing::warn!(
+                "the other members dropped this node, so it discards its data and joins again"
+            );
+        } else {
+            tracing::warn!(
+                "a cluster of the same name outranks this one, so this node discards its data and joins that"
+            );
+        }
+        self.contacts.node_links().for_each(|link| link.send(Control::Goodbye));
+        self.id = NodeId::member(self.rng.u64(..));
+        self.state = State::Outside(Outsider {
+            heard_member: Some(now),
+            ..Outsider::new(now, self.id, pause)
+        });
+        self.effects.push(Effect::Reborn);
+    }
+}

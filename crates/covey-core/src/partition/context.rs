@@ -1,0 +1,63 @@
+//! What a partition is given, beside its own state, each time that it runs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use parking_lot::RwLock;
+
+use crate::host::Notices;
+use crate::id::{NodeId, PartitionId};
+use crate::ledger::Gauge;
+use crate::link::{Link, Origin};
+use crate::message::{Answer, Message, Response, TryId};
+use crate::subscribers::Subscribers;
+use crate::time::{Instant, SharedInstant};
+
+/// What all of a node's partitions share. The way of a call touches only its atomics.
+pub(crate) struct Shared {
+    /// Until when this member may serve.
+    pub(crate) lease: SharedInstant,
+    /// The bytes of writes that wait for their backups.
+    pub(crate) uncommitted: Gauge,
+    /// The bytes of the tables of near readers, and their limit.
+    pub(crate) reader_bytes: Gauge,
+    pub(crate) reader_budget: u64,
+    pub(crate) suspicion: Duration,
+    /// The open links to other nodes, as opposed to clients.
+    pub(crate) links: RwLock<BTreeMap<NodeId, Arc<Link>>>,
+    pub(crate) subscribers: Subscribers,
+    pub(crate) notices: Notices,
+}
+
+impl Shared {
+    pub(crate) fn link(&self, id: NodeId) -> Option<Arc<Link>> {
+        self.links.read().get(&id).cloned()
+    }
+}
+
+pub(crate) struct Context<'a> {
+    pub(crate) now: Instant,
+    pub(crate) partition: PartitionId,
+    pub(crate) shared: &'a Shared,
+    pub(crate) rng: &'a mut Rng,
+    /// Answers to this process's own calls, which travel on no link.
+    pub(crate) answers: &'a mut Vec<(TryId, Answer)>,
+}
+
+impl Context<'_> {
+    pub(crate) fn answer(&mut self, to: &Origin, id: TryId, answer: Answer) {
+        let partition = self.partition;
+        let response = |answer| Message::Response(Response { partition, id, answer });
+        match to {
+            Origin::Local => self.answers.push((id, answer)),
+            Origin::Remote(link) if answer.is_bulky_read() => {
+                if !link.offer(response(answer)) {
+                    link.send(response(Answer::Busy));
+                }
+            }
+            Origin::Remote(link) => link.send(response(answer)),
+        }
+    }
+}

@@ -1,0 +1,349 @@
+//! An owner's side of its streams to backups and to new replicas.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::context::Context;
+use super::replica::Replica;
+use crate::change::{Change, in_chunks};
+use crate::host::TICK;
+use crate::id::{ClusterId, Epoch, NodeId};
+use crate::link::Link;
+use crate::message::{Copying, Message, Position, StreamId};
+use crate::time::Instant;
+
+/// What one part of a snapshot counts for in a link's window, however small it is.
+pub(super) fn chunk_cost(changes: &[Change]) -> usize {
+    changes.iter().map(Change::size).sum::<usize>().max(1024)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    /// It has not answered the stream's opening, which is repeated at this time.
+    Asked(Instant),
+    /// It waits its turn for a snapshot.
+    Queued,
+    /// It gets the snapshot from this cursor on, and live writes.
+    Copying(u64),
+    /// The whole snapshot is sent. From here on, commits wait for it.
+    Sealing,
+    InSync,
+}
+
+struct Follower {
+    id: NodeId,
+    link: Option<Arc<Link>>,
+    stream: StreamId,
+    stage: Stage,
+    /// Whether the view has it as a backup.
+    listed: bool,
+    /// The last write that it is known to have.
+    stored: u64,
+    /// Since when it has owed an answer, as far as the last tick knew.
+    owing_since: Option<Instant>,
+}
+
+impl Follower {
+    fn holds_up_commits(&self) -> bool {
+        matches!(self.stage, Stage::Sealing | Stage::InSync)
+    }
+
+    fn owes(&self, seq: u64) -> bool {
+        self.stage != Stage::InSync || self.stored < seq
+    }
+
+    fn send(&self, cx: &Context, message: Copying) {
+        if let Some(link) = &self.link {
+            link.send(Message::Copy(cx.partition, message));
+        }
+    }
+}
+
+pub(super) struct Followers {
+    all: Vec<Follower>,
+    cluster: ClusterId,
+    epoch: Epoch,
+    /// The last stream that was opened.
+    stream: StreamId,
+    /// The position of the copy with which the tenure began, while nothing has been written.
+    base: Option<Position>,
+    /// The last write, and those before it that are not committed.
+    seq: u64,
+    log: VecDeque<Arc<[Change]>>,
+}
+
+impl Followers {
+    pub(super) fn new(cluster: ClusterId, owner_since: Epoch) -> Self {
+        let stream = StreamId { owner_since, number: 0 };
+        Self {
+            all: Vec::new(),
+            cluster,
+            epoch: owner_since,
+            stream,
+            base: None,
+            seq: 0,
+            log: VecDeque::new(),
+        }
+    }
+
+    pub(super) fn start_from(&mut self, base: Option<Position>) {
+        self.base = base;
+    }
+
+    /// The position of the last write.
+    pub(super) fn position(&self) -> Position {
+        Position { owner_since: self.stream.owner_since, seq: self.seq }
+    }
+
+    /// Keeps the streams to `backups` and `learners`, and ends all others.
+    pub(super) fn retain(&mut self, epoch: Epoch, backups: &[NodeId], learners: &[NodeId]) {
+        // A view that this node never saw may have told a learner to discard its copy.
+        let learners = if epoch <= self.epoch.next() { learners } else { &[] };
+        self.epoch = epoch;
+        self.all.retain_mut(|follower| {
+            follower.listed = backups.contains(&follower.id);
+            follower.listed || learners.contains(&follower.id)
+        });
+    }
+
+    /// Opens a stream to each of `nodes` that has none.
+    pub(super) fn add(&mut self, cx: &Context, nodes: impl Iterator<Item = NodeId>, listed: bool) {
+        for id in nodes {
+            if self.all.iter().all(|follower| follower.id != id) {
+                let (link, stream, stage) = (cx.shared.link(id), self.stream, Stage::Queued);
+                self.all.push(Follower {
+                    id,
+                    link,
+                    stream,
+                    stage,
+                    listed,
+                    stored: 0,
+                    owing_since: None,
+                });
+                self.restart(cx, self.all.len() - 1);
+            }
+        }
+    }
+
+    fn restart(&mut self, cx: &Context, at: usize) {
+        self.stream.number += 1;
+        self.all[at].stream = self.stream;
+        self.ask(cx, at);
+    }
+
+    /// A follower ignores this until it has the view, so it is repeated.
+    fn ask(&mut self, cx: &Context, at: usize) {
+        let follower = &mut self.all[at];
+        follower.stage = Stage::Asked(cx.now + 2 * TICK);
+        let base = self.base.filter(|_| follower.listed);
+        follower.send(
+            cx,
+            Copying::Follow {
+                stream: follower.stream,
+                cluster: self.cluster,
+                epoch: self.epoch,
+                base,
+            },
+        );
+    }
+
+    pub(super) fn backups_in_sync(&self) -> bool {
+        self.all.iter().all(|follower| !follower.listed || follower.stage == Stage::InSync)
+    }
+
+    pub(super) fn any_full(&self) -> bool {
+        self.all
+            .iter()
+            .filter_map(|follower| follower.link.as_ref())
+            .any(|link| link.full.load(Relaxed))
+    }
+
+    /// Whether commits wait for any follower.
+    pub(super) fn hold_up_commits(&self) -> bool {
+        self.all.iter().any(Follower::holds_up_commits)
+    }
+
+    /// Sends out the next write.
+    pub(super) fn append(&mut self, cx: &Context, changes: Arc<[Change]>) {
+        self.seq += 1;
+        for at in 0..self.all.len() {
+            let follower = &self.all[at];
+            let record = Copying::Record {
+                stream: follower.stream,
+                seq: self.seq,
+                changes: changes.clone(),
+            };
+            match (follower.stage, &follower.link) {
+                (Stage::Sealing | Stage::InSync, _) => follower.send(cx, record),
+                // Nothing slows writers down for a learner, so one that falls behind starts again.
+                (Stage::Copying(_), Some(link))
+                    if !link.offer(Message::Copy(cx.partition, record)) =>
+                {
+                    self.restart(cx, at)
+                }
+                _ => {}
+            }
+        }
+        cx.shared.uncommitted.add(size_of(&changes));
+        self.log.push_back(changes);
+    }
+
+    /// Counts the next write as committed if nobody else must hear of it, and tells whether so.
+    pub(super) fn skip(&mut self) -> bool {
+        let alone = self.all.is_empty() && self.log.is_empty();
+        self.seq += u64::from(alone);
+        alone
+    }
+
+    pub(super) fn committed(&self) -> u64 {
+        self.seq - self.log.len() as u64
+    }
+
+    pub(super) fn is_drained(&self) -> bool {
+        self.log.is_empty()
+    }
+
+    /// † Commits, in order, the writes up to `limit` that every backup has.
+    pub(super) fn commit(&mut self, cx: &Context, limit: u64) {
+        let stored = self
+            .all
+            .iter()
+            .filter(|follower| follower.holds_up_commits())
+            .map(|follower| follower.stored);
+        let limit = stored.fold(limit, u64::min);
+        while self.committed() < limit
+            && let Some(changes) = self.log.pop_front()
+        {
+            cx.shared.uncommitted.sub(size_of(&changes));
+            cx.shared.subscribers.publish(&changes, &cx.shared.notices);
+        }
+    }
+
+    /// Gives up the writes that are not committed.
+    pub(super) fn abandon(&mut self, cx: &Context) {
+        if !self.log.is_empty() {
+            cx.shared.subscribers.skip(true);
+        }
+        self.log.drain(..).for_each(|changes| cx.shared.uncommitted.sub(size_of(&changes)));
+    }
+
+    fn on(&mut self, link: &Link, stream: StreamId) -> Option<&mut Follower> {
+        self.all.iter_mut().find(|follower| follower.id == link.id() && follower.stream == stream)
+    }
+
+    pub(super) fn stored(&mut self, link: &Link, stream: StreamId, seq: u64) {
+        let written = self.seq > 0;
+        match self.on(link, stream) {
+            Some(follower) if follower.holds_up_commits() || (follower.listed && !written) => {
+                (follower.stage, follower.owing_since) = (Stage::InSync, None);
+                follower.stored = follower.stored.max(seq);
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn needs_snapshot(&mut self, cx: &Context, link: &Link, stream: StreamId) {
+        if let Some(follower) =
+            self.on(link, stream).filter(|follower| matches!(follower.stage, Stage::Asked(_)))
+        {
+            follower.stage = Stage::Queued;
+            let waiting = &mut link.snapshots.lock().waiting;
+            // Calls wait for a listed backup, and nobody waits for a learner.
+            if follower.listed {
+                waiting.push_front(cx.partition)
+            } else {
+                waiting.push_back(cx.partition)
+            }
+        }
+    }
+
+    /// Sends the next part of a snapshot over `link`. Tells its cost, and whether more is to come.
+    pub(super) fn send_snapshot(
+        &mut self,
+        cx: &Context,
+        link: &Link,
+        replica: &Replica,
+    ) -> Option<(usize, bool)> {
+        let committed = self.committed();
+        let follower = self.all.iter_mut().find(|follower| follower.id == link.id())?;
+        let cursor = match follower.stage {
+            Stage::Queued => 0,
+            Stage::Copying(cursor) => cursor,
+            _ => return None,
+        };
+        let (mut changes, cursor) = replica.store.snapshot(cx.now, cursor);
+        let more = cursor != 0;
+        if more {
+            follower.stage = Stage::Copying(cursor);
+        } else {
+            changes.extend(replica.receipts.snapshot(cx.now));
+            (follower.stage, follower.stored) = (Stage::Sealing, committed);
+        }
+        let (mut chunks, mut cost) = (in_chunks(changes, Change::size).peekable(), 0);
+        while let Some(changes) = chunks.next() {
+            cost += chunk_cost(&changes);
+            let complete_at = (!more && chunks.peek().is_none()).then_some(self.seq);
+            follower.send(cx, Copying::Chunk { stream: follower.stream, changes, complete_at });
+        }
+        Some((cost, more))
+    }
+
+    /// Takes up or drops the link to `id`. A backup gets what it may have missed, and any other
+    /// follower starts again.
+    pub(super) fn relink(&mut self, cx: &Context, id: NodeId, link: Option<&Arc<Link>>) {
+        let Some(at) = self.all.iter().position(|follower| follower.id == id) else { return };
+        self.all[at].link = link.cloned();
+        let follower = &self.all[at];
+        if follower.stage != Stage::InSync {
+            return self.restart(cx, at);
+        }
+        for (seq, changes) in
+            (self.committed() + 1..).zip(&self.log).filter(|(seq, _)| *seq > follower.stored)
+        {
+            follower.send(
+                cx,
+                Copying::Record { stream: follower.stream, seq, changes: changes.clone() },
+            );
+        }
+    }
+
+    /// Whether every follower is a listed backup that has every write.
+    pub(super) fn is_at_rest(&self) -> bool {
+        self.all.iter().all(|follower| follower.listed && !follower.owes(self.seq))
+    }
+
+    pub(super) fn tick(&mut self, cx: &Context) {
+        for at in 0..self.all.len() {
+            let follower = &mut self.all[at];
+            follower.owing_since =
+                follower.owes(self.seq).then(|| follower.owing_since.unwrap_or(cx.now));
+            if matches!(follower.stage, Stage::Asked(again) if again <= cx.now) {
+                self.ask(cx, at);
+            }
+        }
+    }
+
+    /// The learners that commits now wait for, and that have a complete copy.
+    pub(super) fn caught_up(&self) -> impl Iterator<Item = NodeId> {
+        self.all
+            .iter()
+            .filter(|follower| !follower.listed && follower.stage == Stage::InSync)
+            .map(|follower| follower.id)
+    }
+
+    /// The followers that hold up calls, and have long acknowledged nothing for any partition.
+    pub(super) fn stalled(&self, cx: &Context) -> impl Iterator<Item = NodeId> {
+        let long_ago = cx.now - 2 * cx.shared.suspicion;
+        let stalled = move |follower: &&Follower| {
+            (follower.listed || follower.holds_up_commits())
+                && follower.owing_since.is_some_and(|since| since < long_ago)
+                && follower.link.as_ref().is_none_or(|link| link.last_stored.get() < long_ago)
+        };
+        self.all.iter().filter(stalled).map(|follower| follower.id)
+    }
+}
+
+fn size_of(changes: &[Change]) -> u64 {
+    changes.iter().map(|change| change.size() as u64).sum()
+}

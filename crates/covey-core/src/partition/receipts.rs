@@ -1,0 +1,121 @@
+//! Recorded replies, which let a caller resend a write without running it twice.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use ahash::RandomState;
+use indexmap::IndexMap;
+use smallvec::smallvec;
+
+use crate::change::{CallerId, Change};
+use crate::reply::{Effect, Reply};
+use crate::time::{Instant, at_least};
+
+/// The most callers that one partition remembers, and the most replies for each.
+const MAX_CALLERS: usize = 16_384;
+const MAX_REPLIES: usize = 65_536;
+
+/// A reply, kept small in the usual case.
+enum Recorded {
+    OneStep { existed: bool, number: i64 },
+    Other(Box<Reply>),
+}
+
+impl From<&Reply> for Recorded {
+    fn from(reply: &Reply) -> Self {
+        if let Reply::Written(effects) = reply
+            && let [Effect { existed, previous: None, number }] = effects[..]
+        {
+            return Self::OneStep { existed, number };
+        }
+        Self::Other(Box::new(reply.clone()))
+    }
+}
+
+impl From<&Recorded> for Reply {
+    fn from(recorded: &Recorded) -> Self {
+        match *recorded {
+            Recorded::OneStep { existed, number } => {
+                Self::Written(smallvec![Effect { existed, previous: None, number }])
+            }
+            Recorded::Other(ref reply) => (**reply).clone(),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Caller {
+    floor: u64,
+    /// The last deadline of its writes. No resend runs after that.
+    keep_until: Instant,
+    /// In the order of their numbers.
+    replies: VecDeque<(u64, Recorded)>,
+}
+
+/// What is known of a write's number.
+pub(super) enum Seen {
+    Never,
+    Applied(Reply),
+    /// † Its caller has moved on, so this is a delayed try that must not run.
+    BelowFloor,
+    /// It was never applied, and there is no room to record it.
+    NoRoom,
+}
+
+pub(super) struct Receipts {
+    callers: IndexMap<CallerId, Caller, RandomState>,
+}
+
+impl Receipts {
+    pub(super) fn new(hasher: RandomState) -> Self {
+        Self { callers: IndexMap::with_hasher(hasher) }
+    }
+
+    pub(super) fn check(&self, caller: CallerId, number: u64, floor: u64) -> Seen {
+        let Some(known) = self.callers.get(&caller) else {
+            return if self.callers.len() < MAX_CALLERS { Seen::Never } else { Seen::NoRoom };
+        };
+        match known.replies.binary_search_by_key(&number, |reply| reply.0) {
+            Ok(at) => Seen::Applied((&known.replies[at].1).into()),
+            Err(_) if number < known.floor => Seen::BelowFloor,
+            Err(_) if known.replies.len() >= MAX_REPLIES && floor <= known.replies[0].0 => {
+                Seen::NoRoom
+            }
+            Err(_) => Seen::Never,
+        }
+    }
+
+    pub(super) fn apply(&mut self, now: Instant, change: &Change) {
+        let Change::Receipt { caller, number, floor, keep, reply } = change else { return };
+        let known = self.callers.entry(*caller).or_default();
+        known.floor = known.floor.max(*floor);
+        known.keep_until = known.keep_until.max(now + at_least(*keep));
+        while known.replies.pop_front_if(|reply| reply.0 < known.floor).is_some() {}
+        if let Err(at) = known.replies.binary_search_by_key(number, |reply| reply.0) {
+            known.replies.insert(at, (*number, reply.into()));
+        }
+    }
+
+    /// Forgets the callers whose writes have all ended, and tells when to do so next.
+    pub(super) fn sweep(&mut self, now: Instant) -> Instant {
+        self.callers.retain(|_, caller| caller.keep_until > now);
+        if self.callers.is_empty() {
+            self.callers.shrink_to_fit();
+            return Instant::NEVER;
+        }
+        now + Duration::from_secs(1)
+    }
+
+    pub(super) fn snapshot(&self, now: Instant) -> impl Iterator<Item = Change> {
+        self.callers.iter().flat_map(move |(&caller, known)| {
+            let (floor, keep) = (known.floor, known.keep_until - now);
+            known.replies.iter().map(move |(number, reply)| Change::Receipt {
+                caller,
+                number: *number,
+                floor,
+                keep,
+                reply: reply.into(),
+            })
+        })
+    }
+}

@@ -1,0 +1,149 @@
+//! A node's copy of a partition, and how it follows the owner's changes.
+
+use std::sync::Arc;
+
+use super::context::Context;
+use super::receipts::Receipts;
+use crate::catalog::Catalog;
+use crate::change::Change;
+use crate::id::NodeId;
+use crate::link::Link;
+use crate::message::{Copying, Message, Position, StreamId};
+use crate::store::Store;
+use crate::time::Instant;
+
+/// All that is copied with a partition.
+pub(super) struct Replica {
+    pub(super) store: Store,
+    pub(super) receipts: Receipts,
+    /// `None` for a copy that no other is known to equal.
+    pub(super) position: Option<Position>,
+    /// When a caller last changed it.
+    pub(super) last_write: Option<Instant>,
+}
+
+impl Replica {
+    pub(super) fn new(cx: &mut Context, catalog: &Arc<Catalog>) -> Box<Self> {
+        let store = Store::new(cx.now, catalog.clone(), cx.rng);
+        Box::new(Self {
+            store,
+            receipts: Receipts::new(catalog.hasher.clone()),
+            position: None,
+            last_write: None,
+        })
+    }
+
+    pub(super) fn apply(&mut self, now: Instant, changes: &[Change]) {
+        for change in changes {
+            self.store.apply(now, change);
+            self.receipts.apply(now, change);
+        }
+    }
+
+    /// Applies the changes of the write at `position`.
+    pub(super) fn advance(&mut self, now: Instant, position: Position, changes: &[Change]) {
+        self.apply(now, changes);
+        self.position = Some(position);
+        if matches!(changes.last(), Some(Change::Receipt { .. })) {
+            self.last_write = Some(now);
+        }
+    }
+}
+
+/// The one stream from which a backup takes changes. A newer one replaces it, and that is how
+/// backups refuse a former owner.
+pub(super) struct Feed {
+    owner: NodeId,
+    pub(super) stream: StreamId,
+    /// A snapshot that is still coming in. Any old copy is kept until this one is complete.
+    pub(super) incoming: Option<Box<Replica>>,
+}
+
+impl Feed {
+    pub(super) fn open(
+        cx: &mut Context,
+        owner: NodeId,
+        stream: StreamId,
+        base: Option<Position>,
+        replica: &mut Option<Box<Replica>>,
+        catalog: &Arc<Catalog>,
+    ) -> Self {
+        match replica {
+            Some(replica) if base.is_some() && replica.position == base => {
+                replica.position = Some(Position { owner_since: stream.owner_since, seq: 0 });
+                Self { owner, stream, incoming: None }
+            }
+            _ => Self { owner, stream, incoming: Some(Replica::new(cx, catalog)) },
+        }
+    }
+
+    /// Tells the owner how far this replica has come.
+    pub(super) fn report(&self, cx: &Context, link: &Link, replica: Option<&Replica>) {
+        let stream = self.stream;
+        let report = match (&self.incoming, replica.and_then(|replica| replica.position)) {
+            (None, Some(Position { seq, .. })) => Copying::Stored { stream, seq },
+            _ => Copying::NeedSnapshot { stream },
+        };
+        link.send(Message::Copy(cx.partition, report));
+    }
+
+    pub(super) fn is(&self, link: &Link, stream: StreamId) -> bool {
+        self.owner == link.id() && self.stream == stream
+    }
+
+    pub(super) fn take_chunk(
+        &mut self,
+        cx: &Context,
+        link: &Link,
+        changes: &[Change],
+        complete_at: Option<u64>,
+        replica: &mut Option<Box<Replica>>,
+    ) {
+        let Some(incoming) = &mut self.incoming else { return };
+        incoming.apply(cx.now, changes);
+        ask_for_room(cx, link, incoming, changes);
+        if let Some(seq) = complete_at {
+            incoming.position = Some(Position { owner_since: self.stream.owner_since, seq });
+            incoming.last_write =
+                incoming.last_write.max(replica.as_ref().and_then(|old| old.last_write));
+            *replica = self.incoming.take();
+            self.report(cx, link, replica.as_deref());
+        }
+    }
+
+    pub(super) fn take_record(
+        &mut self,
+        cx: &Context,
+        link: &Link,
+        seq: u64,
+        changes: &[Change],
+        replica: &mut Option<Box<Replica>>,
+    ) {
+        let position = Position { owner_since: self.stream.owner_since, seq };
+        if let Some(incoming) = &mut self.incoming {
+            return incoming.advance(cx.now, position, changes);
+        }
+        let Some(replica) = replica else { return };
+        // After a new connection the owner resends what it has not seen acknowledged.
+        if replica.position.is_some_and(|last| Some(last.seq) == seq.checked_sub(1)) {
+            replica.advance(cx.now, position, changes);
+            ask_for_room(cx, link, replica, changes);
+        }
+        self.report(cx, link, Some(replica));
+    }
+}
+
+/// † A backup evicts nothing on its own. If `changes` left it short of memory, it asks the owner
+/// to take back about as much as they added.
+fn ask_for_room(cx: &Context, link: &Link, replica: &Replica, changes: &[Change]) {
+    let added = || {
+        changes.iter().filter(|change| matches!(change, Change::Put { .. } | Change::Fields { .. }))
+    };
+    let catalog = replica.store.catalog();
+    let excess =
+        added().filter_map(Change::key).find_map(|key| catalog.excess(catalog.place_of(key)));
+    if let Some(excess) = excess {
+        let bytes = excess.bytes.min(added().map(|change| 2 * change.size() as u64).sum());
+        link.send(Message::Copy(cx.partition, Copying::Shed { cache: excess.cache, bytes }));
+    }
+}

@@ -1,0 +1,252 @@
+//! How an owner runs a call.
+
+use bytes::Bytes;
+
+use super::context::Context;
+use super::read;
+use super::receipts::Seen;
+use super::replica::Replica;
+use super::tenure::{Held, Tenure};
+use super::write::{Changes, Planner};
+use crate::catalog::Excess;
+use crate::change::{CHUNK, Change, in_chunks};
+use crate::error::Error;
+use crate::id::Version;
+use crate::link::Origin;
+use crate::message::{Answer, Header, WriteId};
+use crate::op::{Op, Query};
+use crate::reply::{EventKind, Reply};
+
+/// The most replies that wait in one partition.
+const MAX_HELD: usize = 65_536;
+
+/// Past this many bytes of uncommitted writes in a node, more are refused.
+const MAX_UNCOMMITTED: u64 = 32 << 20;
+
+/// A partition that is being served, for the length of one call.
+pub(super) struct Owner<'a> {
+    pub(super) tenure: &'a mut Tenure,
+    pub(super) replica: &'a mut Replica,
+    pub(super) max_value: u64,
+}
+
+impl Owner<'_> {
+    /// The value of a plain entry, if reading it needs no write and no wait.
+    pub(super) fn peek(&mut self, cx: &Context, key: &[u8]) -> Option<Option<Bytes>> {
+        if !self.tenure.followers.is_drained() {
+            return None;
+        }
+        match self.replica.store.read(cx.now, key) {
+            Some(entry) if entry.has_expired(cx.now) => None,
+            Some(entry) => entry.to_bytes().map(Some),
+            None => Some(None),
+        }
+    }
+
+    pub(super) fn run(&mut self, cx: &mut Context, origin: &Origin, header: &Header, op: &Op) {
+        if self.tenure.held() >= MAX_HELD {
+            return cx.answer(origin, header.id, Answer::Busy);
+        }
+        self.expire_for(cx, op);
+        let Some(answer) = self.decide(cx, origin, header, op) else { return };
+        // A node counts its own calls, and those of the clients that it serves.
+        if let (Origin::Remote(link), Answer::Done(Ok(reply)), Some(key)) =
+            (origin, &answer, op.keys().next())
+            && link.id().is_client()
+        {
+            self.replica.store.catalog().of(key).ledger.count(cx.partition, op, reply);
+        }
+        let near = match op {
+            Op::Get { key } if header.near => Some(key.clone()),
+            _ => None,
+        };
+        self.tenure.reply(
+            cx,
+            self.replica,
+            Held { origin: origin.clone(), id: header.id, answer, near },
+        );
+    }
+
+    /// The answer, or `None` for a call that now waits for a key to change.
+    fn decide(
+        &mut self,
+        cx: &mut Context,
+        origin: &Origin,
+        header: &Header,
+        op: &Op,
+    ) -> Option<Answer> {
+        let (store, loads) = (&mut self.replica.store, &mut self.tenure.loads);
+        let result = match op {
+            Op::Get { key } => read::value(store.read(cx.now, key).as_deref()).map(Reply::Value),
+            Op::Inspect { key, query } => read::inspect(cx.now, store, key, query, self.max_value),
+            Op::Count { prefix, .. } => Ok(Reply::Count(store.count(prefix))),
+            Op::Scan { prefix, cursor, limit, values, .. } => {
+                Ok(read::scan(store, self.tenure.since, prefix, *cursor, *limit, *values))
+            }
+            Op::Write(_) | Op::Clear { .. } => return Some(self.write_once(cx, header, op)),
+            Op::Load { key, unusable }
+                if store.get(key).is_some_and(|entry| Some(entry.version()) != *unusable) =>
+            {
+                read::inspect(cx.now, store, key, &Query::Value, self.max_value)
+            }
+            Op::Await { key, version } if store.version_of(key) != *version => Ok(Reply::Again),
+            Op::Load { key, .. } | Op::Await { key, .. } if !loads.has_room(key) => {
+                return Some(Answer::Busy);
+            }
+            Op::Load { key, .. } if let Some(ticket) = loads.begin(cx, key, origin) => {
+                Ok(Reply::Load(ticket))
+            }
+            Op::Load { key, .. } | Op::Await { key, .. } => {
+                loads.park(cx, key, origin, header);
+                return None;
+            }
+            Op::HoldLoad { key, ticket, keep } => {
+                loads.hold(cx, key, *ticket, *keep);
+                Ok(Reply::Again)
+            }
+        };
+        Some(Answer::Done(result))
+    }
+
+    /// Runs a write unless an earlier try of it has run, or may have.
+    fn write_once(&mut self, cx: &mut Context, header: &Header, op: &Op) -> Answer {
+        let Some(id) = header.write else { return Answer::NotApplied };
+        match self.replica.receipts.check(id.caller, header.id.number, id.floor) {
+            Seen::Applied(reply) => Answer::Done(Ok(reply)),
+            Seen::BelowFloor => Answer::NotApplied,
+            Seen::Never if id.resend_by.is_some_and(|deadline| deadline <= cx.now) => {
+                Answer::NotApplied
+            }
+            Seen::Never if cx.shared.uncommitted.get() < MAX_UNCOMMITTED => {
+                Answer::Done(self.write(cx, header, id, op))
+            }
+            Seen::Never | Seen::NoRoom => Answer::Busy,
+        }
+    }
+
+    fn write(
+        &mut self,
+        cx: &mut Context,
+        header: &Header,
+        id: WriteId,
+        op: &Op,
+    ) -> Result<Reply, Error> {
+        let (store, mut changes) = (&self.replica.store, Changes::new());
+        let reply = match op {
+            Op::Write(steps) => {
+                let (loads, backup_full) = (&self.tenure.loads, self.tenure.followers.any_full());
+                Planner {
+                    now: cx.now,
+                    began: id.began.unwrap_or(cx.now),
+                    store,
+                    loads,
+                    max_value: self.max_value,
+                    backup_full,
+                }
+                .plan(steps, &mut changes)?
+            }
+            _ => {
+                changes.extend(op.keys().map(|prefix| Change::Clear { prefix: prefix.clone() }));
+                Reply::Count(op.keys().map(|prefix| store.count(prefix)).sum())
+            }
+        };
+        // A write that did nothing needs no receipt: to run it again is to run it once.
+        if matches!(reply, Reply::Unmet(_)) {
+            return Ok(reply);
+        }
+        let before = store.latest();
+        self.replica.apply(cx.now, &changes);
+        // Evictions join the write, so that its backups are never short of the room that they make.
+        for key in op.keys() {
+            let catalog = self.replica.store.catalog();
+            if let Some(excess) = catalog.excess(catalog.place_of(key)) {
+                self.evict_into(cx, excess, before, &mut changes);
+            }
+        }
+        let receipt = [Change::Receipt {
+            caller: id.caller,
+            number: header.id.number,
+            floor: id.floor,
+            keep: header.patience(),
+            reply: reply.clone(),
+        }];
+        self.replica.apply(cx.now, &receipt);
+        self.replica.last_write = Some(cx.now);
+        changes.extend(receipt);
+        self.tenure.publish(cx, self.replica, changes);
+        Ok(reply)
+    }
+
+    /// † Expiry is a removal like any other, so "missing" is said only once it is committed.
+    fn expire_for(&mut self, cx: &mut Context, op: &Op) {
+        if cx.now < self.replica.store.next_expiry() {
+            return;
+        }
+        if let Op::Count { .. } | Op::Scan { .. } | Op::Clear { .. } = op {
+            self.expire(cx, usize::MAX);
+        } else {
+            let expired = |key: &&Bytes| {
+                self.replica.store.get(key).is_some_and(|entry| entry.has_expired(cx.now))
+            };
+            let keys = op.keys().filter(expired).cloned().collect();
+            self.remove_expired(cx, keys);
+        }
+    }
+
+    /// Removes up to `most` expired entries, and tells how many.
+    pub(super) fn expire(&mut self, cx: &mut Context, most: usize) -> usize {
+        let keys = self.replica.store.expired(cx.now, most);
+        let count = keys.len();
+        self.remove_expired(cx, keys);
+        count
+    }
+
+    fn remove_expired(&mut self, cx: &mut Context, keys: Vec<Bytes>) {
+        let removals =
+            keys.into_iter().map(|key| Change::Remove { key, cause: EventKind::Expired });
+        for changes in in_chunks(removals, Change::size) {
+            for key in changes.iter().filter_map(Change::key) {
+                self.replica.store.catalog().of(key).ledger.expirations.add(1);
+            }
+            self.replica.apply(cx.now, &changes);
+            self.tenure.publish(cx, self.replica, changes.into());
+        }
+    }
+
+    /// Evicts about `excess`, but nothing written after `spare_after`. Tells whether any went.
+    pub(super) fn evict(&mut self, cx: &mut Context, excess: Excess, spare_after: Version) -> bool {
+        let mut changes = Changes::new();
+        self.evict_into(cx, excess, spare_after, &mut changes);
+        let any = !changes.is_empty();
+        if any {
+            self.tenure.publish(cx, self.replica, changes);
+        }
+        any
+    }
+
+    fn evict_into(
+        &mut self,
+        cx: &mut Context,
+        excess: Excess,
+        spare_after: Version,
+        changes: &mut Changes,
+    ) {
+        let (store, mut freed, mut size) = (&mut self.replica.store, 0, 0);
+        while freed < excess.bytes
+            && size < CHUNK
+            && let Some(victim) = store.victim(cx.now, excess.cache, spare_after, cx.rng)
+        {
+            let ledger = &store.catalog().of(victim.key()).ledger;
+            let (cause, count) = match victim.has_expired(cx.now) {
+                true => (EventKind::Expired, &ledger.expirations),
+                false => (EventKind::Evicted, &ledger.evictions),
+            };
+            count.add(1);
+            freed += victim.weight();
+            let removal = Change::Remove { key: Bytes::copy_from_slice(victim.key()), cause };
+            size += removal.size();
+            store.apply(cx.now, &removal);
+            changes.push(removal);
+        }
+    }
+}

@@ -1,0 +1,340 @@
+//! One process's part in a cluster. This file has the ways in for callers; the others have the
+//! ways in for the driver.
+
+mod journal;
+mod receive;
+mod steer;
+mod tick;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+use ahash::RandomState;
+use bytes::Bytes;
+use fastrand::Rng;
+use parking_lot::{Mutex, MutexGuard, RwLock};
+
+use self::journal::Journal;
+use crate::catalog::{Catalog, Excess};
+use crate::change::CallerId;
+use crate::error::Error;
+use crate::host::{Notice, Notices, Setup, Waiter};
+use crate::id::{Epoch, NodeId, PartitionId};
+use crate::ledger::Gauge;
+use crate::limits;
+use crate::link::Origin;
+use crate::membership::Membership;
+use crate::message::Near;
+use crate::near::{Copies, NearCache};
+use crate::op::Op;
+use crate::partition::Shared;
+use crate::reply::Reply;
+use crate::settings::{Declaration, MAX_CACHES};
+use crate::shard::{Process, Shard};
+use crate::slot::partition_of;
+use crate::status::Health;
+use crate::subscribers::Subscribers;
+use crate::time::{Instant, SharedInstant};
+use crate::view::View;
+use crate::wishes::Wishes;
+
+/// One process's part in a cluster: a member or a remote client.
+///
+/// Any thread may make calls. The methods that take links, observations and ticks are for one
+/// thread, the driver's.
+pub struct Peer<W> {
+    process: Process,
+    shards: Box<[Mutex<Shard<W>>]>,
+    /// For each shard, when it needs a tick. Idle shards are passed over without a lock.
+    due: Box<[SharedInstant]>,
+    /// For each shard, whether this node owns it. Reads of others' keys then skip the lock.
+    owned: Box<[AtomicBool]>,
+    /// Whether the outlook has a refusal.
+    refusing: AtomicBool,
+    max_value: AtomicU64,
+    /// The next shard to evict from when a write's own has too little, or `NO_ROOM`.
+    next_to_evict: AtomicUsize,
+    /// Taken before any shard's lock, and never on the way of a call.
+    helm: Mutex<Helm>,
+}
+
+/// Nothing could be evicted anywhere, so nobody looks again before the next tick.
+const NO_ROOM: usize = usize::MAX;
+
+/// What steers the shards.
+struct Helm {
+    membership: Membership,
+    /// The view that the shards route by, and the one that they hold data by.
+    routing: Option<Arc<View>>,
+    seated: Option<Arc<View>>,
+    catalog: Arc<Catalog>,
+    /// The first view that had the declarations in the catalog.
+    settings_epoch: Epoch,
+    /// The shard that the next tick begins with, so that sweeps are fair.
+    first_to_tick: usize,
+    /// Since when it has refused new calls, on its way out.
+    closing: Option<Instant>,
+    journal: Journal,
+}
+
+impl<W: Waiter> Peer<W> {
+    /// A process that knows no other yet.
+    pub fn new(now: Instant, setup: Setup, copies: Box<dyn Copies>) -> Self {
+        let [seed, a, b, c] = setup.seed;
+        let (mut rng, hasher) = (Rng::with_seed(seed), RandomState::with_seeds(a, b, c, a ^ b ^ c));
+        let reader_budget = setup.memory / 16;
+        let catalog = Arc::new(Catalog::new(
+            (setup.memory - setup.near_memory()).saturating_sub(reader_budget),
+            hasher.clone(),
+        ));
+        let shared = Shared {
+            lease: SharedInstant::default(),
+            uncommitted: Gauge::default(),
+            reader_bytes: Gauge::default(),
+            reader_budget,
+            suspicion: setup.suspicion,
+            links: RwLock::new(BTreeMap::new()),
+            subscribers: Subscribers::default(),
+            notices: Notices::default(),
+        };
+        let process = Process {
+            shared,
+            caller: CallerId(hasher.hash_one("caller").to_le_bytes()),
+            timeout: setup.timeout,
+            near: NearCache::new(copies, setup.partitions, setup.near_memory(), hasher),
+            wishes: Wishes::default(),
+            outlook: RwLock::default(),
+            closing: AtomicBool::new(false),
+            view: RwLock::default(),
+        };
+        let partitions = 0..setup.partitions;
+        Self {
+            process,
+            shards: partitions
+                .clone()
+                .map(|id| Mutex::new(Shard::new(PartitionId(id), catalog.clone(), rng.fork())))
+                .collect(),
+            due: partitions.clone().map(|_| SharedInstant::default()).collect(),
+            owned: partitions.map(|_| AtomicBool::new(false)).collect(),
+            refusing: AtomicBool::new(false),
+            max_value: AtomicU64::new(setup.terms.max_value),
+            next_to_evict: AtomicUsize::new(0),
+            helm: Mutex::new(Helm {
+                membership: Membership::new(now, setup, rng),
+                routing: None,
+                seated: None,
+                catalog,
+                settings_epoch: Epoch::default(),
+                first_to_tick: 0,
+                closing: None,
+                journal: Journal::new(now),
+            }),
+        }
+    }
+
+    fn partitions(&self) -> u16 {
+        self.shards.len() as u16
+    }
+
+    /// Locks a shard in order to change it, so the next tick looks at it.
+    fn shard(&self, partition: PartitionId) -> MutexGuard<'_, Shard<W>> {
+        let shard = self.shards[partition.index()].lock();
+        let due = &self.due[partition.index()];
+        if due.get() != Instant::ZERO {
+            due.set(Instant::ZERO);
+        }
+        shard
+    }
+
+    fn all_shards(&self) -> impl Iterator<Item = (PartitionId, MutexGuard<'_, Shard<W>>)> {
+        (0..self.partitions()).map(PartitionId).map(|partition| (partition, self.shard(partition)))
+    }
+
+    /// [`Op::Get`] without a wait: `Some` if an entry of this node or a near copy answers it.
+    pub fn peek(&self, now: Instant, key: &[u8]) -> Option<Option<Bytes>> {
+        let partition = partition_of(key, self.partitions());
+        if !self.owned[partition.index()].load(Relaxed) {
+            return self.process.near.get(now, partition, key);
+        }
+        let mut shard = self.shards[partition.index()].lock();
+        let value = shard.act(now, &self.process, |owner, cx| owner.peek(cx, key))?;
+        shard.partition.catalog.of(key).ledger.read(partition, value.is_some());
+        Some(value)
+    }
+
+    /// Starts a call. Either it ends at once, or `waiter` is made and finished by the deadline.
+    pub fn call(
+        &self,
+        now: Instant,
+        op: Op,
+        waiter: impl FnOnce() -> W,
+    ) -> Option<Result<Reply, Error>> {
+        if let Op::Get { key } = &op
+            && let Some(value) = self.peek(now, key)
+        {
+            return Some(Ok(Reply::Value(value)));
+        }
+        let partition = match self.admit(&op) {
+            Ok(partition) => partition,
+            Err(error) => return Some(Err(error)),
+        };
+        let mut shard = self.shard(partition);
+        // Looked at under the lock, so that no call slips in behind `stop`.
+        if self.process.closing.load(Relaxed) {
+            return Some(Err(Error::Stopped));
+        }
+        if self.refusing.load(Relaxed)
+            && let Some(refusal) = &self.process.outlook.read().refusal
+        {
+            return Some(Err(refusal.clone()));
+        }
+        let written = shard.calls.is_local().then(|| written_cache(&shard, &op)).flatten();
+        let result = shard.start(now, &self.process, op, || Some(waiter()));
+        self.after_write(now, partition, shard, written);
+        result
+    }
+
+    fn admit(&self, op: &Op) -> Result<PartitionId, Error> {
+        limits::check(op, self.max_value.load(Relaxed))?;
+        limits::partition_for(op, self.partitions())
+    }
+
+    /// A write evicts from its own partition. When that has too little, others make up the rest.
+    fn after_write(
+        &self,
+        now: Instant,
+        partition: PartitionId,
+        shard: MutexGuard<Shard<W>>,
+        cache: Option<usize>,
+    ) {
+        let Some(cache) = cache.filter(|&cache| shard.partition.catalog.excess(cache).is_some())
+        else {
+            return;
+        };
+        let catalog = shard.partition.catalog.clone();
+        drop(shard);
+        self.make_room(now, Some(partition), || catalog.excess(cache));
+    }
+
+    /// Evicts from one partition after another, once round at most, until there is no `excess`.
+    fn make_room(
+        &self,
+        now: Instant,
+        spared: Option<PartitionId>,
+        excess: impl Fn() -> Option<Excess>,
+    ) {
+        /// The most that one partition gives at a turn, so that all give alike.
+        const AT_A_TURN: u64 = 1024;
+        let (first, mut evicted) = (self.next_to_evict.load(Relaxed), false);
+        if first == NO_ROOM {
+            return;
+        }
+        for index in (first..self.shards.len())
+            .chain(0..first)
+            .filter(|&index| self.owned[index].load(Relaxed))
+        {
+            let Some(excess) = excess() else { return self.next_to_evict.store(index, Relaxed) };
+            let (partition, excess) = (
+                PartitionId(index as u16),
+                Excess { bytes: excess.bytes.min(AT_A_TURN), ..excess },
+            );
+            evicted |= self.shard(partition).act(now, &self.process, |owner, cx| {
+                owner.evict(cx, excess, spared == Some(partition))
+            });
+        }
+        if !evicted {
+            self.next_to_evict.store(NO_ROOM, Relaxed);
+        }
+    }
+
+    /// Asks the cluster for a cache's settings. This needs no quorum. The process's writes to the
+    /// cache wait until the view has them, in this cluster and in any that follows it.
+    pub fn declare(&self, declaration: Declaration) -> Result<(), Error> {
+        let helm = self.helm.lock();
+        let declared = helm.routing.as_ref().map(|view| &*view.declarations);
+        if let Some((name, declared)) = declaration.cache().zip(declared)
+            && declared.caches.len() >= MAX_CACHES
+            && declared.get(name.as_bytes()).is_none()
+            && !declaration.settings().is_empty()
+        {
+            return Err(Error::Config(format!(
+                "cannot declare cache {name:?}: the cluster has its limit of {MAX_CACHES}"
+            )));
+        }
+        self.process.wishes.add(declaration, declared);
+        Ok(())
+    }
+
+    /// Starts or stops [`Notice::Event`]s for a cache, from every owner. This process's later
+    /// calls are covered.
+    pub fn subscribe(&self, cache: &str, on: bool) {
+        let (shared, prefix) = (&self.process.shared, Bytes::from(format!("{cache}:")));
+        shared.subscribers.set(Origin::Local, prefix.clone(), on);
+        shared
+            .links
+            .read()
+            .values()
+            .for_each(|link| link.send(Near::Subscribe { prefix: prefix.clone(), on }));
+    }
+
+    /// This life's id.
+    pub fn id(&self) -> NodeId {
+        self.helm.lock().membership.id
+    }
+
+    /// The view by which calls are routed, once there is one.
+    pub fn view(&self) -> Option<Arc<View>> {
+        self.process.view.read().clone()
+    }
+
+    /// The partitions whose calls this node would run at `now`.
+    pub fn serving(&self, now: Instant) -> Vec<PartitionId> {
+        let leased = now < self.process.shared.lease.get();
+        let serves =
+            |index: &u16| leased && self.shards[usize::from(*index)].lock().partition.is_serving();
+        (0..self.partitions()).filter(serves).map(PartitionId).collect()
+    }
+
+    /// How this process is doing.
+    pub fn health(&self, now: Instant) -> Health {
+        let helm = self.helm.lock();
+        let (id, view) = (helm.membership.id, helm.routing.clone());
+        let (silent, serving) = (helm.membership.silent(now), self.serving(now).len());
+        let owned = view
+            .iter()
+            .flat_map(|view| &view.placements)
+            .filter(|placement| placement.owner() == Some(id))
+            .count();
+        let first = view.as_ref().is_some_and(|view| {
+            serving == 0 && owned > 0 && view.members.iter().any(|member| member.id == id)
+        });
+        let trouble = helm
+            .membership
+            .trouble(now)
+            .or_else(|| first.then(|| "waiting out one lease before it serves".into()));
+        Health {
+            id,
+            settled: trouble.is_none()
+                && silent.is_empty()
+                && serving == owned
+                && view.as_ref().is_some_and(|view| view.is_settled()),
+            view,
+            trouble,
+            silent,
+            memory_used: helm.catalog.used.get(),
+            caches: helm.catalog.stats(),
+        }
+    }
+
+    /// What the driver must do or know. Cheap when there is nothing.
+    pub fn notices(&self) -> Vec<Notice> {
+        self.process.shared.notices.take()
+    }
+}
+
+/// The place in the catalog of the cache that `op` adds to.
+fn written_cache<W>(shard: &Shard<W>, op: &Op) -> Option<usize> {
+    op.keys().next().filter(|_| op.is_write()).map(|key| shard.partition.catalog.place_of(key))
+}

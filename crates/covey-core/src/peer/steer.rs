@@ -1,0 +1,101 @@
+//! Carries what membership has decided out to every shard.
+
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Helm, Peer};
+use crate::calls::Route;
+use crate::error::Error;
+use crate::host::{Notice, Waiter};
+use crate::link::Origin;
+use crate::membership::Effect;
+use crate::partition::Seat;
+use crate::time::Instant;
+use crate::view::View;
+
+impl<W: Waiter> Peer<W> {
+    /// The operator's word to go on as a new and empty cluster. Refused while there is a quorum.
+    pub fn start_over(&self, now: Instant) -> Result<(), Error> {
+        let mut helm = self.helm.lock();
+        helm.membership.start_over(now)?;
+        self.steer(now, &mut helm);
+        Ok(())
+    }
+
+    pub(super) fn steer(&self, now: Instant, helm: &mut Helm) {
+        let shared = &self.process.shared;
+        for effect in mem::take(&mut helm.membership.effects) {
+            match effect {
+                Effect::Dial(address) => shared.notices.push(Notice::Dial(address)),
+                Effect::View { view, seated } => self.install(now, helm, view, seated),
+                Effect::Reborn => self.discard(now, helm),
+            }
+        }
+        // A lease under a new view is shown only once every partition knows that view.
+        let lease_end = helm.membership.lease_end();
+        if lease_end != shared.lease.get() {
+            shared.lease.set(lease_end);
+        }
+    }
+
+    fn install(&self, now: Instant, helm: &mut Helm, view: Arc<View>, seated: bool) {
+        let (process, me) = (&self.process, helm.membership.id);
+        let old = helm.routing.replace(view.clone());
+        helm.journal.view(me, old.as_deref(), &view);
+        let same_cluster = old.as_ref().filter(|old| old.cluster == view.cluster);
+        if same_cluster.is_none() {
+            process.wishes.renew();
+        }
+        if same_cluster.is_none_or(|old| old.declarations != view.declarations) {
+            (helm.catalog, helm.settings_epoch) =
+                (Arc::new(helm.catalog.with(&view.declarations)), view.epoch);
+        }
+        if old.is_some_and(|old| {
+            old.members.iter().any(|member| !view.has(member.id) && !member.leaving)
+        }) {
+            process.shared.subscribers.skip(false);
+        }
+        self.max_value.store(view.terms.max_value, Relaxed);
+
+        helm.seated = seated.then(|| view.clone());
+        let seat = seated.then(|| Arc::new(Seat { me, view: view.clone() }));
+        for ((partition, mut shard), placement) in self.all_shards().zip(&view.placements) {
+            self.owned[partition.index()].store(placement.owner() == Some(me), Relaxed);
+            shard.calls.reroute(placement.owner().map(|owner| Route {
+                cluster: view.cluster,
+                owner,
+                owner_since: placement.owner_since,
+                born: placement.born,
+                settings_epoch: helm.settings_epoch,
+                via: if owner == me {
+                    Some(Origin::Local)
+                } else {
+                    process.shared.link(owner).map(Origin::Remote)
+                },
+            }));
+            shard.act(now, process, |partition, cx| {
+                seat.iter().for_each(|seat| partition.install(cx, seat));
+                partition.adopt(&helm.catalog);
+            });
+        }
+        process.wishes.settle(&view.declarations);
+        *process.view.write() = Some(view.clone());
+        process.shared.notices.push(Notice::View(view));
+    }
+
+    /// Ends this life as a member. Its calls carry on.
+    fn discard(&self, now: Instant, helm: &mut Helm) {
+        self.process.shared.lease.set(Instant::ZERO);
+        let last_writes = self.all_shards().map(|(_, mut shard)| {
+            shard.calls.reroute(None);
+            shard.act(now, &self.process, |partition, cx| partition.discard(cx))
+        });
+        let last_writes = last_writes.collect();
+        if let Some(view) = helm.seated.take() {
+            helm.membership.note_writes(view.cluster, last_writes);
+        }
+        helm.membership.links().iter().for_each(|link| self.drop_link(now, helm, link));
+        self.process.shared.notices.push(Notice::Reborn);
+    }
+}

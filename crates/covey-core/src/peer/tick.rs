@@ -1,0 +1,137 @@
+//! What the passing of time sets off, and the way out of a cluster.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::{Helm, NO_ROOM, Peer};
+use crate::error::Error;
+use crate::host::{Notice, Waiter};
+use crate::message::{Near, Report};
+use crate::shard::Outlook;
+use crate::time::Instant;
+
+/// The most expired entries that one tick removes, so that calls never wait long behind it.
+const SWEEP_EFFORT: usize = 4096;
+
+/// How long a process that is ready to go waits for its own calls and handovers.
+const LINGER: Duration = Duration::from_secs(1);
+
+impl<W: Waiter> Peer<W> {
+    /// Lets time pass. Call it every [`TICK`](crate::TICK).
+    pub fn tick(&self, now: Instant) {
+        let helm = &mut *self.helm.lock();
+        let (mut report, busy) = self.tick_shards(now, helm);
+        report.declarations = self.process.wishes.pending();
+        let full = helm.seated.is_some() && !helm.catalog.node_has_room(0);
+        helm.membership.tick(now, report, full);
+        self.steer(now, helm);
+
+        _ = self.next_to_evict.compare_exchange(NO_ROOM, 0, Relaxed, Relaxed);
+        if let Some(cache) =
+            (0..helm.catalog.len()).find(|&cache| helm.catalog.excess(cache).is_some())
+        {
+            self.make_room(now, None, || helm.catalog.excess(cache));
+        }
+        self.renew_near_leases(now, helm);
+        self.process.shared.subscribers.own_up(&self.process.shared.notices);
+
+        if helm.closing.is_some() || helm.membership.may_go(now) {
+            self.close(now, helm, busy);
+        } else {
+            let trouble = helm.membership.trouble(now);
+            helm.journal.trouble(now, trouble.as_deref());
+            let refusal = trouble
+                .clone()
+                .filter(|_| helm.membership.is_hopeless(now))
+                .map(Error::Unavailable);
+            self.set_outlook(Outlook { trouble, refusal });
+        }
+    }
+
+    /// Gathers the partitions' report, and tells whether a call or a handover is under way.
+    fn tick_shards(&self, now: Instant, helm: &mut Helm) -> (Report, bool) {
+        let (mut report, mut busy, mut effort) = (Report::default(), false, SWEEP_EFFORT);
+        let first = helm.first_to_tick;
+        for index in
+            (first..self.shards.len()).chain(0..first).filter(|&index| self.due[index].get() <= now)
+        {
+            if effort > 0 {
+                helm.first_to_tick = index;
+            }
+            let mut shard = self.shards[index].lock();
+            shard.retry(now, &self.process);
+            let due = shard.act(now, &self.process, |partition, cx| {
+                let due = partition.tick(cx, &mut effort);
+                partition.report(cx, &mut report);
+                due
+            });
+            busy |= !shard.calls.is_empty() || shard.partition.is_handing_over();
+            self.due[index].set(if shard.calls.is_empty() { due } else { Instant::ZERO });
+        }
+        (report, busy)
+    }
+
+    fn renew_near_leases(&self, now: Instant, helm: &Helm) {
+        let Some(view) = &helm.routing else { return };
+        for link in self
+            .process
+            .shared
+            .links
+            .read()
+            .values()
+            .filter(|link| link.trust.should_renew(now, view.terms.beat()))
+        {
+            link.send(Near::Renew { sent: now });
+        }
+    }
+
+    fn set_outlook(&self, outlook: Outlook) {
+        if *self.process.outlook.read() != outlook {
+            let refusing = outlook.refusal.is_some();
+            *self.process.outlook.write() = outlook;
+            self.refusing.store(refusing, Relaxed);
+        }
+    }
+
+    /// Hands this node's partitions on, lets its calls finish and gives up its near leases. It
+    /// serves and takes calls meanwhile. [`Notice::Left`] tells when it is done.
+    pub fn leave(&self, now: Instant) {
+        self.helm.lock().membership.leave();
+        self.tick(now);
+    }
+
+    fn close(&self, now: Instant, helm: &mut Helm, busy: bool) {
+        let since = *helm.closing.get_or_insert(now);
+        self.process.closing.store(true, Relaxed);
+        if since == Instant::NEVER || (busy && now - since < LINGER) {
+            return;
+        }
+        for link in self.process.shared.links.read().values() {
+            link.trust.end();
+            link.send(Near::Release);
+        }
+        self.halt(now, helm);
+        helm.membership.say_goodbye();
+        self.process.shared.notices.push(Notice::Left);
+    }
+
+    /// Ends every call, now and later, with [`Error::Stopped`] or [`Error::OutcomeUnknown`].
+    pub fn stop(&self, now: Instant) {
+        let helm = &mut *self.helm.lock();
+        helm.membership.links().iter().for_each(|link| _ = link.close());
+        helm.membership.say_goodbye();
+        self.halt(now, helm);
+    }
+
+    fn halt(&self, now: Instant, helm: &mut Helm) {
+        helm.closing = Some(Instant::NEVER);
+        self.process.shared.lease.set(Instant::ZERO);
+        self.process.closing.store(true, Relaxed);
+        let outlook = Outlook { trouble: None, refusal: Some(Error::Stopped) };
+        self.set_outlook(outlook.clone());
+        for (_, mut shard) in self.all_shards() {
+            shard.give_up(Instant::NEVER, &outlook);
+            shard.act(now, &self.process, |partition, cx| partition.discard(cx));
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Which entry gives way: the least used of a sample.
+//!
+//! Each entry counts its uses, and the counts are halved as time goes by. An evicted key's count
+//! is remembered for a while, so a key that keeps coming back outranks one that a scan brought in.
+
+use super::entry::Entry;
+use crate::time::Instant;
+
+/// How many neighbours in the list are compared.
+const SAMPLE: usize = 32;
+
+/// Counts are halved after this many uses for each entry.
+pub(super) const USES_PER_HALVING: usize = 32;
+
+/// A count takes the low four bits of a ghost, and a fingerprint of its key the rest.
+pub(super) const MAX_USES: u8 = 15;
+
+const GHOSTS_PER_ENTRY: usize = 4;
+
+/// A table's evicted keys, by hash. Empty until its first eviction.
+#[derive(Default)]
+pub(super) struct Ghosts {
+    ghosts: Box<[u16]>,
+}
+
+impl Ghosts {
+    pub(super) fn halve(&mut self) {
+        for ghost in &mut self.ghosts {
+            *ghost = (*ghost & !u16::from(MAX_USES)) | ((*ghost & u16::from(MAX_USES)) / 2);
+        }
+    }
+
+    /// The uses that the key with this hash had when it was evicted.
+    pub(super) fn remembered(&self, hash: u32) -> u8 {
+        let ghost = (hash as usize).checked_rem(self.ghosts.len()).map_or(0, |at| self.ghosts[at]);
+        if ghost & !u16::from(MAX_USES) == fingerprint(hash) { ghost as u8 & MAX_USES } else { 0 }
+    }
+
+    pub(super) fn remember(&mut self, evicted: &Entry, entries: usize) {
+        let wanted = (entries + 1) * GHOSTS_PER_ENTRY;
+        if !(wanted / 2..wanted * 2).contains(&self.ghosts.len()) {
+            self.ghosts = vec![0; wanted].into();
+        }
+        self.ghosts[evicted.hash as usize % self.ghosts.len()] =
+            fingerprint(evicted.hash) | u16::from(evicted.uses);
+    }
+}
+
+fn fingerprint(hash: u32) -> u16 {
+    (hash >> 16) as u16 & !u16::from(MAX_USES)
+}
+
+/// The entry to evict from those that lie at `start` and after it: an expired one, else the least
+/// used, else the oldest.
+pub(super) fn victim(
+    now: Instant,
+    entries: &[Entry],
+    start: usize,
+    may_go: impl Fn(&Entry) -> bool,
+) -> Option<&Entry> {
+    let sample = || {
+        entries[start..]
+            .iter()
+            .chain(&entries[..start])
+            .take(SAMPLE)
+            .filter(|entry| !entry.is_pinned())
+    };
+    let worth = |entry: &Entry| (!entry.has_expired(now), entry.uses);
+    // A version lies behind a pointer, so only those of the least used are read.
+    let least = sample().map(worth).min()?;
+    let oldest = sample()
+        .filter(|entry| worth(entry) == least && may_go(entry))
+        .min_by_key(|entry| entry.version().0);
+    oldest.or_else(|| sample().filter(|entry| may_go(entry)).min_by_key(|entry| worth(entry)))
+}
