@@ -37,7 +37,7 @@ pub use key::{AsKey, Key};
 pub use latency::Latency;
 pub use membership::Membership;
 #[doc(hidden)]
-pub use net::quic::{endpoint_config, transport, udp_socket};
+pub use net::quic::bare_endpoint;
 pub use node::Node;
 pub use secret::Secret;
 pub use status::Status;

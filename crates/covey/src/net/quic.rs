@@ -16,6 +16,7 @@ use ring::hmac;
 use socket2::{Domain, Socket, Type};
 
 use crate::config::Config;
+use crate::rights::MEMBER_NAME;
 use crate::trust::Trust;
 
 /// Quinn hands the kernel ten datagrams at a time, and together they must stay under 64 KiB.
@@ -26,7 +27,7 @@ const UDP_BUFFER: usize = 4 << 20;
 const LANE_WINDOW: u32 = 4 << 20;
 
 /// The transport settings of every connection. A silent one is closed after twice `suspicion`.
-pub fn transport(suspicion: Duration) -> Arc<TransportConfig> {
+fn transport(suspicion: Duration) -> Arc<TransportConfig> {
     let idle = (suspicion * 2).max(Duration::from_secs(3));
     let mut mtu = MtuDiscoveryConfig::default();
     mtu.upper_bound(MAX_DATAGRAM);
@@ -54,7 +55,7 @@ pub fn transport(suspicion: Duration) -> Arc<TransportConfig> {
 }
 
 /// A UDP socket with large buffers. At `[::]` it takes IPv4 too.
-pub fn udp_socket(address: SocketAddr) -> io::Result<UdpSocket> {
+fn udp_socket(address: SocketAddr) -> io::Result<UdpSocket> {
     let socket = socket(address, Type::DGRAM)?;
     let _ = socket.set_recv_buffer_size(UDP_BUFFER);
     let _ = socket.set_send_buffer_size(UDP_BUFFER);
@@ -64,7 +65,7 @@ pub fn udp_socket(address: SocketAddr) -> io::Result<UdpSocket> {
 
 /// The settings of an endpoint. With the same `key` after a restart, it can tell its former peers
 /// at once that their connections are gone.
-pub fn endpoint_config(key: [u8; 32]) -> EndpointConfig {
+fn endpoint_config(key: [u8; 32]) -> EndpointConfig {
     let mut config = EndpointConfig::new(Arc::new(hmac::Key::new(hmac::HMAC_SHA256, &key)));
     let ids = crate::secret::derive(&key, b"connection ids");
     let ids = u64::from_le_bytes(ids.as_chunks().0[0]);
@@ -129,4 +130,15 @@ pub(crate) fn accepting(config: &Config, trust: &Trust) -> ServerConfig {
         .incoming_buffer_size(16 << 10)
         .incoming_buffer_size_total(1 << 20);
     accepting
+}
+
+/// An endpoint with a node's socket, transport and TLS but none of its protocol, and the server
+/// name with which to dial another. The benchmarks' baseline runs on it.
+pub fn bare_endpoint(address: SocketAddr) -> anyhow::Result<(Endpoint, &'static str)> {
+    let config = Config::default();
+    let trust = Trust::load(&config)?;
+    let mut endpoint = endpoint(udp_socket(address)?, &trust, address)?;
+    endpoint.set_server_config(Some(accepting(&config, &trust)));
+    endpoint.set_default_client_config(dialling(&config, &trust));
+    Ok((endpoint, MEMBER_NAME))
 }
