@@ -1,5 +1,6 @@
 //! Tests of the `covey` binary, run as real processes.
 
+mod bench;
 mod clients;
 mod command_line;
 mod dashboard;

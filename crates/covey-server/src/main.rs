@@ -1,5 +1,6 @@
 //! The `covey` command: a standalone node, and the tools to use and watch a cluster.
 
+mod bench;
 mod entries;
 mod http;
 mod keygen;
@@ -32,6 +33,8 @@ enum Command {
     Entries(entries::Command),
     /// Show the members, partitions and caches
     Status(status::Args),
+    /// Put a cluster under load, and report the rate and latency
+    Bench(bench::Args),
     /// Print a new secret, or a client's credential
     Keygen(keygen::Args),
     /// Report every fault in a settings file, without using the network
@@ -67,6 +70,7 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Serve(args) => serve::run(args).await?,
         Command::Entries(command) => return entries::run(command).await,
         Command::Status(args) => status::run(args).await?,
+        Command::Bench(args) => bench::run(args).await?,
         Command::Keygen(args) => keygen::run(args)?,
         Command::CheckConfig { file } => {
             serve::check(&covey::Config::load(&file)?)?;

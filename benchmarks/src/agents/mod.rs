@@ -1,0 +1,53 @@
+//! The agents that this program can be. The benchmarks start them.
+
+mod commands;
+mod echo;
+mod embedded;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use covey_load::agent::{Cache, serve};
+use tokio::runtime::Builder;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Role {
+    #[command(hide = true)]
+    CoveyMember { config: PathBuf },
+    #[command(hide = true)]
+    CoveyClients { config: PathBuf, count: usize },
+    #[command(hide = true)]
+    CoveyCommands { config: PathBuf, covey: PathBuf },
+    #[command(hide = true)]
+    Echo { own: SocketAddr, others: Vec<SocketAddr> },
+}
+
+impl Role {
+    pub(crate) fn serve(self) -> Result<()> {
+        let runtime = Builder::new_current_thread().enable_all().build()?;
+        match self {
+            Self::CoveyMember { config } => {
+                serve(&runtime, runtime.block_on(embedded::Member::start(&config))?)
+            }
+            Self::CoveyClients { config, count } => {
+                serve(&runtime, runtime.block_on(embedded::Clients::connect(&config, count))?)
+            }
+            Self::CoveyCommands { config, covey } => {
+                serve(&runtime, commands::Commands { covey, config, cache: name(Cache::Far) })
+            }
+            Self::Echo { own, others } => {
+                serve(&runtime, runtime.block_on(echo::Echo::start(own, others))?)
+            }
+        }
+    }
+}
+
+/// The name of the cache in Covey.
+fn name(cache: Cache) -> &'static str {
+    match cache {
+        Cache::Far => "far",
+        Cache::Near => "near",
+        Cache::Expiring => "expiring",
+    }
+}

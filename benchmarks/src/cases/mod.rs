@@ -1,0 +1,245 @@
+//! What is measured, as data.
+
+mod compared;
+mod wide;
+
+use std::num::NonZeroU32;
+
+use covey_load::Load;
+use covey_load::agent::Cache;
+
+use crate::figures::Metric;
+
+/// Every case with the name of its set. Neighbours that use the same cluster share it.
+pub(crate) fn all() -> Vec<(&'static str, Case)> {
+    let main = compared::cases().into_iter().map(|case| ("main", case));
+    main.chain(wide::cases().into_iter().map(|case| ("wide", case))).collect()
+}
+
+/// Work that several entrants do in turn.
+pub(crate) struct Case {
+    pub(crate) name: String,
+    pub(crate) title: String,
+    pub(crate) entrants: Vec<Entrant>,
+    pub(crate) goals: Vec<Goal>,
+}
+
+/// One row of a case's results.
+pub(crate) struct Entrant {
+    pub(crate) label: String,
+    pub(crate) cluster: Shape,
+    pub(crate) work: Work,
+}
+
+/// A bound on a figure of the entrant `of`, or on its ratio to the figure of the entrant `against`.
+pub(crate) struct Goal {
+    pub(crate) of: String,
+    pub(crate) metric: Metric,
+    pub(crate) bound: f64,
+    pub(crate) against: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, clap::ValueEnum)]
+pub(crate) enum System {
+    Covey,
+    Echo,
+    Hazelcast,
+    Sundog,
+    Valkey,
+}
+
+/// What a cluster's processes are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Product {
+    /// Agents that embed a node.
+    Covey,
+    /// `covey serve`.
+    CoveyServer,
+    Echo,
+    Hazelcast,
+    Sundog,
+    /// When there are several, each has a replica as well.
+    Valkey,
+}
+
+impl Product {
+    pub(crate) fn system(self) -> System {
+        match self {
+            Self::Covey | Self::CoveyServer => System::Covey,
+            Self::Echo => System::Echo,
+            Self::Hazelcast => System::Hazelcast,
+            Self::Sundog => System::Sundog,
+            Self::Valkey => System::Valkey,
+        }
+    }
+
+    fn times(self, nodes: usize) -> Shape {
+        Shape { product: self, nodes }
+    }
+}
+
+/// A cluster to start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Shape {
+    pub(crate) product: Product,
+    pub(crate) nodes: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Work {
+    Calls(Calls),
+    Commands(Commands),
+    /// The nodes' cost once these calls have stopped.
+    Idle(Calls),
+    /// The bytes that each of this many entries takes.
+    Memory(u32),
+    /// The time that a new member needs to settle, and the latency of these calls meanwhile.
+    Join(Calls),
+    /// The time from starting the nodes to the first write, and their cost when idle.
+    Start,
+}
+
+impl Work {
+    pub(crate) fn needs_fresh_cluster(self) -> bool {
+        matches!(self, Self::Memory(_) | Self::Join(_) | Self::Start)
+    }
+}
+
+/// Calls through a system's own library or command line.
+#[derive(Clone, Copy)]
+pub(crate) struct Calls {
+    pub(crate) from: Callers,
+    pub(crate) cache: Cache,
+    pub(crate) load: Load,
+    pub(crate) threads: usize,
+    /// What the second member does meanwhile, in another cache. It is not reported.
+    pub(crate) beside: Option<Load>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Callers {
+    FirstMember,
+    EveryMember,
+    /// This many clients, all in one more process.
+    Clients(usize),
+    /// A run of `covey get` or `covey put` for each call.
+    CommandLine,
+}
+
+/// Calls that `valkey-benchmark` makes.
+#[derive(Clone, Copy)]
+pub(crate) struct Commands {
+    pub(crate) layout: Layout,
+    pub(crate) verb: Verb,
+    pub(crate) keys: u32,
+    pub(crate) value_size: usize,
+    pub(crate) connections: u32,
+    pub(crate) pipeline: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Layout {
+    /// Strings in the cache of this name, all through the first node.
+    Strings(&'static str),
+    /// Strings in every slot, each called at its owner.
+    Slots,
+    /// The fields of one hash.
+    Hash,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Verb {
+    Get,
+    Set,
+    SetExpiring,
+    /// A `WAIT` for one replica follows each `SET`.
+    SetWait,
+    /// One `WAIT` follows each pipeline of `SET`s.
+    SetsWait,
+}
+
+const READS: Load = Load {
+    keys: 100_000,
+    remote_only: false,
+    zipf: None,
+    value_size: 100,
+    writes: 0,
+    in_flight: 64,
+    rate: None,
+    time_every: NonZeroU32::MIN,
+};
+
+impl Calls {
+    /// Reads of keys that another process holds.
+    pub(crate) const GET: Self = Self {
+        from: Callers::FirstMember,
+        cache: Cache::Far,
+        load: Load { remote_only: true, ..READS },
+        threads: 1,
+        beside: None,
+    };
+    const PUT: Self = Self { load: Load { writes: 100, ..Self::GET.load }, ..Self::GET };
+
+    pub(crate) fn with(mut self, change: impl FnOnce(&mut Load)) -> Self {
+        change(&mut self.load);
+        self
+    }
+
+    fn by(self, from: Callers) -> Self {
+        Self { from, ..self }.with(|load| load.remote_only &= from == Callers::FirstMember)
+    }
+
+    fn near(self) -> Self {
+        Self { cache: Cache::Near, ..self }
+    }
+
+    fn paced(self, rate: u32) -> Self {
+        self.with(|load| load.rate = NonZeroU32::new(rate))
+    }
+}
+
+impl Commands {
+    pub(crate) fn new(layout: Layout, verb: Verb, pipeline: u32) -> Self {
+        let Load { keys, value_size, in_flight: connections, .. } = READS;
+        Self { layout, verb, keys, value_size, connections, pipeline }
+    }
+}
+
+impl From<Calls> for Work {
+    fn from(calls: Calls) -> Self {
+        Self::Calls(calls)
+    }
+}
+
+impl From<Commands> for Work {
+    fn from(commands: Commands) -> Self {
+        Self::Commands(commands)
+    }
+}
+
+impl Case {
+    fn new(name: impl Into<String>, title: impl Into<String>) -> Self {
+        Self { name: name.into(), title: title.into(), entrants: Vec::new(), goals: Vec::new() }
+    }
+
+    fn entrant(mut self, label: &str, cluster: Shape, work: impl Into<Work>) -> Self {
+        self.entrants.push(Entrant { label: label.into(), cluster, work: work.into() });
+        self
+    }
+
+    /// Bounds the ratio of the first entrant's figure to that of the latest.
+    fn ratio(self, metric: Metric, bound: f64) -> Self {
+        let against = self.entrants.last().map(|entrant| entrant.label.clone());
+        self.goal(metric, bound, against)
+    }
+
+    /// Bounds the first entrant's figure.
+    fn limit(self, metric: Metric, bound: f64) -> Self {
+        self.goal(metric, bound, None)
+    }
+
+    fn goal(mut self, metric: Metric, bound: f64, against: Option<String>) -> Self {
+        self.goals.push(Goal { of: self.entrants[0].label.clone(), metric, bound, against });
+        self
+    }
+}

@@ -1,0 +1,224 @@
+//! A running cluster of any of the systems, and the callers that are attached to it.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use covey_load::agent::{Cache, Order};
+use covey_load::{Load, Report};
+use covey_tests::processes::{Answer, Processes, Redis, Site};
+
+use crate::agent::{Agent, order_all};
+use crate::cases::{Callers, Calls, Commands, Layout, Product, Shape};
+use crate::programs::Programs;
+use crate::redis_load;
+use crate::valkey::Valkey;
+
+/// Room for ten million entries, so that no case measures eviction.
+const COVEY_SETTINGS: &str = "node.memory = '4GiB'\ncaches.far.near = false";
+
+pub(crate) struct Cluster {
+    shape: Shape,
+    /// The nodes, if they are agents.
+    pub(crate) members: Vec<Agent>,
+    /// Callers that are no members.
+    outsiders: HashMap<Callers, Agent>,
+    /// Each node's addresses and Covey settings, and a spare's. Runs the nodes of `covey serve`.
+    pub(crate) covey: Processes,
+    valkey: Option<Valkey>,
+    /// The number and size of the values that have been written.
+    filled_caches: HashMap<Cache, (u32, usize)>,
+    filled_layouts: HashMap<Layout, (u32, usize)>,
+    /// The kinds of callers that have been warmed up.
+    pub(crate) warm: Vec<Callers>,
+}
+
+impl Cluster {
+    /// Starts the nodes, and does not wait for them to form a cluster.
+    pub(crate) fn launch(programs: &Programs, shape: Shape) -> Result<Self> {
+        let sites = (0..=shape.nodes).map(|_| Site::on_loopback()).collect();
+        let mut cluster = Self {
+            shape,
+            members: Vec::new(),
+            outsiders: HashMap::new(),
+            covey: Processes::plan(&programs.covey(), sites, shape.nodes, COVEY_SETTINGS),
+            valkey: None,
+            filled_caches: HashMap::new(),
+            filled_layouts: HashMap::new(),
+            warm: Vec::new(),
+        };
+        match shape.product {
+            Product::Valkey => cluster.valkey = Some(Valkey::start(programs, shape.nodes)?),
+            _ => (0..shape.nodes).try_for_each(|node| cluster.launch_node(programs, node))?,
+        }
+        Ok(cluster)
+    }
+
+    pub(crate) fn launch_node(&mut self, programs: &Programs, node: usize) -> Result<()> {
+        let own = self.covey.site(node).cluster.to_string();
+        let mut command = match self.shape.product {
+            Product::Covey => programs.agent("covey-member", self.covey.config(node)),
+            Product::Echo => programs.agent("echo", &own),
+            Product::Hazelcast => programs.hazelcast(),
+            Product::Sundog => programs.sundog(),
+            Product::CoveyServer => {
+                self.covey.launch(node);
+                return Ok(());
+            }
+            Product::Valkey => bail!("Valkey's nodes start together"),
+        };
+        match self.shape.product {
+            Product::Covey => &mut command,
+            Product::Echo => command.args(self.seeds().filter(|seed| *seed != own)),
+            _ => command.arg(own).args(self.seeds()),
+        };
+        self.members.push(Agent::spawn(&mut command)?);
+        if self.shape.product == Product::Hazelcast && node == 0 {
+            // Members that start together can found separate clusters, which merge only minutes later.
+            order_all(&self.members, &Order::Meet { members: 1 })?;
+        }
+        Ok(())
+    }
+
+    fn seeds(&self) -> impl Iterator<Item = String> {
+        (0..self.shape.nodes).map(|node| self.covey.site(node).cluster.to_string())
+    }
+
+    pub(crate) fn settle(&mut self) -> Result<()> {
+        if self.shape.product == Product::CoveyServer {
+            self.covey.settle();
+        }
+        order_all(&self.members, &Order::Meet { members: self.members.len() })?;
+        order_all(&self.members, &Order::Settle)
+    }
+
+    /// The nodes' process ids.
+    pub(crate) fn nodes(&mut self) -> Vec<u32> {
+        match (&self.valkey, self.shape) {
+            (Some(valkey), _) => valkey.servers.iter().map(|server| server.id()).collect(),
+            (_, Shape { product: Product::CoveyServer, nodes }) => {
+                (0..nodes).map(|node| self.covey.process(node).id()).collect()
+            }
+            _ => self.members.iter().map(Agent::id).collect(),
+        }
+    }
+
+    /// The ids of the nodes and the callers. This process stands for the tools that it runs.
+    pub(crate) fn processes(&mut self) -> Vec<u32> {
+        let mut ids = self.nodes();
+        ids.extend(self.outsiders.values().map(Agent::id).chain([std::process::id()]));
+        ids
+    }
+
+    pub(crate) fn redis_port(&self, node: usize) -> SocketAddr {
+        self.valkey.as_ref().map_or(self.covey.site(node), |valkey| &valkey.sites[node]).redis
+    }
+
+    fn callers(&self, from: Callers) -> Vec<&Agent> {
+        match from {
+            Callers::FirstMember => self.members.iter().take(1).collect(),
+            Callers::EveryMember => self.members.iter().collect(),
+            _ => self.outsiders.get(&from).into_iter().collect(),
+        }
+    }
+
+    fn attach(&mut self, programs: &Programs, from: Callers) -> Result<()> {
+        let mut command = match (from, self.shape.product) {
+            _ if !self.callers(from).is_empty() => return Ok(()),
+            (Callers::Clients(1), Product::Hazelcast) => {
+                let mut java = programs.hazelcast();
+                java.arg("client").args(self.seeds());
+                java
+            }
+            (Callers::Clients(count), Product::CoveyServer) => {
+                let mut agent = programs.agent("covey-clients", self.covey.config(0));
+                agent.arg(count.to_string());
+                agent
+            }
+            (Callers::CommandLine, Product::CoveyServer) => {
+                let mut agent = programs.agent("covey-commands", self.covey.config(0));
+                agent.arg(programs.covey());
+                agent
+            }
+            (_, product) => bail!("{product:?} has no such callers"),
+        };
+        self.outsiders.insert(from, Agent::spawn(&mut command)?);
+        Ok(())
+    }
+
+    /// Starts the callers and writes the keys, unless that has been done, and hands out the plan.
+    pub(crate) fn prepare(&mut self, programs: &Programs, calls: Calls) -> Result<()> {
+        let Calls { from, cache, load, threads, beside } = calls;
+        // The command line would need minutes to write the keys.
+        let writer = if from == Callers::CommandLine { Callers::Clients(1) } else { from };
+        self.attach(programs, from)?;
+        self.attach(programs, writer)?;
+        self.fill(writer, cache, load)?;
+        if let Some(load) = beside {
+            self.fill(writer, Cache::Expiring, load)?;
+            order_all([&self.members[1]], &Order::Plan { cache: Cache::Expiring, load, threads })?;
+        }
+        order_all(self.callers(from), &Order::Plan { cache, load, threads })
+    }
+
+    fn fill(&mut self, writer: Callers, cache: Cache, load: Load) -> Result<()> {
+        let contents = (load.keys, load.value_size);
+        if self.filled_caches.insert(cache, contents) == Some(contents) {
+            return Ok(());
+        }
+        let plan = |keys| {
+            let load = Load { keys, remote_only: false, zipf: None, ..load };
+            Order::Plan { cache, load, threads: 1 }
+        };
+        // A sundog node holds its share of a cache only once it has opened it.
+        order_all(&self.members, &plan(1))?;
+        order_all(&self.members, &Order::Settle)?;
+        let writer = self.callers(writer)[0];
+        order_all([writer], &plan(load.keys))?;
+        order_all([writer], &Order::Fill)
+    }
+
+    /// Runs calls that have been prepared.
+    pub(crate) fn call(&self, calls: Calls, duration: Duration, seed: u64) -> Result<Report> {
+        let callers = self.callers(calls.from);
+        let beside = calls.beside.map(|_| &self.members[1]);
+        for (nth, agent) in (0..).zip(callers.iter().chain(&beside)) {
+            agent.tell(&Order::Run { duration, seed: seed * 1000 + nth })?;
+        }
+        let mut all = Report::default();
+        for agent in callers {
+            all.merge(agent.answer()?);
+        }
+        let aside: Report = beside.map(Agent::answer).transpose()?.unwrap_or_default();
+        for Report { errors, error, .. } in [&all, &aside] {
+            ensure!(
+                *errors == 0,
+                "{errors} calls failed: {}",
+                error.as_deref().unwrap_or_default()
+            );
+        }
+        Ok(all)
+    }
+
+    /// Writes the keys that the commands use, unless that has been done.
+    pub(crate) fn prepare_redis(&mut self, programs: &Programs, commands: Commands) -> Result<()> {
+        let contents = (commands.keys, commands.value_size);
+        if self.filled_layouts.insert(commands.layout, contents) == Some(contents) {
+            return Ok(());
+        }
+        redis_load::fill(programs, self.redis_port(0), commands)?;
+        // valkey-benchmark does not tell a miss from a hit. Each Valkey primary counts its own keys.
+        let counters = if self.valkey.is_some() { self.shape.nodes } else { 1 };
+        let count: &[_] =
+            if commands.layout == Layout::Hash { &["HLEN", "hash"] } else { &["DBSIZE"] };
+        let mut stored = 0;
+        for node in 0..counters {
+            let answer = Redis::connect(self.redis_port(node))?.call(count)?;
+            let Answer::Value(digits) = answer else { bail!("{count:?} got {answer:?}") };
+            stored += str::from_utf8(&digits)?.parse::<u32>()?;
+        }
+        ensure!(stored >= commands.keys, "only {stored} of {} keys are stored", commands.keys);
+        Ok(())
+    }
+}

@@ -1,0 +1,89 @@
+//! What the measurements found.
+
+use std::collections::BTreeMap;
+
+use crate::cases::{Case, Entrant};
+
+/// A kind of figure. Times are in seconds and sizes in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Metric {
+    Rate,
+    P50,
+    P99,
+    /// For each call, in the callers and the nodes together.
+    Cpu,
+    Bytes,
+    Seconds,
+    /// Of the largest node.
+    Resident,
+    /// The share of a core that the busiest node uses.
+    Busy,
+}
+
+impl Metric {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Rate => "calls a second",
+            Self::P50 => "p50",
+            Self::P99 => "p99",
+            Self::Cpu => "CPU a call",
+            Self::Bytes => "bytes an entry",
+            Self::Seconds => "time taken",
+            Self::Resident => "node's memory",
+            Self::Busy => "node's share of a core",
+        }
+    }
+
+    pub(crate) fn show(self, value: f64) -> String {
+        let (scale, unit) = match self {
+            Self::Rate if value >= 1e6 => (1e6, " M"),
+            Self::Rate if value >= 1e3 => (1e3, " k"),
+            Self::Rate | Self::Bytes => (1.0, ""),
+            Self::Resident => (1e6, " MB"),
+            Self::Busy => (0.01, "%"),
+            _ if value >= 1.0 => (1.0, " s"),
+            _ if value >= 1e-3 => (1e-3, " ms"),
+            _ if value >= 1e-6 => (1e-6, " µs"),
+            _ => (1e-9, " ns"),
+        };
+        let value = value / scale;
+        let decimals = usize::from(value < 100.0) + usize::from(value < 10.0);
+        format!("{value:.decimals$}{unit}")
+    }
+}
+
+/// What one turn measured.
+pub(crate) type Figures = BTreeMap<Metric, f64>;
+
+/// One figure over all turns.
+#[derive(Clone, Copy)]
+pub(crate) struct Spread {
+    pub(crate) least: f64,
+    pub(crate) median: f64,
+    pub(crate) most: f64,
+}
+
+impl Spread {
+    pub(crate) fn of(turns: &[Figures], metric: Metric) -> Option<Self> {
+        let mut values: Vec<f64> = turns.iter().filter_map(|t| t.get(&metric).copied()).collect();
+        values.sort_by(f64::total_cmp);
+        let (least, most) = (*values.first()?, *values.last()?);
+        let median = values[values.len() / 2].midpoint(values[(values.len() - 1) / 2]);
+        Some(Self { least, median, most })
+    }
+}
+
+/// A case, and for each of its entrants either the turns or why one failed.
+pub(crate) struct Outcome {
+    pub(crate) case: Case,
+    pub(crate) results: Vec<anyhow::Result<Vec<Figures>>>,
+}
+
+impl Outcome {
+    /// The entrants that have this figure.
+    pub(crate) fn spreads(&self, metric: Metric) -> impl Iterator<Item = (&Entrant, Spread)> {
+        self.case.entrants.iter().zip(&self.results).filter_map(move |(entrant, turns)| {
+            Some((entrant, Spread::of(turns.as_ref().ok()?, metric)?))
+        })
+    }
+}

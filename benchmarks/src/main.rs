@@ -1,0 +1,120 @@
+//! Measures Covey beside Hazelcast, Valkey and sundog. `docs/performance.md` gives the method.
+
+mod agent;
+mod agents;
+mod cases;
+mod chart;
+mod cluster;
+mod figures;
+mod measure;
+mod programs;
+mod redis_load;
+mod table;
+mod usage;
+mod valkey;
+
+use std::collections::HashMap;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+use crate::cases::{Case, System};
+use crate::figures::Outcome;
+use crate::measure::Bench;
+use crate::programs::Programs;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Measures Covey beside its peers, and prints the results as Markdown.
+#[derive(Parser)]
+#[command(name = "benchmarks/run")]
+struct Options {
+    /// The cases to run: a name, the start of one and `*`, `main` or `wide`
+    #[arg(default_value = "main")]
+    cases: Vec<String>,
+    /// List the cases, and run none
+    #[arg(long)]
+    list: bool,
+    /// Measure only these [default: all]
+    #[arg(long, value_delimiter = ',')]
+    systems: Vec<System>,
+    /// How many times each system takes its turn in a case
+    #[arg(long, default_value = "3")]
+    rounds: NonZeroU32,
+    /// The same, for the cases in which each turn starts a new cluster
+    #[arg(long, default_value = "1")]
+    fresh_rounds: NonZeroU32,
+    /// How long each turn lasts
+    #[arg(long, default_value = "1")]
+    seconds: NonZeroU32,
+    /// How many seconds a new JVM works before it is measured; a fifth of it for each later case
+    #[arg(long, default_value_t = 25)]
+    warm_up: u32,
+    /// Write a chart of the rates to this SVG file
+    #[arg(long)]
+    chart: Option<PathBuf>,
+    /// Where to install the peers [default: target/peers]
+    #[arg(long)]
+    peers: Option<PathBuf>,
+    #[command(subcommand)]
+    agent: Option<agents::Role>,
+}
+
+fn main() -> Result<()> {
+    let mut options = Options::parse();
+    if let Some(role) = options.agent.take() {
+        return role.serve();
+    }
+    if options.list {
+        for (set, case) in cases::all() {
+            println!("{set}  {:<22}{}", case.name, case.title);
+        }
+        return Ok(());
+    }
+
+    let cases = choose(&options)?;
+    let systems = cases.iter().flat_map(|case| &case.entrants).map(|e| e.cluster.product.system());
+    let mut bench = Bench {
+        programs: Programs::install(options.peers, systems.collect())?,
+        rounds: options.rounds.get(),
+        fresh_rounds: options.fresh_rounds.get(),
+        turn: Duration::from_secs(options.seconds.get().into()),
+        warm_up: Duration::from_secs(options.warm_up.into()),
+        running: HashMap::new(),
+    };
+    let outcomes: Vec<Outcome> = cases.into_iter().map(|case| bench.run(case)).collect();
+
+    println!("{}", table::render(&outcomes, &bench.describe()?));
+    if let Some(path) = options.chart {
+        std::fs::write(&path, chart::render(&outcomes))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    let mut results = outcomes.iter().flat_map(|outcome| &outcome.results);
+    ensure!(results.all(Result::is_ok), "some measurements failed");
+    Ok(())
+}
+
+fn choose(options: &Options) -> Result<Vec<Case>> {
+    let names = |wanted: &String, (set, case): &(&str, Case)| {
+        let starts = wanted.strip_suffix('*').is_some_and(|start| case.name.starts_with(start));
+        starts || wanted == set || *wanted == case.name
+    };
+    let mut all = cases::all();
+    for wanted in &options.cases {
+        ensure!(all.iter().any(|case| names(wanted, case)), "no case is {wanted:?}; see --list");
+    }
+    all.retain(|case| options.cases.iter().any(|wanted| names(wanted, case)));
+
+    let wanted = |system| options.systems.is_empty() || options.systems.contains(&system);
+    let mut cases: Vec<_> = all.into_iter().map(|(_, case)| case).collect();
+    cases.retain_mut(|case| {
+        case.entrants.retain(|entrant| wanted(entrant.cluster.product.system()));
+        !case.entrants.is_empty()
+    });
+    ensure!(!cases.is_empty(), "none of these systems takes part in these cases");
+    Ok(cases)
+}

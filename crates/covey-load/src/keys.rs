@@ -1,0 +1,77 @@
+//! Which key each call uses.
+
+use fastrand::Rng;
+
+/// Writes the 16-byte name of the key with this number.
+pub(crate) fn spell(mut number: u32, key: &mut String) {
+    let mut digits = *b"key-000000000000";
+    for digit in digits.iter_mut().rev() {
+        if number == 0 {
+            break;
+        }
+        *digit = b'0' + (number % 10) as u8;
+        number /= 10;
+    }
+    key.clear();
+    key.push_str(str::from_utf8(&digits).unwrap_or_default());
+}
+
+/// Draws key numbers at random.
+pub(crate) struct Keys {
+    numbers: Vec<u32>,
+    /// The running total of the keys' weights. Empty when all weigh the same.
+    totals: Vec<f64>,
+}
+
+impl Keys {
+    /// With a `zipf` exponent, the n-th of `numbers` weighs `1 / n^zipf`. `None` if there are none.
+    pub(crate) fn new(numbers: Vec<u32>, zipf: Option<f64>) -> Option<Self> {
+        let totals = zipf.map_or_else(Vec::new, |exponent| {
+            let add = |total: &mut f64, rank| {
+                *total += (rank as f64).powf(-exponent);
+                Some(*total)
+            };
+            (1..=numbers.len()).scan(0.0, add).collect()
+        });
+        (!numbers.is_empty()).then_some(Self { numbers, totals })
+    }
+
+    pub(crate) fn draw(&self, rng: &mut Rng) -> u32 {
+        let rank = match self.totals.last() {
+            None => rng.usize(..self.numbers.len()),
+            Some(all) => {
+                let point = rng.f64() * all;
+                self.totals.partition_point(|total| *total < point)
+            }
+        };
+        self.numbers[rank]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shares(zipf: Option<f64>) -> [f64; 3] {
+        let keys = Keys::new(vec![0, 1, 2], zipf).unwrap();
+        let mut rng = Rng::with_seed(1);
+        let mut shares = [0.0; 3];
+        (0..100_000).for_each(|_| shares[keys.draw(&mut rng) as usize] += 1e-5);
+        shares.map(|share: f64| (share * 100.0).round())
+    }
+
+    #[test]
+    fn keys_are_drawn_evenly_or_by_zipfs_law() {
+        assert_eq!(shares(None), [33.0; 3]);
+        assert_eq!(shares(Some(2.0)), [73.0, 18.0, 8.0]);
+    }
+
+    #[test]
+    fn every_key_has_sixteen_bytes() {
+        let mut key = String::new();
+        spell(0, &mut key);
+        assert_eq!(key, "key-000000000000");
+        spell(u32::MAX, &mut key);
+        assert_eq!(key, "key-004294967295");
+    }
+}
