@@ -3,7 +3,7 @@
 //! It runs nothing of the host's, so the host cannot starve the leases.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use covey_core::{Error, TICK};
 use tokio::runtime::{self, Handle};
@@ -24,9 +24,6 @@ const LEAVE_WITHIN: Duration = Duration::from_secs(25);
 const TIDY: Duration = Duration::from_millis(500);
 /// How often the secret's or the certificates' files are read again.
 const REREAD: Duration = Duration::from_secs(1);
-/// How long a node is unable to serve before the log first says so, and how often it repeats that.
-const COMPLAIN_AFTER: Duration = Duration::from_secs(2);
-const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
 
 /// Owns the thread: dropping it stops the thread as a crash would.
 pub(crate) struct Driver {
@@ -187,22 +184,12 @@ async fn tick<Never>(mesh: &Arc<Mesh>) -> Never {
     }
 }
 
-/// The chores that are not urgent, and the log's account of why this process cannot serve.
+/// The chores that are not urgent.
 async fn tidy(process: Arc<Process>) {
-    let mut complain_at = None;
     loop {
         sleep(TIDY).await;
         process.copies.tidy();
         process.feeds.sweep(|cache| process.peer.subscribe(cache, false));
-        let Some(trouble) = process.peer.health(clock::now()).trouble else {
-            complain_at = None;
-            continue;
-        };
-        let now = Instant::now();
-        if now >= *complain_at.get_or_insert(now + COMPLAIN_AFTER) {
-            tracing::warn!("cannot serve: {}", process.obstacles.explain(trouble));
-            complain_at = Some(now + COMPLAIN_EVERY);
-        }
     }
 }
 

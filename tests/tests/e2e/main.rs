@@ -1,3 +1,11 @@
 //! End-to-end tests of real nodes and clients in this process.
 
+mod admission;
 mod cache;
+mod clusters;
+mod credentials;
+mod discovery;
+mod isolated;
+mod rotation;
+mod strain;
+mod traffic;

@@ -16,7 +16,7 @@ use crate::config::{DEFAULT_ADDRESS, Discovery};
 /// How often a name is looked up again, and how often while that fails.
 const RESOLVE: Duration = Duration::from_secs(3);
 const RESOLVE_FAILING: Duration = Duration::from_millis(500);
-/// How often a node dials the seeds with which it has no link. That is how split clusters meet.
+/// How soon the core learns that an alias has ended with its link.
 const REVISIT: Duration = Duration::from_millis(500);
 /// The most addresses taken from one name or from the LAN.
 const MAX_ADDRESSES: usize = 256;
@@ -93,11 +93,7 @@ async fn report(mesh: Arc<Mesh>, found: watch::Sender<Found>) {
         let found = changes.borrow_and_update().clone();
         let mut addresses = Vec::new();
         for &seed in found.iter().flatten().flatten() {
-            let known = mesh.known_as(seed);
-            if known.is_none() && mesh.process.address.is_some() {
-                mesh.dial(seed);
-            }
-            let address = known.unwrap_or(seed);
+            let address = mesh.known_as(seed).unwrap_or(seed);
             if !addresses.contains(&address) {
                 addresses.push(address);
             }

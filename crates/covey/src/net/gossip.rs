@@ -33,13 +33,9 @@ pub(crate) async fn run(
     loop {
         let alive: Vec<_> =
             live.borrow_and_update().keys().map(|node| node.gossip_advertise_addr).collect();
-        let linked = mesh.linked();
         // Chitchat is given no seeds: it meets whoever this node has a link with.
-        for &stranger in linked.iter().filter(|node| !alive.contains(node)) {
+        for stranger in mesh.linked().into_iter().filter(|node| !alive.contains(node)) {
             chitchat.gossip(stranger)?;
-        }
-        for &unlinked in alive.iter().filter(|node| **node != address && !linked.contains(node)) {
-            mesh.dial(unlinked);
         }
         mesh.process.observe(Observation::Alive(alive));
         timeout(interval, live.changed()).await.unwrap_or(Ok(()))?;

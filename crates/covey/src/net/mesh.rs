@@ -33,6 +33,8 @@ const REDIAL: Duration = Duration::from_millis(50);
 const REDIAL_REFUSED: Duration = Duration::from_secs(1);
 /// A dial that is answered sooner than this needs no knock on TCP.
 const KNOCK_AFTER: Duration = Duration::from_millis(10);
+/// The core believes a refusal only for a few seconds, and a dial may last longer.
+const KNOCK_EVERY: Duration = Duration::from_secs(2);
 
 /// A gossip message, with the advertised address of its sender.
 pub(crate) type Rumour = (SocketAddr, Bytes);
@@ -168,7 +170,7 @@ impl Mesh {
     }
 
     /// Starts to connect to `address`, unless that is under way.
-    pub(super) fn dial(self: &Arc<Self>, address: SocketAddr) {
+    fn dial(self: &Arc<Self>, address: SocketAddr) {
         if self.left.is_cancelled() || !self.state.lock().dialling.insert(address) {
             return;
         }
@@ -187,11 +189,13 @@ impl Mesh {
         let mut knock = Knock::Unanswered;
         let knocking = async {
             sleep(KNOCK_AFTER).await;
-            knock = Knock::at(address, patience).await;
-            if knock == Knock::Refused {
-                self.process.observe(Observation::Refused(address));
+            loop {
+                knock = Knock::at(address, patience).await;
+                if knock == Knock::Refused {
+                    self.process.observe(Observation::Refused(address));
+                }
+                sleep(KNOCK_EVERY).await;
             }
-            std::future::pending().await
         };
         let outcome = tokio::select! {
             outcome = timeout(patience, self.greet(address)) => outcome,

@@ -14,3 +14,5 @@ mod lanes;
 pub(crate) mod lifeline;
 pub(crate) mod mesh;
 pub(crate) mod quic;
+#[cfg(test)]
+mod tests;

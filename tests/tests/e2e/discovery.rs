@@ -1,0 +1,166 @@
+//! Finding the other nodes by list, by DNS and on the LAN, each in a network of its own.
+
+use std::net::{Ipv4Addr, UdpSocket};
+use std::sync::{Arc, Mutex};
+
+use covey::config::Discovery;
+use covey::testing::{Cluster, eventually};
+use covey::{Config, Node, Secret};
+use tempfile::NamedTempFile;
+
+use crate::admission::says;
+use crate::isolated::{in_own_network, run};
+use crate::traffic::{assert_filled, fill};
+
+/// Three nodes with one secret, none of them started.
+fn plan(tweak: impl Fn(usize, &mut Config) + Send + Sync + 'static) -> Cluster {
+    let secret = Secret::generate();
+    Cluster::plan(3, move |node, config| {
+        config.cluster.secret = Some(secret.clone());
+        tweak(node, config);
+    })
+}
+
+async fn assert_forms(cluster: &mut Cluster) {
+    for node in 0..3 {
+        cluster.restart(node).await;
+    }
+    cluster.settled().await;
+    fill(cluster.node(0).cache("a")).await;
+    assert_filled(cluster.client().await.cache("a")).await;
+}
+
+/// A name server that gives every name the addresses in its list, and that the resolver now uses.
+fn serve_names() -> Arc<Mutex<Vec<Ipv4Addr>>> {
+    for (file, text) in
+        [("resolv.conf", "nameserver 127.0.0.1\n"), ("nsswitch.conf", "hosts: dns\n")]
+    {
+        let ours = NamedTempFile::new().unwrap();
+        std::fs::write(&ours, text).unwrap();
+        run(&format!("mount --bind {} /etc/{file}", ours.path().display()));
+    }
+    let addresses = Arc::<Mutex<Vec<Ipv4Addr>>>::default();
+    let (socket, listed) = (UdpSocket::bind("127.0.0.1:53").unwrap(), addresses.clone());
+    std::thread::spawn(move || {
+        let mut query = [0; 512];
+        while let Ok((_, from)) = socket.recv_from(&mut query) {
+            let name_end = 12 + query[12..].iter().position(|&byte| byte == 0).unwrap();
+            let wants_ipv4 = query[name_end + 2] == 1;
+            let listed = if wants_ipv4 { listed.lock().unwrap().clone() } else { Vec::new() };
+            let header = [query[0], query[1], 0x85, 0x80, 0, 1, 0, listed.len() as u8, 0, 0, 0, 0];
+            let mut answer = [&header, &query[12..name_end + 5]].concat();
+            for ip in listed {
+                // The question's name, type A, class IN, no lifetime, four bytes.
+                answer.extend(
+                    [0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 0, 0, 4].into_iter().chain(ip.octets()),
+                );
+            }
+            socket.send_to(&answer, from).unwrap();
+        }
+    });
+    addresses
+}
+
+fn host(node: usize) -> Ipv4Addr {
+    Ipv4Addr::new(127, 0, 1, node as u8 + 1)
+}
+
+#[tokio::test]
+async fn nodes_follow_a_dns_name_as_it_gains_and_loses_addresses() {
+    if !in_own_network() {
+        return;
+    }
+    let listed = serve_names();
+    let mut cluster = plan(|node, config| {
+        config.node.listen = (host(node), 7700).into();
+        config.cluster.discovery = Discovery::Dns;
+        config.cluster.seeds = vec!["covey.test:7700".into()];
+        config.cluster.expected_members = Some(3);
+    });
+    cluster.restart(0).await;
+    cluster.restart(1).await;
+    says(cluster.node(0), "does not resolve").await;
+    *listed.lock().unwrap() = vec![host(0), host(1)];
+    cluster.settled().await;
+    fill(cluster.node(0).cache("a")).await;
+
+    // The newcomer asks a name that lists only itself, so the others must look again.
+    *listed.lock().unwrap() = vec![host(2)];
+    cluster.restart(2).await;
+    cluster.settled().await;
+    assert_filled(cluster.node(2).cache("a")).await;
+}
+
+#[tokio::test]
+async fn a_name_that_leads_beyond_loopback_is_not_dialled_without_a_secret() {
+    if !in_own_network() {
+        return;
+    }
+    *serve_names().lock().unwrap() = vec![Ipv4Addr::new(10, 0, 0, 1)];
+    let mut cluster =
+        Cluster::plan(1, |_, config| config.cluster.seeds = vec!["far.test:7700".into()]);
+    cluster.restart(0).await;
+    says(cluster.node(0), "needs a secret").await;
+}
+
+#[tokio::test]
+async fn seeds_may_be_ipv6() {
+    if !in_own_network() {
+        return;
+    }
+    let address = |node| format!("[::1]:770{node}");
+    let mut cluster = plan(move |node, config| {
+        config.node.listen = address(node).parse().unwrap();
+        config.cluster.seeds = (0..3).map(address).collect();
+    });
+    assert_forms(&mut cluster).await;
+}
+
+fn add_lan(name: &str, address: &str) {
+    run(&format!("ip link add {name} type veth peer name {name}-far"));
+    run(&format!("ip address add {address}/24 dev {name}"));
+    run(&format!("ip link set {name}-far up"));
+    run(&format!("ip link set {name} up"));
+}
+
+#[tokio::test]
+async fn a_node_on_every_address_advertises_the_hosts_own_and_may_be_seeded_by_another() {
+    if !in_own_network() {
+        return;
+    }
+    add_lan("lan", "10.1.0.1");
+    let mut cluster = plan(|node, config| {
+        config.node.listen = (Ipv4Addr::UNSPECIFIED, 7700 + node as u16).into();
+        config.cluster.seeds = (0..3).map(|seed| format!("127.0.0.1:770{seed}")).collect();
+    });
+    assert_forms(&mut cluster).await;
+    assert_eq!(cluster.node(1).address().to_string(), "10.1.0.1:7701");
+}
+
+#[tokio::test]
+async fn nodes_find_each_other_on_the_chosen_lan_only() {
+    if !in_own_network() {
+        return;
+    }
+    add_lan("lan", "10.1.0.1");
+    add_lan("other", "10.2.0.1");
+    let mut cluster = plan(|node, config| {
+        config.node.listen = (Ipv4Addr::UNSPECIFIED, 7700 + node as u16).into();
+        config.cluster.discovery = Discovery::Lan;
+        config.cluster.seeds.clear();
+        config.cluster.interfaces = vec!["lan".into()];
+        config.cluster.expected_members = Some(3);
+    });
+    let mut config = cluster.config(0).clone();
+    config.node.listen.set_port(7709);
+    config.cluster.expected_members = Some(1);
+    config.cluster.interfaces = vec!["missing".into()];
+    let error = Node::start(config.clone()).await.unwrap_err().to_string();
+    assert!(error.contains("`cluster.interfaces`"), "{error}");
+    config.cluster.interfaces = vec!["other".into()];
+    let elsewhere = Node::start(config).await.unwrap();
+
+    assert_forms(&mut cluster).await;
+    eventually("the other node serves", async || elsewhere.status().settled).await;
+    assert_eq!(elsewhere.status().members.len(), 1);
+}
