@@ -25,7 +25,8 @@ const TIDY: Duration = Duration::from_millis(500);
 /// How often the secret's or the certificates' files are read again.
 const REREAD: Duration = Duration::from_secs(1);
 
-/// Owns the thread: dropping it stops the thread as a crash would.
+/// Owns the thread. Dropping it stops a node as a crash would, and never waits: it may be dropped
+/// on that very thread.
 pub(crate) struct Driver {
     pub(crate) process: Arc<Process>,
     pub(crate) runtime: Handle,
@@ -87,6 +88,15 @@ impl Driver {
     }
 }
 
+impl Drop for Driver {
+    fn drop(&mut self) {
+        // Leaving costs a client nothing, and spares writers the wait for its near lease.
+        if self.process.address.is_none() {
+            self.order.send_replace(Order::Leave);
+        }
+    }
+}
+
 fn cannot_start(error: impl std::fmt::Display) -> Error {
     Error::Start(format!("cannot start: {error}"))
 }
@@ -113,7 +123,7 @@ async fn live(
             () = sleep(LEAVE_WITHIN) => Some(Err(Error::Unavailable(
                 "the other members did not take this node's partitions over in time".into(),
             ))),
-            _ = orders.wait_for(|&order| order != Order::Leave) => None,
+            Ok(_) = orders.wait_for(|&order| order != Order::Leave) => None,
         }
     };
     let left = tokio::select! {
@@ -201,10 +211,10 @@ async fn follow_trust(mesh: Arc<Mesh>) {
         let process = mesh.process.clone();
         let load = move || Trust::checked(&process.config, process.address.is_some());
         let Ok(loaded) = spawn_blocking(load).await else { return };
-        match loaded.map(|trust| mesh.retrust(trust)) {
-            Ok(changed) => {
+        match loaded {
+            Ok(trust) => {
                 last_fault = None;
-                if changed {
+                if mesh.retrust(trust).await {
                     tracing::info!("the secret or certificates have changed, and are now in force");
                 }
             }

@@ -1,6 +1,7 @@
 //! Founding, joining, leaving and crashing.
 
 use std::net::UdpSocket;
+use std::time::Duration;
 
 use covey::config::Role;
 use covey::testing::{Cluster, eventually};
@@ -120,6 +121,18 @@ async fn shutdown_frees_the_port_and_ends_calls_through_every_handle() {
     UdpSocket::bind(node.address()).unwrap();
     assert_eq!(cache.get(&1).await, Err(Error::Stopped));
     assert_eq!(node.shutdown().await, Ok(()));
+}
+
+#[tokio::test]
+async fn a_dropped_client_says_goodbye() {
+    // With this suspicion, a client that merely fell silent would be kept for 20 minutes.
+    let slow = |_, config: &mut covey::Config| config.cluster.suspicion = Duration::from_secs(600);
+    let cluster = Cluster::start_with(1, slow).await;
+    let client = cluster.client().await;
+    fill(client.cache("a")).await;
+    assert_eq!(cluster.node(0).status().clients, 1);
+    drop(client);
+    eventually("the node has no client", async || cluster.node(0).status().clients == 0).await;
 }
 
 #[tokio::test]

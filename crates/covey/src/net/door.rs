@@ -18,7 +18,7 @@ use crate::rights::Rights;
 
 /// How many handshakes may be under way, in all and from one IP address.
 const MAX_HANDSHAKES: usize = 256;
-const MAX_HANDSHAKES_PER_IP: usize = 32;
+pub(super) const MAX_HANDSHAKES_PER_IP: usize = 32;
 /// Above this many, a sender must first show that it can receive at its address. So forged
 /// addresses hold no more places than this, and cannot use up a real host's share.
 const PROVE_ADDRESS_ABOVE: usize = 16;

@@ -109,15 +109,8 @@ impl Lifelines {
     }
 
     async fn watch(self: Arc<Self>, stream: TcpStream, id: NodeId, address: SocketAddr) {
-        if closed_by_fin(stream).await {
-            // A dying process's sockets close one by one, so its listener may linger a moment.
-            for pause in [1, 2, 4, 8, 16, 32, 64].map(Duration::from_millis) {
-                if Knock::at(address, AT_ONCE).await == Knock::Refused {
-                    self.process.observe(Observation::LifelineCut(id));
-                    break;
-                }
-                sleep(pause).await;
-            }
+        if ends_in_death(stream, address).await {
+            self.process.observe(Observation::LifelineCut(id));
         }
         self.watched.lock().remove(&id);
     }
@@ -131,8 +124,47 @@ async fn make(link: &Connection, address: SocketAddr) -> Result<TcpStream, Failu
     confirmed.then_some(stream).ok_or(Failure::Gone)
 }
 
+/// Waits for a lifeline to end, and tells whether its host then refuses a new one.
+async fn ends_in_death(stream: TcpStream, address: SocketAddr) -> bool {
+    if !closed_by_fin(stream).await {
+        return false;
+    }
+    // A dying process's sockets close one by one, so its listener may linger a moment.
+    for pause in [1, 2, 4, 8, 16, 32, 64].map(Duration::from_millis) {
+        if Knock::at(address, AT_ONCE).await == Knock::Refused {
+            return true;
+        }
+        sleep(pause).await;
+    }
+    false
+}
+
 /// Holds a lifeline until it ends. Keep-alives end it if the other host has vanished.
 async fn closed_by_fin(mut stream: TcpStream) -> bool {
     let _ = SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(MAX_RETRY));
     matches!(stream.read(&mut [0]).await, Ok(0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::FreePort;
+
+    async fn is_death(reset: bool, still_listening: bool) -> bool {
+        let port = FreePort::claim();
+        let listener = TcpListener::bind(port.address()).await.unwrap();
+        let lifeline = TcpStream::connect(port.address()).await.unwrap();
+        let (far_end, _) = listener.accept().await.unwrap();
+        SockRef::from(&far_end).set_linger(reset.then_some(Duration::ZERO)).unwrap();
+        let _listener = still_listening.then_some(listener);
+        drop(far_end);
+        ends_in_death(lifeline, port.address()).await
+    }
+
+    #[tokio::test]
+    async fn only_a_fin_and_then_a_refusal_prove_death() {
+        assert!(is_death(false, false).await);
+        assert!(!is_death(false, true).await, "a living node may close a lifeline");
+        assert!(!is_death(true, false).await, "a firewall may reset and refuse");
+    }
 }

@@ -106,18 +106,26 @@ impl Mesh {
 
     /// Uses `trust` from now on, and closes the links that it would not have let in. Returns
     /// whether it differs from the last.
-    pub(crate) fn retrust(&self, trust: Trust) -> bool {
-        let mut state = self.state.lock();
-        if state.trust.same_as(&trust) {
+    pub(crate) async fn retrust(&self, trust: Trust) -> bool {
+        if self.state.lock().trust.same_as(&trust) {
             return false;
         }
-        let links = state.links.values();
-        let revoked = links.filter(|link| !trust.accepts(&hello::chain(&link.connection)));
-        revoked.for_each(|link| link.lanes.close());
-        state.trust = Arc::new(trust);
-        drop(state);
+        let trust = Arc::new(trust);
+        self.state.lock().trust = trust.clone();
         self.accept_by_trust();
+        for (connection, lanes) in self.all_links() {
+            if !trust.accepts(&hello::chain(&connection)) {
+                lanes.close();
+            }
+            // Thousands of signatures in a row would outlast a lease.
+            tokio::task::yield_now().await;
+        }
         true
+    }
+
+    fn all_links(&self) -> Vec<(Connection, Lanes)> {
+        let state = self.state.lock();
+        state.links.values().map(|link| (link.connection.clone(), link.lanes.clone())).collect()
     }
 
     /// Does what the core has asked for since the last time.
@@ -288,12 +296,9 @@ impl Mesh {
     /// Lets every link deliver what it holds, then tells its other end that it is closed.
     pub(crate) async fn close(&self) {
         self.left.cancel();
-        let close = |link: &Entry| {
-            link.lanes.close();
-            link.connection.clone()
-        };
-        let connections: Vec<_> = self.state.lock().links.values().map(close).collect();
-        for connection in connections {
+        let links = self.all_links();
+        links.iter().for_each(|(_, lanes)| lanes.close());
+        for (connection, _) in links {
             connection.closed().await;
         }
         self.endpoint.close(DONE, b"");

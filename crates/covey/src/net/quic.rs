@@ -55,7 +55,7 @@ fn transport(suspicion: Duration) -> Arc<TransportConfig> {
 }
 
 /// A UDP socket with large buffers. At `[::]` it takes IPv4 too.
-fn udp_socket(address: SocketAddr) -> io::Result<UdpSocket> {
+pub(super) fn udp_socket(address: SocketAddr) -> io::Result<UdpSocket> {
     let socket = socket(address, Type::DGRAM)?;
     let _ = socket.set_recv_buffer_size(UDP_BUFFER);
     let _ = socket.set_send_buffer_size(UDP_BUFFER);

@@ -24,8 +24,12 @@ struct Puppet {
 
 impl Puppet {
     async fn dial(config: &Config, node: SocketAddr) -> Self {
+        Self::dial_from(Ipv4Addr::LOCALHOST, config, node).await
+    }
+
+    async fn dial_from(ip: Ipv4Addr, config: &Config, node: SocketAddr) -> Self {
         let trust = Trust::load(config).unwrap();
-        let socket = quic::udp_socket((Ipv4Addr::LOCALHOST, 0).into()).unwrap();
+        let socket = quic::udp_socket((ip, 0).into()).unwrap();
         let endpoint = quic::endpoint(socket, &trust, node).unwrap();
         let connecting = endpoint.connect_with(quic::dialling(config, &trust), node, MEMBER_NAME);
         let connection = connecting.unwrap().await.unwrap();
@@ -131,6 +135,27 @@ async fn a_connection_that_never_says_hello_is_closed() {
     let mute = Puppet::dial(&cluster.client_config(), cluster.node(0).address()).await;
     let closed = mute.connection.closed().await;
     assert!(matches!(closed, quinn::ConnectionError::ApplicationClosed(_)), "{closed}");
+}
+
+/// Only Linux has a second loopback address without being asked.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn one_host_that_hoards_handshakes_keeps_no_other_out() {
+    let slow = |_, config: &mut Config| config.cluster.suspicion = Duration::from_secs(600);
+    let cluster = Cluster::start_with(1, slow).await;
+    let (config, node) = (cluster.client_config(), cluster.node(0).address());
+    let dial = || Puppet::dial_from(Ipv4Addr::new(127, 0, 0, 2), &config, node);
+    let mut hoard = Vec::new();
+    for _ in 0..super::door::MAX_HANDSHAKES_PER_IP {
+        hoard.push(dial().await);
+    }
+    let mut one_more = Box::pin(dial());
+    tokio::select! {
+        _ = &mut one_more => panic!("one host got more than its share"),
+        () = assert_serves(&cluster) => {}
+    }
+    hoard.clear();
+    one_more.await;
 }
 
 #[tokio::test]
