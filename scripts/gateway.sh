@@ -11,7 +11,7 @@ if [[ ${1:-} == pay ]]; then
   gateway=${2:?$usage} id=${3:?$usage} key=${4:?$usage} order=${5:?$usage} issued=$(date +%s)
   signature=$(printf '%s\n%s\n%s\n%s' "$id" "$issued" "$key" "$order" |
     openssl dgst -sha256 -hmac key-of-acme -r)
-  exec curl -s -w ' (%{http_code})\n' "127.0.0.1:$((base + gateway))/payments" \
+  exec curl -s -w '\nHTTP %{http_code}\n' "127.0.0.1:$((base + gateway))/payments" \
     -H 'Authorization: Bearer acme.pay' -H "Request-Id: $id" -H "Issued-At: $issued" \
     -H "Idempotency-Key: $key" -H "Signature: ${signature%% *}" --data-raw "$order"
 fi

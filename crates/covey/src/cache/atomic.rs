@@ -40,7 +40,7 @@ impl<K, V: Value> Cache<K, V> {
                 return Ok(attempt.applied);
             };
             // Equal values can have different bytes: a map's order, or a field that was added.
-            if self.decode::<V>(&step.key, &stored)? != self.decode(&step.key, &expected)? {
+            if self.decode::<V>(&step.key, stored.clone())? != self.decode(&step.key, expected)? {
                 return Ok(false);
             }
             expected = stored;
@@ -53,7 +53,8 @@ impl<K, V: Value> Cache<K, V> {
     ///
     /// `change` runs here, and again whenever another write got in first. If that goes on for the
     /// handle's [patience](Self::with_patience), nothing is written and the error is
-    /// [`Error::Timeout`]. A busy counter is better served by [`incr`](Self::incr).
+    /// [`Error::Timeout`]. Callers on the key's owner need no round trip, so they can starve the
+    /// others by updating one key without a break. [`incr`](Self::incr) never has to retry.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), covey::Error> {

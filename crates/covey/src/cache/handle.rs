@@ -49,10 +49,8 @@ struct Shared {
 
 impl<K, V> Cache<K, V> {
     pub(super) fn new(raw: Raw, name: &str) -> Result<Self, Error> {
-        if name.is_empty() || name.contains([':', '{', '}']) {
-            return Err(Error::Invalid(format!(
-                "{name:?} cannot name a cache: a name is not empty and has no `:`, `{{` or `}}`"
-            )));
+        if !key::is_cache_name(name) {
+            return Err(Error::Invalid(format!("{name:?} is refused: {}", key::CACHE_NAME_RULE)));
         }
         let patience = raw.timeout();
         let shared = Arc::new(Shared { raw, name: name.into() });
@@ -147,7 +145,7 @@ impl<K, V> Cache<K, V> {
         Error::Decode { cache: self.name().into(), key: String::from_utf8_lossy(key).into(), cause }
     }
 
-    pub(super) fn decode<T: Value>(&self, identity: &[u8], stored: &Bytes) -> Result<T, Error> {
+    pub(super) fn decode<T: Value>(&self, identity: &[u8], stored: Bytes) -> Result<T, Error> {
         value::decode(stored).map_err(|cause| self.undecodable(identity, cause))
     }
 
@@ -156,7 +154,7 @@ impl<K, V> Cache<K, V> {
         identity: &[u8],
         stored: Option<Bytes>,
     ) -> Result<Option<T>, Error> {
-        stored.map(|stored| self.decode(identity, &stored)).transpose()
+        stored.map(|stored| self.decode(identity, stored)).transpose()
     }
 }
 

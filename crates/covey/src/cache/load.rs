@@ -130,7 +130,7 @@ impl<K, V: Value> Cache<K, V> {
                 Ok(Reply::Load(ticket)) => return Ok(Turn::LoadAndStore(ticket)),
                 Ok(Reply::Entry(seen)) => {
                     let stored = plain_value(seen.found.ok_or_else(wrong_reply)?)?;
-                    match value::decode(&stored) {
+                    match value::decode(stored) {
                         Ok(value) => return Ok(Turn::Found(value)),
                         Err(_) => unusable = Some(seen.version),
                     }

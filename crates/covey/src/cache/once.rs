@@ -141,10 +141,10 @@ impl<K, T: Value> Cache<K, Once<T>> {
                 return if clock::now() < deadline { Ok(None) } else { Err(Error::Timeout) };
             };
             let left = found.ttl.unwrap_or_default();
-            let theirs: Record = self.decode(key, &plain_value(found)?)?;
+            let theirs: Record = self.decode(key, plain_value(found)?)?;
             return Ok(Some(match theirs.state {
                 _ if theirs.fingerprint != ours.fingerprint => Outcome::Conflict,
-                State::Done(result) => Outcome::Shared(self.decode(key, &result)?),
+                State::Done(result) => Outcome::Shared(self.decode(key, result)?),
                 State::Abandoned => Outcome::InDoubt,
                 State::Running { ttl, .. } if ttl.saturating_sub(left) >= SILENCE => {
                     Outcome::InDoubt

@@ -45,7 +45,7 @@ impl<K: 'static, V: Value> Cache<K, V> {
         Feed::new(self.list(pattern.as_ref(), true).map(move |listed| {
             let Listed { key, value, .. } = listed?;
             let stored = value.ok_or_else(|| cache.undecodable(&key, "it is a hash".into()))?;
-            Ok((Key::within(cache.name().len(), &key), cache.decode(&key, &stored)?))
+            Ok((Key::within(cache.name().len(), &key), cache.decode(&key, stored)?))
         }))
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use covey_core::{Error, MAX_CACHES};
 
 use super::{CacheConfig, Config, Discovery, NodeConfig};
+use crate::key::{CACHE_NAME_RULE, is_cache_name};
 
 const MIN_MEMORY: u64 = 1 << 20;
 const MAX_VALUE: u64 = 512 << 20;
@@ -65,8 +66,7 @@ impl Config {
         self.defaults.check("defaults", faults);
         for (name, cache) in &self.caches {
             let table = format!("caches.{name}");
-            let plain = !name.is_empty() && !name.contains([':', '{', '}']);
-            faults.require(plain, &table, "a cache's name is not empty and has no `:`, `{` or `}`");
+            faults.require(is_cache_name(name), &table, CACHE_NAME_RULE);
             cache.check(&table, faults);
         }
     }

@@ -103,6 +103,13 @@ impl fmt::Debug for Key {
     }
 }
 
+pub(crate) const CACHE_NAME_RULE: &str = "a cache's name is not empty and has no `:`, `{` or `}`";
+
+/// A colon would end the name early, and a brace could put the whole cache into one slot.
+pub(crate) fn is_cache_name(name: &str) -> bool {
+    !name.is_empty() && !name.contains([':', '{', '}'])
+}
+
 thread_local! {
     /// Where keys are spelt out, so that a read of a local entry allocates nothing for its key.
     static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };

@@ -6,6 +6,7 @@ mod plain;
 mod tests;
 
 use std::any::{Any, TypeId};
+use std::mem::take;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -74,16 +75,17 @@ fn as_slice(value: &dyn Any) -> Option<&[u8]> {
         .or_else(|| value.downcast_ref::<Arc<[u8]>>().map(AsRef::as_ref))
 }
 
-/// Reads a stored value, or says why it is not a `V`.
-pub(crate) fn decode<V: Value>(stored: &Bytes) -> Result<V, String> {
-    let bytes = (if_same_type(|| stored.clone()))
-        .or_else(|| if_same_type(|| stored.to_vec()))
+/// Reads a stored value, or says why it is not a `V`. Text and bytes take over its buffer if
+/// nothing shares that.
+pub(crate) fn decode<V: Value>(mut stored: Bytes) -> Result<V, String> {
+    let bytes = (if_same_type(|| take(&mut stored)))
+        .or_else(|| if_same_type(|| Vec::from(take(&mut stored))))
         .or_else(|| if_same_type(|| Box::<[u8]>::from(&stored[..])))
         .or_else(|| if_same_type(|| Arc::<[u8]>::from(&stored[..])));
     match bytes {
         Some(value) => Ok(value),
         None if plain::is_plain::<V>() => plain::decode(stored),
-        None => unpack(stored),
+        None => unpack(&stored),
     }
 }
 

@@ -31,7 +31,7 @@ pub(super) fn encode(value: &impl Serialize) -> Result<Bytes, Error> {
     }
 }
 
-pub(super) fn decode<V: DeserializeOwned>(stored: &[u8]) -> Result<V, String> {
+pub(super) fn decode<V: DeserializeOwned>(stored: Bytes) -> Result<V, String> {
     V::deserialize(Plain(stored)).map_err(|cause| cause.to_string())
 }
 
@@ -51,11 +51,15 @@ impl de::Error for Asked {
     }
 }
 
-struct Plain<'a>(&'a [u8]);
+struct Plain(Bytes);
 
-impl<'a> Plain<'a> {
-    fn text(&self) -> Result<&'a str, Mismatch> {
-        str::from_utf8(self.0).map_err(Mismatch::custom)
+impl Plain {
+    fn text(&self) -> Result<&str, Mismatch> {
+        str::from_utf8(&self.0).map_err(Mismatch::custom)
+    }
+
+    fn into_text(self) -> Result<String, Mismatch> {
+        String::from_utf8(self.0.into()).map_err(Mismatch::custom)
     }
 
     fn integer<T: FromStr<Err: Display>>(&self) -> Result<T, Mismatch> {
@@ -71,7 +75,7 @@ macro_rules! plain_types {
                 Err(Asked::Plain)
             }
         )*);
-        plain_types!(@decoder Plain<'_>, Mismatch, Mismatch::custom("it is not plain"), $(
+        plain_types!(@decoder Plain, Mismatch, Mismatch::custom("it is not plain"), $(
             fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mismatch> {
                 let $plain = self;
                 visitor.$visit($read)
@@ -107,9 +111,9 @@ macro_rules! plain_types {
 plain_types! {
     deserialize_char => visit_str(plain => plain.text()?),
     deserialize_str => visit_str(plain => plain.text()?),
-    deserialize_string => visit_str(plain => plain.text()?),
-    deserialize_bytes => visit_bytes(plain => plain.0),
-    deserialize_byte_buf => visit_bytes(plain => plain.0),
+    deserialize_string => visit_string(plain => plain.into_text()?),
+    deserialize_bytes => visit_bytes(plain => &plain.0),
+    deserialize_byte_buf => visit_byte_buf(plain => plain.0.into()),
     deserialize_i8 => visit_i8(plain => plain.integer()?),
     deserialize_i16 => visit_i16(plain => plain.integer()?),
     deserialize_i32 => visit_i32(plain => plain.integer()?),

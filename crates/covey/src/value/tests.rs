@@ -13,7 +13,7 @@ fn encode<V: Value>(value: &V) -> Result<Bytes, Error> {
 /// Checks that `value` comes back, and returns what was stored.
 fn stored<V: Value + PartialEq + Debug>(value: V) -> Bytes {
     let stored = encode(&value).unwrap();
-    assert_eq!(decode::<V>(&stored), Ok(value));
+    assert_eq!(decode::<V>(stored.clone()), Ok(value));
     stored
 }
 
@@ -45,9 +45,13 @@ fn text_and_bytes_are_stored_as_they_are_and_integers_as_digits() {
 }
 
 #[test]
-fn shared_bytes_are_not_copied() {
+fn shared_bytes_are_not_copied_and_text_takes_over_an_unshared_buffer() {
+    let unshared = Bytes::copy_from_slice(b"text");
+    let address = unshared.as_ptr();
+    assert_eq!(decode::<String>(unshared).unwrap().as_ptr(), address);
+
     let value = Bytes::from(vec![7; 100]);
-    assert_eq!(decode::<Bytes>(&encode(&value).unwrap()).unwrap().as_ptr(), value.as_ptr());
+    assert_eq!(decode::<Bytes>(encode(&value).unwrap()).unwrap().as_ptr(), value.as_ptr());
 }
 
 #[test]
@@ -61,9 +65,9 @@ fn a_struct_is_stored_with_its_field_names_so_it_can_gain_and_reorder_fields() {
     let earlier = || Consent { client: "a".into(), id: 7 };
 
     assert_eq!(stored(earlier()), &b"\x82\xa6client\xa1a\xa2id\x07"[..]);
-    assert_eq!(decode(&stored(earlier())), Ok(Later { id: 7, scope: None, client: "a".into() }));
+    assert_eq!(decode(stored(earlier())), Ok(Later { id: 7, scope: None, client: "a".into() }));
     let later = Later { id: 7, scope: Some("all".into()), client: "a".into() };
-    assert_eq!(decode(&stored(later)), Ok(earlier()));
+    assert_eq!(decode(stored(later)), Ok(earlier()));
 }
 
 #[test]
@@ -85,11 +89,11 @@ fn a_type_that_can_be_several_things_comes_back_as_the_one_that_it_was() {
 #[test]
 fn what_is_not_exactly_one_value_of_the_type_does_not_decode() {
     let whole = stored(Consent { client: "a".into(), id: 7 });
-    assert!(decode::<Consent>(&whole.slice(..whole.len() - 1)).is_err());
-    assert!(decode::<Consent>(&[&whole[..], b"x"].concat().into()).unwrap_err().contains("after"));
-    assert!(decode::<String>(&Bytes::from_static(b"\xff")).is_err());
-    assert!(decode::<u8>(&Bytes::from("256")).is_err());
-    assert!(decode::<f64>(&Bytes::from("12")).is_err());
+    assert!(decode::<Consent>(whole.slice(..whole.len() - 1)).is_err());
+    assert!(decode::<Consent>([&whole[..], b"x"].concat().into()).unwrap_err().contains("after"));
+    assert!(decode::<String>(Bytes::from_static(b"\xff")).is_err());
+    assert!(decode::<u8>(Bytes::from("256")).is_err());
+    assert!(decode::<f64>(Bytes::from("12")).is_err());
 }
 
 #[test]
@@ -100,5 +104,5 @@ fn a_value_that_nests_too_deeply_is_neither_stored_nor_read() {
     assert!(encode(&chain(129)).unwrap_err().to_string().contains("128 levels"));
 
     let hostile = Bytes::from(b"\x81\xa4Link".repeat(1_000_000));
-    assert!(decode::<Chain>(&hostile).unwrap_err().contains("128 levels"));
+    assert!(decode::<Chain>(hostile).unwrap_err().contains("128 levels"));
 }

@@ -44,12 +44,12 @@ async fn what_one_node_puts_or_removes_every_node_sees() {
 async fn a_tool_reads_any_entry_as_bytes_and_declares_nothing() {
     let cluster = Cluster::start(1).await;
     let node = cluster.node(0);
-    let typed: Cache<(String, u8), u32> = node.cache("typed").open().await.unwrap();
+    node.cache("other").attach::<String, String>().unwrap().put("k", "v").await.unwrap();
+    let typed = on_each_node::<(String, u8), u32>(&cluster, "typed").await.remove(0);
     typed.put(&("a:b".into(), 1), &42).await.unwrap();
 
     let untyped: Cache<String, Bytes> = node.cache("typed").attach().unwrap();
     assert_eq!(untyped.get("a%3Ab:1").await, Ok(Some("42".into())));
-    node.cache("other").attach::<String, String>().unwrap().put("k", "v").await.unwrap();
     let declared: Vec<_> = node.status().caches.into_iter().map(|cache| cache.name).collect();
     assert_eq!(declared, ["", "typed"]);
 }

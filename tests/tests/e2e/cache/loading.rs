@@ -126,7 +126,7 @@ async fn a_value_that_no_longer_decodes_is_loaded_again_with_the_loader_s_lifeti
 async fn without_a_cluster_the_loader_s_result_is_returned_and_not_stored() {
     let mut cluster = Cluster::plan(3, |_, config| config.cluster.timeout = SECOND);
     cluster.restart(0).await;
-    let caches = on_each_node(&cluster, "c").await;
+    let caches = [cluster.node(0).cache("c").open().await.unwrap()];
     assert_eq!(crowd(&caches, 2).await, (vec![Ok(2); 2], 2));
 
     cluster.restart(1).await;

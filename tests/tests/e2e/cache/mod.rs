@@ -19,11 +19,13 @@ use covey::{AsKey, Cache, Value};
 const SECOND: Duration = Duration::from_secs(1);
 const HOUR: Duration = Duration::from_secs(3600);
 
-/// The cache called `name` on each running node.
+/// The cache called `name` on each running node, once each keeps figures for it.
 async fn on_each_node<K, V>(cluster: &Cluster, name: &str) -> Vec<Cache<K, V>> {
     let mut caches = Vec::new();
     for node in cluster.nodes() {
         caches.push(node.cache(name).open().await.unwrap());
+        let declared = async || node.status().caches.iter().any(|cache| cache.name == name);
+        eventually("the cache is declared", declared).await;
     }
     caches
 }

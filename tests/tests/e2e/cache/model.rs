@@ -149,7 +149,7 @@ async fn check(cache: &Cache<Key, i64>, model: &mut Model, call: Call) -> Result
 fn the_cache_answers_as_a_plain_map_does() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let cluster = runtime.block_on(Cluster::start(3));
-    let mut caches = on_each_node(&cluster, "c").wait();
+    let mut caches = runtime.block_on(on_each_node(&cluster, "c"));
     caches.push(cluster.client().wait().cache("c").open().wait().unwrap());
 
     let mut runner = TestRunner::new(ProptestConfig {
