@@ -254,13 +254,12 @@ impl Serializer for &mut Fields<'_> {
 
     fn serialize_struct_variant(
         self,
-        _: &str,
-        _: u32,
-        variant: &str,
-        _: usize,
+        name: &'static str,
+        index: u32,
+        variant: &'static str,
+        len: usize,
     ) -> Result<Self, Refusal> {
-        self.variant(variant)?;
-        self.open()
+        self.serialize_tuple_variant(name, index, variant, len)
     }
 }
 
