@@ -89,7 +89,7 @@ pub enum Query {
     Page {
         /// Where the last page ended.
         cursor: u64,
-        /// The most fields to return.
+        /// The most fields to return. `u32::MAX` asks for as many as one reply can hold.
         limit: u32,
     },
 }

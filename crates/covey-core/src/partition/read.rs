@@ -61,11 +61,12 @@ fn hash(all: &Fields, query: &Query, max_value: u64) -> Result<Content, Error> {
         // From the end, for the same reason as a table is walked that way.
         Query::Page { cursor: from, limit } => {
             let len = all.map.len() as u64;
+            let page = if *limit == u32::MAX { max_value as usize } else { PAGE };
             cursor = if *from == 0 { len } else { len.min(*from) };
             for (field, value) in
                 all.map[..cursor as usize].iter().rev().take((*limit).max(1) as usize)
             {
-                if bytes >= PAGE {
+                if bytes >= page {
                     break;
                 }
                 bytes += size_of_field(field, value);

@@ -1,83 +1,49 @@
-//! The log: one line for each change that matters, and none for a call.
-
-use std::time::Duration;
+//! What the log says of a new view: one line for each change that matters.
 
 use tracing::{info, warn};
 
 use crate::id::NodeId;
-use crate::time::Instant;
 use crate::view::View;
 
-/// Trouble is told once it has lasted this long, and then again at this pace.
-const FIRST_TOLD_AFTER: Duration = Duration::from_secs(2);
-const TOLD_EVERY: Duration = Duration::from_secs(15);
-
-pub(super) struct Journal {
-    tell_at: Instant,
-    told: bool,
-}
-
-impl Journal {
-    pub(super) fn new(now: Instant) -> Self {
-        Self { tell_at: now + FIRST_TOLD_AFTER, told: false }
+pub(super) fn tell(me: NodeId, old: Option<&View>, new: &View) {
+    let (cluster, epoch) = (new.cluster, new.epoch.0);
+    if !new.has(me) {
+        return;
     }
-
-    pub(super) fn trouble(&mut self, now: Instant, trouble: Option<&str>) {
-        match trouble {
-            Some(cause) if self.tell_at <= now => {
-                warn!(cause, "cannot serve");
-                *self = Self { tell_at: now + TOLD_EVERY, told: true };
+    let Some(old) = old.filter(|old| old.cluster == new.cluster && old.has(me)) else {
+        let members = new.members.len();
+        match old.filter(|old| old.has(me)) {
+            Some(old) => {
+                warn!(%cluster, epoch, members, was = %old.cluster, "going on as a new cluster, for lack of a quorum")
             }
-            Some(_) => {}
-            None => {
-                if self.told {
-                    info!("serving");
-                }
-                *self = Self::new(now);
-            }
+            None => info!(%cluster, epoch, members, "this node is now a member"),
+        }
+        return;
+    };
+    for member in new.members.iter().filter(|member| !old.has(member.id)) {
+        info!(epoch, member = member.profile.name, address = %member.profile.address, "a member joined");
+    }
+    for member in old.members.iter().filter(|member| !new.has(member.id)) {
+        let (member, address, left) =
+            (&member.profile.name, member.profile.address, member.leaving);
+        if left {
+            info!(epoch, member, %address, "a member left")
+        } else {
+            warn!(epoch, member, %address, "a member is gone")
         }
     }
-
-    pub(super) fn view(&self, me: NodeId, old: Option<&View>, new: &View) {
-        let (cluster, epoch) = (new.cluster, new.epoch.0);
-        if !new.has(me) {
-            return;
-        }
-        let Some(old) = old.filter(|old| old.cluster == new.cluster && old.has(me)) else {
-            let members = new.members.len();
-            match old.filter(|old| old.has(me)) {
-                Some(old) => {
-                    warn!(%cluster, epoch, members, was = %old.cluster, "going on as a new cluster, for lack of a quorum")
-                }
-                None => info!(%cluster, epoch, members, "this node is now a member"),
-            }
-            return;
-        };
-        for member in new.members.iter().filter(|member| !old.has(member.id)) {
-            info!(epoch, member = member.profile.name, address = %member.profile.address, "a member joined");
-        }
-        for member in old.members.iter().filter(|member| !new.has(member.id)) {
-            let (member, address, left) =
-                (&member.profile.name, member.profile.address, member.leaving);
-            if left {
-                info!(epoch, member, %address, "a member left")
-            } else {
-                warn!(epoch, member, %address, "a member is gone")
-            }
-        }
-        if new.lost > old.lost {
-            warn!(epoch, partitions = new.lost - old.lost, "partitions were lost, and start empty");
-        }
-        if new.is_settled() && !old.is_settled() {
-            info!(
-                epoch,
-                members = new.members.len(),
-                "every partition is in place, with all its copies"
-            );
-        }
-        if new.declarations != old.declarations {
-            settings(old, new);
-        }
+    if new.lost > old.lost {
+        warn!(epoch, partitions = new.lost - old.lost, "partitions were lost, and start empty");
+    }
+    if new.is_settled() && !old.is_settled() {
+        info!(
+            epoch,
+            members = new.members.len(),
+            "every partition is in place, with all its copies"
+        );
+    }
+    if new.declarations != old.declarations {
+        settings(old, new);
     }
 }
 

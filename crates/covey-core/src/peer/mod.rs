@@ -16,7 +16,6 @@ use bytes::Bytes;
 use fastrand::Rng;
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
-use self::journal::Journal;
 use crate::catalog::{Catalog, Excess};
 use crate::change::CallerId;
 use crate::error::Error;
@@ -76,7 +75,6 @@ struct Helm {
     first_to_tick: usize,
     /// Since when it has refused new calls, on its way out.
     closing: Option<Instant>,
-    journal: Journal,
 }
 
 impl<W: Waiter> Peer<W> {
@@ -129,7 +127,6 @@ impl<W: Waiter> Peer<W> {
                 settings_epoch: Epoch::default(),
                 first_to_tick: 0,
                 closing: None,
-                journal: Journal::new(now),
             }),
         }
     }

@@ -96,6 +96,10 @@ impl<W: Waiter> Peer<W> {
                 let mut helm = self.helm.lock();
                 helm.membership.receive(now, link, *control);
                 self.steer(now, &mut helm);
+                // Calls are taken from the moment at which `health` says that they are.
+                if self.refusing.load(Relaxed) {
+                    self.look_out(now, &helm);
+                }
             }
             Message::Gossip(_) | Message::Response(_) | Message::Copy(..) => {}
         }

@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Helm, Peer};
+use super::{Helm, Peer, journal};
 use crate::calls::Route;
 use crate::error::Error;
 use crate::host::{Notice, Waiter};
@@ -42,10 +42,12 @@ impl<W: Waiter> Peer<W> {
     fn install(&self, now: Instant, helm: &mut Helm, view: Arc<View>, seated: bool) {
         let (process, me) = (&self.process, helm.membership.id);
         let old = helm.routing.replace(view.clone());
-        helm.journal.view(me, old.as_deref(), &view);
+        journal::tell(me, old.as_deref(), &view);
         let same_cluster = old.as_ref().filter(|old| old.cluster == view.cluster);
         if same_cluster.is_none() {
             process.wishes.renew();
+            // The old cluster may still be running, and renewing the leases on its copies.
+            view.partitions().for_each(|(partition, _)| process.near.revoke(partition));
         }
         if same_cluster.is_none_or(|old| old.declarations != view.declarations) {
             (helm.catalog, helm.settings_epoch) =

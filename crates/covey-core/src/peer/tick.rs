@@ -37,15 +37,8 @@ impl<W: Waiter> Peer<W> {
 
         if helm.closing.is_some() || helm.membership.may_go(now) {
             self.close(now, helm, busy);
-        } else {
-            let trouble = helm.membership.trouble(now);
-            helm.journal.trouble(now, trouble.as_deref());
-            let refusal = trouble
-                .clone()
-                .filter(|_| helm.membership.is_hopeless(now))
-                .map(Error::Unavailable);
-            self.set_outlook(Outlook { trouble, refusal });
         }
+        self.look_out(now, helm);
     }
 
     /// Gathers the partitions' report, and tells whether a call or a handover is under way.
@@ -82,6 +75,17 @@ impl<W: Waiter> Peer<W> {
             .filter(|link| link.trust.should_renew(now, view.terms.beat()))
         {
             link.send(Near::Renew { sent: now });
+        }
+    }
+
+    pub(super) fn look_out(&self, now: Instant, helm: &Helm) {
+        if helm.closing.is_none() {
+            let trouble = helm.membership.trouble(now);
+            let refusal = trouble
+                .clone()
+                .filter(|_| helm.membership.is_hopeless(now))
+                .map(Error::Unavailable);
+            self.set_outlook(Outlook { trouble, refusal });
         }
     }
 

@@ -1,0 +1,21 @@
+//! Runs the production core on a simulated network and clock. One seed gives one run, exactly.
+//!
+//! A [`World`] is a cluster that a test can tell a story about. [`explore`] makes up a story from
+//! a seed. Either way, [`World::finish`] checks the promises.
+
+mod explore;
+mod faults;
+pub mod history;
+mod network;
+mod process;
+mod referee;
+mod workload;
+mod world;
+
+pub use explore::{Summary, explore};
+pub use world::{Plan, Ticket, World};
+
+/// A number of milliseconds.
+pub const fn ms(millis: u64) -> std::time::Duration {
+    std::time::Duration::from_millis(millis)
+}
