@@ -48,7 +48,8 @@ fn text_and_bytes_are_stored_as_they_are_and_integers_as_digits() {
 fn shared_bytes_are_not_copied_and_text_takes_over_an_unshared_buffer() {
     let unshared = Bytes::copy_from_slice(b"text");
     let address = unshared.as_ptr();
-    assert_eq!(decode::<String>(unshared).unwrap().as_ptr(), address);
+    let text: String = decode(unshared).unwrap();
+    assert_eq!(text.as_ptr(), address);
 
     let value = Bytes::from(vec![7; 100]);
     assert_eq!(decode::<Bytes>(encode(&value).unwrap()).unwrap().as_ptr(), value.as_ptr());
