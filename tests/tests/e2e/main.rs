@@ -6,6 +6,7 @@ mod clusters;
 mod credentials;
 mod discovery;
 mod isolated;
+mod manual;
 mod rotation;
 mod strain;
 mod traffic;
