@@ -15,7 +15,8 @@ use crate::status::Status;
 /// A user of a cluster that holds no partitions and has no vote.
 ///
 /// It learns the members from `cluster.seeds`, sends each call to the key's owner and keeps near
-/// copies. Clones are cheap and share its connections and its thread.
+/// copies. Clones are cheap and share its connections and its thread. Dropping the last clone and
+/// cache shuts it down in the background.
 #[derive(Clone)]
 pub struct Client {
     raw: Raw,

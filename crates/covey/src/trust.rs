@@ -44,14 +44,14 @@ impl Trust {
     pub(crate) fn checked(config: &Config, as_node: bool) -> Result<Self, Error> {
         let mut faults = Faults::default();
         config.check_shared(&mut faults);
-        let trust = faults.take(Self::load(config));
+        let trust = Self::load(config);
         if as_node {
             config.check_node(&mut faults);
-            if trust.as_ref().is_some_and(|trust| trust.rights != Rights::Member) {
+            if trust.as_ref().is_ok_and(|trust| trust.rights != Rights::Member) {
                 faults.add(source(config), "this is a client's credential, which cannot join");
             }
         }
-        faults.into_error().map_or(trust.ok_or(Error::Stopped), Err)
+        faults.and(trust)
     }
 
     /// Reads the files that `config` names.

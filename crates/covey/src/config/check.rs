@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use covey_core::{Error, MAX_CACHES};
 
-use super::{CacheConfig, Config, Discovery, NodeConfig};
+use super::{CacheConfig, Config, DEFAULT_ADDRESS, Discovery, NodeConfig, Role};
 use crate::key::{CACHE_NAME_RULE, is_cache_name};
 
 const MIN_MEMORY: u64 = 1 << 20;
@@ -28,13 +28,14 @@ impl Faults {
         }
     }
 
-    /// Keeps the value, or takes in an error that already names its setting.
-    pub(crate) fn take<T>(&mut self, result: Result<T, Error>) -> Option<T> {
-        result.map_err(|error| self.0.push(error.to_string())).ok()
-    }
-
-    pub(crate) fn into_error(self) -> Option<Error> {
-        (!self.0.is_empty()).then(|| Error::Config(self.0.join("\n")))
+    /// Fails if there are faults, or if `last`, whose error names its own setting, has failed.
+    pub(crate) fn and<T>(mut self, last: Result<T, Error>) -> Result<T, Error> {
+        match last {
+            Ok(value) if self.0.is_empty() => return Ok(value),
+            Ok(_) => {}
+            Err(error) => self.0.push(error.to_string()),
+        }
+        Err(Error::Config(self.0.join("\n")))
     }
 }
 
@@ -81,8 +82,6 @@ impl Config {
         let lan = cluster.discovery == Discovery::Lan;
         let cause = r#"`discovery = "lan"` needs the interfaces to use, such as ["eth0"]"#;
         faults.require(!lan || !cluster.interfaces.is_empty(), "cluster.interfaces", cause);
-        let cause = r#"this is only for `discovery = "lan"`"#;
-        faults.require(lan || cluster.interfaces.is_empty(), "cluster.interfaces", cause);
         faults.require(!lan || self.is_secured(), "cluster.discovery", NEEDS_SECRET);
         let named = cluster.discovery != Discovery::Dns || !cluster.seeds.is_empty();
         faults.require(named, "cluster.seeds", r#"`discovery = "dns"` needs a name to look up"#);
@@ -140,6 +139,8 @@ impl Config {
         let outward = cluster.discovery == Discovery::Lan || cluster.seeds.iter().any(remote);
         let cause = "other hosts cannot reach a loopback address; try \"0.0.0.0:7700\"";
         faults.require(!(local && outward && self.is_secured()), "node.listen", cause);
+        let used = cluster.discovery == Discovery::Lan || cluster.interfaces.is_empty();
+        faults.require(used, "cluster.interfaces", r#"this is only for `discovery = "lan"`"#);
         faults.require(!self.client.get_only, "client.get_only", "this is only for a client");
 
         let paired = redis.cert_file.is_some() == redis.key_file.is_some();
@@ -160,8 +161,8 @@ impl Config {
 
     /// Whether the settings say anything that only a node would use.
     pub(crate) fn describes_a_node(&self) -> bool {
-        let unset = NodeConfig { name: None, memory: self.node.memory, ..NodeConfig::default() };
-        NodeConfig { name: None, ..self.node.clone() } != unset
+        let NodeConfig { listen, advertise, role, .. } = &self.node;
+        (listen, advertise, role) != (&DEFAULT_ADDRESS, &None, &Role::Member)
             || self.redis.listen.is_some()
             || self.http.listen.is_some()
     }
