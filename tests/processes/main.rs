@@ -7,6 +7,7 @@ mod dashboard;
 mod deploy;
 mod http;
 mod migrating;
+mod redis;
 mod run;
 mod script;
 mod serve;

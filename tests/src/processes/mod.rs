@@ -17,6 +17,6 @@ mod wait;
 
 pub use cluster::{Processes, web_client};
 pub use daemon::Daemon;
-pub use redis::{Answer, Redis};
+pub use redis::{Answer, Frame, Redis};
 pub use site::{Site, plain_command};
 pub use wait::until;

@@ -1,5 +1,6 @@
 //! A small blocking Redis client.
 
+use std::fmt;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
@@ -22,6 +23,30 @@ impl<T: AsRef<[u8]>> From<T> for Answer {
     }
 }
 
+/// Any reply of RESP2 or RESP3, with the character that marks its type.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Frame {
+    /// No value.
+    Nil(char),
+    /// A status, an error, a number or a string.
+    Word(char, Vec<u8>),
+    /// An array, a set, or a map's keys and values in turn.
+    List(char, Vec<Frame>),
+}
+
+/// Short and without types, as in `[OK, 1, nil]`.
+impl fmt::Display for Frame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Nil(_) => f.write_str("nil"),
+            Self::Word(_, text) => f.write_str(&String::from_utf8_lossy(text)),
+            Self::List(_, items) => {
+                write!(f, "[{}]", Vec::from_iter(items.iter().map(Self::to_string)).join(", "))
+            }
+        }
+    }
+}
+
 /// One connection to a Redis port.
 #[derive(Debug)]
 pub struct Redis(BufReader<TcpStream>);
@@ -37,26 +62,50 @@ impl Redis {
 
     /// Sends one command and reads its reply.
     pub fn call(&mut self, words: &[impl AsRef<[u8]>]) -> io::Result<Answer> {
+        self.send(&Self::encode(words))?;
+        Ok(match self.receive()? {
+            Frame::Word('-', text) => Answer::Error(String::from_utf8_lossy(&text).into()),
+            Frame::Word(_, value) => Answer::Value(value),
+            Frame::Nil(_) => Answer::Nil,
+            list => panic!("unexpected reply {list}"),
+        })
+    }
+
+    /// One command, as it is sent.
+    pub fn encode(words: &[impl AsRef<[u8]>]) -> Vec<u8> {
         let mut request = format!("*{}\r\n", words.len()).into_bytes();
         for word in words.iter().map(AsRef::as_ref) {
             request.extend([format!("${}\r\n", word.len()).as_bytes(), word, b"\r\n"].concat());
         }
-        self.0.get_mut().write_all(&request)?;
+        request
+    }
 
+    /// Sends any bytes.
+    pub fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.0.get_mut().write_all(bytes)
+    }
+
+    /// Reads the next reply.
+    pub fn receive(&mut self) -> io::Result<Frame> {
         let mut line = String::new();
         self.0.read_line(&mut line)?;
         let line = line.strip_suffix("\r\n").ok_or(io::ErrorKind::UnexpectedEof)?;
-        Ok(match line.split_at(1) {
-            ("+" | ":", text) => text.into(),
-            ("-", text) => Answer::Error(text.into()),
-            ("$", "-1") => Answer::Nil,
-            ("$", length) => {
-                let mut value = vec![0; length.parse().unwrap()];
+        let (marker, text) = (line.chars().next().unwrap(), &line[1..]);
+        let count = || text.parse::<usize>().unwrap();
+        Ok(match (marker, text) {
+            ('_', _) | ('$' | '*', "-1") => Frame::Nil(marker),
+            ('$' | '=', _) => {
+                let mut value = vec![0; count()];
                 self.0.read_exact(&mut value)?;
                 self.0.read_exact(&mut [0; 2])?;
-                Answer::Value(value)
+                Frame::Word(marker, value)
             }
-            _ => panic!("unexpected reply {line:?}"),
+            ('*' | '~' | '%', _) => {
+                let items =
+                    (0..count() * if marker == '%' { 2 } else { 1 }).map(|_| self.receive());
+                Frame::List(marker, items.collect::<io::Result<_>>()?)
+            }
+            _ => Frame::Word(marker, text.into()),
         })
     }
 }

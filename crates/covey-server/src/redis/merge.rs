@@ -73,3 +73,26 @@ impl Parts {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn code(merge: Merge, outcomes: &[Result<i64, Error>]) -> String {
+        let mut parts = Parts::default();
+        for outcome in outcomes.iter().cloned() {
+            parts.add(merge, outcome.map(Value::Integer).map_err(Halt::from));
+        }
+        parts.finish(merge).unwrap_err().into_text().split(' ').next().unwrap().into()
+    }
+
+    #[test]
+    fn a_client_is_told_to_resend_only_what_certainly_did_not_run() {
+        let (late, unknown) = (Err(Error::Timeout), Err(Error::OutcomeUnknown));
+        assert_eq!(code(Merge::Changed, &[late.clone(), late.clone()]), "TRYAGAIN");
+        assert_eq!(code(Merge::Found, &[Ok(1), late.clone()]), "TRYAGAIN");
+        assert_eq!(code(Merge::Changed, &[Ok(1), late.clone()]), "UNCERTAIN");
+        assert_eq!(code(Merge::Done, &[late, unknown.clone()]), "UNCERTAIN");
+        assert_eq!(code(Merge::Done, &[unknown]), "UNCERTAIN");
+    }
+}

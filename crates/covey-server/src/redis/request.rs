@@ -206,3 +206,110 @@ fn unescape(byte: u8) -> u8 {
         other => other,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+
+    const LIMITS: Limits = Limits { words: 8, bytes: 4096 };
+
+    type Parsed = (Vec<Vec<Bytes>>, Option<Violation>);
+
+    /// Parses `input` as if it arrived in pieces of the sizes that `piece` gives.
+    fn parse_in_pieces(mut input: &[u8], mut piece: impl FnMut() -> usize) -> Parsed {
+        let (mut parser, mut buffer, mut requests) = (Parser::default(), BytesMut::new(), vec![]);
+        loop {
+            match parser.next(&mut buffer, LIMITS) {
+                Ok(Some(Request { name, args })) => requests.push([&[name], &args[..]].concat()),
+                Ok(None) if input.is_empty() => return (requests, None),
+                Ok(None) => {
+                    assert!(
+                        buffer.len() < LIMITS.bytes + MAX_HEADER + 2,
+                        "it waits past its limit"
+                    );
+                    buffer.extend(input.split_off(..piece().min(input.len())).unwrap());
+                }
+                Err(violation) => return (requests, Some(violation)),
+            }
+        }
+    }
+
+    fn parse(input: &[u8]) -> Parsed {
+        parse_in_pieces(input, || usize::MAX)
+    }
+
+    fn random_requests(rng: &mut Rng) -> (Vec<Vec<Bytes>>, Vec<u8>) {
+        let word = |rng: &mut Rng| -> Bytes {
+            let length = if rng.u8(..20) == 0 { 500 } else { rng.usize(..6) };
+            (0..length).map(|_| *rng.choice(b"a*$\r\n\"'\\x0 \xff").unwrap()).collect()
+        };
+        let request = |rng: &mut Rng| (0..rng.usize(1..=8)).map(|_| word(rng)).collect();
+        let requests: Vec<Vec<Bytes>> = (0..rng.usize(1..5)).map(|_| request(rng)).collect();
+        let encode = |words: &Vec<Bytes>| covey_tests::processes::Redis::encode(words);
+        let bytes = requests.iter().flat_map(encode).collect();
+        (requests, bytes)
+    }
+
+    #[test]
+    fn requests_are_the_same_however_they_are_cut() {
+        for seed in 0..2_000 {
+            let mut rng = Rng::with_seed(seed);
+            let (requests, bytes) = random_requests(&mut rng);
+            let parsed = parse_in_pieces(&bytes, || rng.usize(1..40));
+            assert_eq!(parsed, (requests, None), "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn damaged_input_never_panics_and_its_verdict_does_not_depend_on_the_cuts() {
+        let splinters: [&[u8]; 10] = [
+            b"*",
+            b"$",
+            b"-1",
+            b"\r\n",
+            b"\n",
+            b"\"",
+            b"\\x",
+            b"9999",
+            b"9223372036854775807",
+            b"*1\r\n",
+        ];
+        for seed in 0..20_000 {
+            let mut rng = Rng::with_seed(seed);
+            let (_, mut bytes) = random_requests(&mut rng);
+            for _ in 0..rng.usize(1..4) {
+                let start = rng.usize(..=bytes.len());
+                let end = bytes.len().min(start + rng.usize(..3));
+                bytes.splice(start..end, rng.choice(splinters).unwrap().iter().copied());
+            }
+            assert_eq!(parse_in_pieces(&bytes, || rng.usize(1..40)), parse(&bytes), "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn inline_words_may_be_quoted_and_escaped() {
+        let (requests, violation) = parse(b"\r\n set \"a b\\x41\\n\" 'it\\'s' \"\"\nping\r\n");
+        assert_eq!(requests, [vec!["set", "a bA\n", "it's", ""], vec!["ping"]]);
+        assert_eq!(violation, None);
+    }
+
+    #[test]
+    fn each_fault_is_named_as_soon_as_it_shows() {
+        let cases: [(&[u8], Violation); 9] = [
+            (b"*x\r\n", Violation::Count),
+            (b"*9\r\n", Violation::Words(9, 8)),
+            (b"*1\r\n*1\r\n", Violation::NotBulk(b'*')),
+            (b"*1\r\n$-1\r\n", Violation::Length),
+            (b"*1\r\n$4097\r\n", Violation::Bytes(4097, 4096)),
+            (b"*1\r\n$1\r\nabc", Violation::Ending),
+            (b"get \"a\"b\r\n", Violation::Quotes),
+            (&[b'a'; 4096], Violation::LongLine),
+            (b"GET / HTTP/1.1\r\n", Violation::Http),
+        ];
+        for (input, violation) in cases {
+            assert_eq!(parse(input), (vec![], Some(violation)));
+        }
+    }
+}

@@ -30,18 +30,21 @@ pub(crate) fn accept(_: &mut dyn Keyspace, _: &[Bytes]) -> Outcome {
 }
 
 pub(crate) fn cluster(session: &mut Session, args: &[Bytes]) -> Outcome {
-    let describe: fn(&View, &[Shard]) -> Value = match (&*lower(&args[0]), &args[1..]) {
-        (b"keyslot", [key]) => return Ok(Value::Integer(slot_of(key).into())),
-        (b"myid", []) => return Ok(long_id(session.server.raw.id()).into()),
-        (b"slots", []) => slots,
-        (b"shards", []) => shards,
-        (b"nodes", []) => nodes,
-        (b"info", []) => info,
-        _ => return Err(Halt::subcommand(&args[0])),
+    let raw = &session.server.raw;
+    let describe = |describe: &dyn Fn(&View, &[Shard]) -> Value| {
+        let unjoined = || Error::Unavailable("this node has not joined one yet".into());
+        let view = raw.view().ok_or_else(unjoined)?;
+        Ok(describe(&view, &layout(raw.id(), &view)))
     };
-    let view = session.server.raw.view();
-    let view = view.ok_or_else(|| Error::Unavailable("this node has not joined one yet".into()))?;
-    Ok(describe(&view, &layout(session.server.raw.id(), &view)))
+    match (&*lower(&args[0]), &args[1..]) {
+        (b"keyslot", [key]) => Ok(Value::Integer(slot_of(key).into())),
+        (b"myid", []) => Ok(long_id(raw.id()).into()),
+        (b"slots", []) => describe(&|_, all| slots(all)),
+        (b"shards", []) => describe(&|_, all| shards(all)),
+        (b"nodes", []) => describe(&nodes),
+        (b"info", []) => describe(&|view, all| info(view, all, raw.health().trouble.is_none())),
+        _ => Err(Halt::subcommand(&args[0])),
+    }
 }
 
 fn long_id(id: NodeId) -> String {
@@ -77,7 +80,7 @@ impl Shard {
     }
 }
 
-fn slots(_: &View, shards: &[Shard]) -> Value {
+fn slots(shards: &[Shard]) -> Value {
     let runs = shards.iter().flat_map(|shard| shard.ranges.iter().map(move |run| (run, shard)));
     let mut runs = Vec::from_iter(runs);
     runs.sort_by_key(|(run, _)| **run);
@@ -87,7 +90,7 @@ fn slots(_: &View, shards: &[Shard]) -> Value {
     }))
 }
 
-fn shards(_: &View, shards: &[Shard]) -> Value {
+fn shards(shards: &[Shard]) -> Value {
     Value::array(shards.iter().map(|shard| {
         let node = Value::map([
             ("id", shard.id.clone().into()),
@@ -116,11 +119,12 @@ fn nodes(view: &View, shards: &[Shard]) -> Value {
     Value::Text(text)
 }
 
-fn info(view: &View, shards: &[Shard]) -> Value {
+fn info(view: &View, shards: &[Shard], serving: bool) -> Value {
+    let state = if serving { "ok" } else { "fail" };
     let (known, epoch) = (shards.len(), view.epoch);
     let size = shards.iter().filter(|shard| !shard.ranges.is_empty()).count();
     Value::Text(format!(
-        "cluster_state:ok\r\ncluster_slots_assigned:{SLOTS}\r\ncluster_slots_ok:{SLOTS}\r\n\
+        "cluster_state:{state}\r\ncluster_slots_assigned:{SLOTS}\r\ncluster_slots_ok:{SLOTS}\r\n\
          cluster_slots_pfail:0\r\ncluster_slots_fail:0\r\ncluster_known_nodes:{known}\r\n\
          cluster_size:{size}\r\ncluster_current_epoch:{epoch}\r\ncluster_my_epoch:{epoch}\r\n"
     ))

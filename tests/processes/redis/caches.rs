@@ -1,0 +1,61 @@
+//! Hash commands on the name of a declared cache.
+
+use std::fs;
+
+use covey_tests::processes::Processes;
+
+use super::talk::{Talk, scan};
+use crate::COVEY;
+
+#[test]
+fn a_declared_caches_entries_are_the_fields_of_its_name_and_have_its_lifetime() {
+    let cluster = Processes::start_with(COVEY, 3, "caches.tokens.ttl = '1000h'");
+    cluster.redis(0).expect(&[
+        ("HSET tokens abc 1 def 2 abc 3", "2"),
+        ("GET tokens:abc", "3"),
+        ("SET tokens:ghi 4", "OK"),
+        ("SET tokensmith 5", "OK"),
+    ]);
+    let mut redis = cluster.redis(1);
+    let ttl: u32 = redis.say("TTL tokens:def").parse().unwrap();
+    assert!((3_599_000..=3_600_000).contains(&ttl));
+    assert_eq!(scan(&mut redis, "HSCAN tokens {} NOVALUES"), ["abc", "def", "ghi"]);
+    redis.expect(&[
+        ("HMGET tokens ghi none def", "[4, nil, 2]"),
+        ("HINCRBY tokens ghi 10", "14"),
+        ("HSETNX tokens ghi 0", "0"),
+        ("HLEN tokens", "3"),
+        ("HDEL tokens abc none", "1"),
+        ("HGETDEL tokens FIELDS 1 def", "[2]"),
+        ("HGETALL tokens", "[ghi, 14]"),
+        ("MULTI", "OK"),
+        ("HSET tokens new 1", "QUEUED"),
+        ("TTL tokens:new", "QUEUED"),
+        ("EXEC", "[1, 3600000]"),
+        ("TYPE tokens", "hash"),
+        ("DEL tokens", "1"),
+        ("EXISTS tokens", "0"),
+        ("KEYS *", "[tokensmith]"),
+    ]);
+}
+
+#[test]
+fn a_hash_from_before_its_name_was_declared_is_reported_and_can_be_rescued() {
+    let mut cluster = Processes::start(COVEY, 3);
+    let mut redis = cluster.redis(0);
+    redis.expect(&[("HSET tokens abc old", "1")]);
+    let settings = fs::read_to_string(cluster.config(2)).unwrap();
+    fs::write(cluster.config(2), settings + "\ncaches.tokens.ttl = '1h'").unwrap();
+    cluster.restart(2);
+    covey_tests::processes::until("the cache is declared", || {
+        (redis.say("HGET tokens abc") != "old").then_some(())
+    });
+    redis.expect(&[
+        ("HGET tokens abc", "ERR 'tokens' is a declared cache, and also a hash..."),
+        ("HSET tokens abc new", "ERR 'tokens' is a declared cache, and also a hash..."),
+        ("RENAME tokens {tokens}:old", "OK"),
+        ("HGET tokens abc", "nil"),
+        ("HGET {tokens}:old abc", "old"),
+        ("RENAME {tokens}:old tokens", "ERR 'tokens' is a declared cache"),
+    ]);
+}

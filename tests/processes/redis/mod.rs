@@ -1,0 +1,12 @@
+//! The Redis port, as its clients see it.
+
+mod caches;
+mod cluster;
+mod generator;
+mod ordering;
+mod safety;
+#[cfg(feature = "lua")]
+mod scripts;
+mod talk;
+mod transactions;
+mod valkey;

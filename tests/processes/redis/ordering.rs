@@ -1,0 +1,75 @@
+//! Pipelines, and commands that span the cluster.
+
+use covey_tests::processes::{Processes, Redis};
+
+use super::talk::{Talk, items, scan};
+use crate::COVEY;
+
+#[test]
+fn a_pipeline_sees_its_own_order_on_every_owner() {
+    let cluster = Processes::start(COVEY, 3);
+    let round = |n: usize| {
+        let key = format!("k{}", n % 40);
+        [
+            (format!("SET {key} {n}"), "OK".into()),
+            (format!("APPEND {key} 0"), format!("{n}0").len().to_string()),
+            (format!("INCR {key}"), format!("{n}1")),
+            (format!("MGET {key} none {key}"), format!("[{n}1, nil, {n}1]")),
+            (format!("MSET {key} a {key} b"), "OK".into()),
+            (format!("GETDEL {key}"), "b".into()),
+        ]
+    };
+    let dialogue: Vec<(String, String)> = (1..500).flat_map(round).collect();
+    let dialogue = Vec::from_iter(dialogue.iter().map(|(command, reply)| (&**command, &**reply)));
+    cluster.redis(0).expect(&dialogue);
+}
+
+#[test]
+fn commands_on_all_keys_cover_the_cluster_and_keep_their_place_in_a_pipeline() {
+    let cluster = Processes::start(COVEY, 3);
+    let mut keys = Vec::from_iter((0..3_000).map(|n| format!("{{{}}}{n}", n % 50)));
+    let mut commands = Vec::from_iter(keys.iter().map(|key| format!("SET {key} 1")));
+    commands.extend(["HSET hash a 1".into(), "DBSIZE".into()]);
+    assert_eq!(cluster.redis(0).pipeline(&commands).pop().unwrap().to_string(), "3001");
+
+    let mut redis = cluster.redis(1);
+    keys.sort();
+    assert_eq!(scan(&mut redis, "SCAN {} COUNT 25 TYPE string"), keys);
+    assert_eq!(scan(&mut redis, "SCAN {} MATCH h*"), ["hash"]);
+    assert_eq!(items(&redis.pipeline(&["KEYS {7}*"])[0]).len(), 60);
+    redis.expect(&[("FLUSHALL", "OK"), ("SET last 1", "OK"), ("KEYS *", "[last]")]);
+}
+
+#[test]
+fn a_hash_too_large_for_one_message_is_read_whole() {
+    let cluster = Processes::start_with(COVEY, 3, "cluster.max_value = '1MiB'");
+    let (mut redis, value) = (cluster.redis(0), "v".repeat(10_000));
+    redis.pipeline(&Vec::from_iter((0..800).map(|n| format!("HSET big {n} {value}"))));
+    for node in 0..3 {
+        assert_eq!(items(&cluster.redis(node).pipeline(&["HGETALL big"])[0]).len(), 1_600);
+    }
+    assert_eq!(scan(&mut redis, "HSCAN big {} COUNT 70 NOVALUES").len(), 800);
+}
+
+#[test]
+fn a_client_may_write_a_long_pipeline_before_it_reads_any_reply() {
+    let cluster = Processes::start(COVEY, 1);
+    let (mut redis, word) = (cluster.redis(0), "w".repeat(30_000));
+    redis.send(&Redis::encode(&["ECHO", &word]).repeat(1_000)).unwrap();
+    assert!((0..1_000).all(|_| redis.receive().unwrap().to_string() == word));
+}
+
+#[test]
+fn increments_through_a_crash_all_succeed_and_count_once() {
+    let mut cluster = Processes::start(COVEY, 3);
+    let mut redis = cluster.redis(0);
+    let round = (0..60).flat_map(|n| [format!("INCR c{n}"), format!("HINCRBY h{n} f 1")]);
+    let round = Vec::from_iter(round);
+    for count in 1..=6 {
+        if count == 3 {
+            cluster.kill(2);
+        }
+        let replies = redis.pipeline(&round);
+        assert!(replies.iter().all(|reply| reply.to_string() == count.to_string()), "{replies:?}");
+    }
+}

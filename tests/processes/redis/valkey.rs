@@ -1,0 +1,178 @@
+//! Sends the same commands to Covey and to Valkey, and compares the replies.
+
+use std::process::Command;
+
+use covey_tests::processes::{Daemon, Frame, Processes, Redis, Site, until};
+use tempfile::TempDir;
+
+use super::generator::{Generator, Words};
+use super::talk::{Talk, items};
+use crate::COVEY;
+
+/// A connection to each server.
+struct Pair {
+    covey: Redis,
+    valkey: Redis,
+    _servers: (Processes, Daemon, Site, TempDir),
+}
+
+impl Pair {
+    fn start(nodes: usize) -> Option<Self> {
+        let version = Command::new("valkey-server").arg("--version").output();
+        if version.is_err() {
+            eprintln!("skipped: valkey-server (9.1 or later) is not on PATH");
+            return None;
+        }
+        let (site, folder) = (Site::on_loopback(), TempDir::new().unwrap());
+        let mut command = site.command("valkey-server");
+        command.args([
+            "--bind",
+            "127.0.0.1",
+            "--save",
+            "",
+            "--port",
+            &site.redis.port().to_string(),
+        ]);
+        let server = Daemon::spawn(command.current_dir(&folder), &folder.path().join("log"));
+        let valkey = until("Valkey listens", || Redis::connect(site.redis).ok());
+        let cluster = Processes::start(COVEY, nodes);
+        Some(Self { covey: cluster.redis(0), valkey, _servers: (cluster, server, site, folder) })
+    }
+
+    /// Sends `commands` to both as one pipeline.
+    fn compare(&mut self, commands: &[Words], label: &str) {
+        let bytes = Vec::from_iter(commands.iter().flat_map(|words| Redis::encode(words)));
+        self.covey.send(&bytes).unwrap();
+        self.valkey.send(&bytes).unwrap();
+        let mut queued = Vec::new();
+        for (index, words) in commands.iter().enumerate() {
+            let (ours, theirs) = (self.covey.receive().unwrap(), self.valkey.receive().unwrap());
+            let agree = match (&*words[0], &ours, &theirs) {
+                ("EXEC", Frame::List(_, ours), Frame::List(_, theirs)) => {
+                    let replies = queued.iter().zip(ours.iter().zip(theirs));
+                    ours.len() == theirs.len()
+                        && replies
+                            .into_iter()
+                            .all(|(words, (a, b)): (&&Words, _)| agree(words, a, b))
+                }
+                _ => agree(words, &ours, &theirs),
+            };
+            let recent = &commands[index.saturating_sub(8)..=index];
+            assert!(agree, "{label}: {recent:?}\n Covey: {ours}\nValkey: {theirs}");
+            queued.push(words);
+            if words[0] == "MULTI" {
+                queued.clear();
+            }
+        }
+    }
+}
+
+/// Whether two replies are the same, apart from order that is not promised and time that passed.
+fn agree(words: &[String], ours: &Frame, theirs: &Frame) -> bool {
+    let in_script = words[0] == "EVAL";
+    let name = words.get(if in_script { 4 } else { 0 }).map_or("", String::as_str);
+    let sorted = |frame: &Frame, group: usize| {
+        let mut groups = Vec::from_iter(items(frame).chunks(group).map(<[Frame]>::to_vec));
+        groups.sort();
+        groups
+    };
+    let number = |frame: &Frame| frame.to_string().parse::<i64>().unwrap();
+    match (name, ours, theirs) {
+        // Errors in scripts carry the interpreter's own wording.
+        (_, Frame::Word('-', a), Frame::Word('-', b)) if in_script => {
+            a.split(|&byte| byte == b' ').next() == b.split(|&byte| byte == b' ').next()
+        }
+        (_, Frame::List(a, _), Frame::List(b, _)) if a != b => false,
+        ("HGETALL", Frame::List(..), Frame::List(..)) => sorted(ours, 2) == sorted(theirs, 2),
+        ("HKEYS" | "HVALS" | "HRANDFIELD" | "KEYS", Frame::List(..), Frame::List(..)) => {
+            sorted(ours, 1) == sorted(theirs, 1)
+        }
+        ("SCAN" | "HSCAN", Frame::List(_, a), Frame::List(_, b)) => {
+            a[0] == b[0] && sorted(&a[1], 1) == sorted(&b[1], 1)
+        }
+        (
+            "TTL" | "PTTL" | "EXPIRETIME" | "PEXPIRETIME",
+            Frame::Word(':', _),
+            Frame::Word(':', _),
+        ) if number(theirs) > 0 => {
+            number(ours).abs_diff(number(theirs)) < if name.starts_with('P') { 60_000 } else { 60 }
+        }
+        _ => ours == theirs,
+    }
+}
+
+/// `COVEY_TEST_SEEDS` runs more seeds.
+#[test]
+fn random_commands_get_the_replies_that_valkey_gives() {
+    let Some(mut pair) = Pair::start(3) else { return };
+    let seeds = std::env::var("COVEY_TEST_SEEDS").map_or(20, |seeds| seeds.parse().unwrap());
+    for seed in 0..seeds {
+        for redis in [&mut pair.covey, &mut pair.valkey] {
+            redis.pipeline(&["FLUSHALL", if seed % 2 == 0 { "HELLO 2" } else { "HELLO 3" }]);
+        }
+        let mut generator = Generator::new(seed);
+        let commands = Vec::from_iter((0..600).flat_map(|_| generator.next()));
+        pair.compare(&commands, &format!("seed {seed}"));
+    }
+}
+
+#[test]
+fn every_command_has_valkeys_arity_and_key_positions() {
+    let Some(mut pair) = Pair::start(1) else { return };
+    for ours in items(&pair.covey.pipeline(&["COMMAND"])[0]).iter().map(items) {
+        let reply = pair.valkey.pipeline(&[format!("COMMAND INFO {}", ours[0])]).remove(0);
+        let theirs = items(&items(&reply)[0]);
+        assert_eq!((&ours[..2], &ours[3..6]), (&theirs[..2], &theirs[3..6]));
+    }
+}
+
+#[cfg(feature = "lua")]
+fn eval(script: &str, args: &[&str]) -> Words {
+    [&["EVAL", script, "1", "k", "-"], args].concat().into_iter().map(String::from).collect()
+}
+
+#[cfg(feature = "lua")]
+#[test]
+fn scripts_give_the_results_that_valkey_gives() {
+    let Some(mut pair) = Pair::start(1) else { return };
+    let scripts = [
+        "return {1, 2.9, -2.9, 'a', true, false, {KEYS[1], ARGV[1]}, nil, 5}",
+        "return {redis.status_reply('FINE'), redis.error_reply('MINE no'), redis.sha1hex('')}",
+        "return {redis.error_reply('word'), redis.error_reply('-MINE no'), {ok = 'yes'}}",
+        "error({err = 'MINE no'})",
+        "error('no')",
+        "redis.call('SET', KEYS[1], 0.25) redis.call('HGET', KEYS[1], 'f')",
+        "return {redis.call('GET', KEYS[1]), redis.call('SET', KEYS[1], 2^53), redis.call('GET', KEYS[1])}",
+        "return {pcall(redis.call, 'HLEN', KEYS[1])}",
+        "return {xpcall(function() error('a', 0) end, function(e) return e .. 'b' end)}",
+        "return redis.call('GET', {})",
+        "return redis.call('MULTI')",
+        "local t = {3, 1, 2} table.sort(t) table.insert(t, 1, 9) table.remove(t) return t",
+        "return cjson.encode({1, 2.5, 1e20, 'a/\"\\n\\0\\255', true, cjson.null, {}, {k = {[2] = 1}}})",
+        "local v = cjson.decode('{\"a\": [1, null, \"\\\\u00e9\", -2.5e1]}') return v.a",
+        "return cjson.decode('[1')",
+        "return cjson.encode({[99] = 1})",
+        "return {('a,b'):gsub('%a', {a = 1}), ('x'):rep(3), ('%5.2f'):format(1 / 3)}",
+        "return {('ab'):gsub('.', string.upper, 1), ('a.b'):find('.', -2, true)}",
+    ];
+    pair.compare(&scripts.map(|script| eval(script, &[])), "scripts");
+}
+
+#[cfg(feature = "lua")]
+#[test]
+fn random_patterns_match_as_they_do_in_lua() {
+    let Some(mut pair) = Pair::start(1) else { return };
+    let script = "local s, p, all = ARGV[2], ARGV[3], {} \
+                  for a, b in s:gmatch(p) do all[#all + 1] = {a, b} end \
+                  return {all, {s:find(p)}, {s:match(p, 2)}, {s:gsub(p, '<%0%1%%>')}}";
+    let pieces =
+        "a b . %a %d %S %. [ab] [^a] [a-c] [%d(] []] * + - ? ( ) () (a*) (.) ^ $ %1 %b() %f[a] [ %";
+    let pieces = Vec::from_iter(pieces.split(' '));
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut draw = |from: &[&str], most| -> String {
+        (0..rng.usize(..most)).map(|_| from[rng.usize(..from.len())]).collect()
+    };
+    let letters = ["a", "a", "b", "c", "1", " ", ".", "(", ")", "]"];
+    let cases = (0..3_000).map(|_| eval(script, &[&draw(&letters, 9), &draw(&pieces, 6)]));
+    pair.compare(&Vec::from_iter(cases), "patterns");
+}
