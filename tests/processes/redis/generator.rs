@@ -19,8 +19,8 @@ const SHAPES: &[&str] = &[
     "GETEX key lifetime",
     "DELIFEQ key value",
     "MGET key key? key?",
-    "MSET key value key? value?",
-    "MSETNX key value key? value?",
+    "MSET key value pair?",
+    "MSETNX key value pair?",
     "MSETEX 2 key value key value option? lifetime?",
     "MSETEX small key value",
     "APPEND key value",
@@ -158,6 +158,7 @@ impl Generator {
                 return vec![(days * 86_400 + 43_200).to_string()];
             }
             "float" => FLOATS,
+            "pair" => &["key value"],
             "field" => &["f", "g", "h", "ii"],
             "small" => &["0", "1", "1", "2", "2", "5", "-1", "-3", "-20"],
             "seconds" => &["100000", "200000", "0", "-5", "x", "9223372036854775807"],

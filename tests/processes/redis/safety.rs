@@ -101,7 +101,10 @@ fn a_connection_that_speaks_http_is_closed_before_its_body_runs() {
 fn what_is_too_large_is_refused_with_its_size_and_the_limit() {
     let cluster = Processes::start_with(COVEY, 1, "cluster.max_value = '1MiB'");
     let (mut redis, big) = (cluster.redis(0), "x".repeat(1_048_577));
-    let mut refusal = |words: &[&str]| format!("{:?}", redis.call(words).unwrap());
+    let mut refusal = |words: &[&str]| {
+        redis.send(&Redis::encode(words)).unwrap();
+        redis.receive().unwrap().to_string()
+    };
     assert!(refusal(&["SET", "a", &big]).contains("1048577 bytes, and `max_value` allows 1048576"));
     assert!(refusal(&["GET", &big[..65_537]]).contains("65537 bytes, and the limit is 65536"));
     redis.expect(&[

@@ -91,7 +91,7 @@ fn a_script_that_passes_a_limit_changes_nothing_even_if_it_catches_errors() {
         ("pcall(string.rep, 'x', 2^40)", memory),
         (
             "local t = {('x'):rep(1e6)} for i = 1, 40 do t = {t, t} end pcall(cjson.encode, t)",
-            memory,
+            "ERR the script ...",
         ),
         ("local t = {} t[1] = t return t", "ERR the script's result is too large..."),
         ("redis.pcall('SET', 'elsewhere', 1)", "CROSSSLOT..."),

@@ -44,8 +44,8 @@ impl Pair {
         let bytes = Vec::from_iter(commands.iter().flat_map(|words| Redis::encode(words)));
         self.covey.send(&bytes).unwrap();
         self.valkey.send(&bytes).unwrap();
-        let mut queued = Vec::new();
-        for (index, words) in commands.iter().enumerate() {
+        let (mut queued, mut differences) = (Vec::new(), Vec::new());
+        for words in commands {
             let (ours, theirs) = (self.covey.receive().unwrap(), self.valkey.receive().unwrap());
             let agree = match (&*words[0], &ours, &theirs) {
                 ("EXEC", Frame::List(_, ours), Frame::List(_, theirs)) => {
@@ -57,13 +57,16 @@ impl Pair {
                 }
                 _ => agree(words, &ours, &theirs),
             };
-            let recent = &commands[index.saturating_sub(8)..=index];
-            assert!(agree, "{label}: {recent:?}\n Covey: {ours}\nValkey: {theirs}");
+            if !agree {
+                let queued = if words[0] == "EXEC" { &queued[..] } else { &[] };
+                differences.push(format!("{queued:?} {words:?}\n Covey: {ours}\nValkey: {theirs}"));
+            }
             queued.push(words);
             if words[0] == "MULTI" {
                 queued.clear();
             }
         }
+        assert!(differences.is_empty(), "{label}:\n{}", differences.join("\n"));
     }
 }
 

@@ -94,7 +94,12 @@ fn invalid_time(command: &str) -> Halt {
     Halt::err(format_args!("invalid expire time in '{command}' command"))
 }
 
-/// The arguments of `SCAN`, or those of `HSCAN` after its key.
+pub(crate) fn scan_cursor(text: &[u8]) -> Outcome<u64> {
+    let cursor = str::from_utf8(text).ok().and_then(|text| text.parse().ok());
+    cursor.ok_or(Halt::refused("ERR invalid cursor"))
+}
+
+/// The cursor and options of `SCAN` or `HSCAN`.
 pub(crate) struct ScanOptions {
     pub(crate) cursor: u64,
     pub(crate) count: u32,
@@ -106,12 +111,10 @@ pub(crate) struct ScanOptions {
 }
 
 impl ScanOptions {
-    pub(crate) fn parse(args: &[Bytes], of_hash: bool) -> Outcome<Self> {
-        let cursor = str::from_utf8(&args[0]).ok().and_then(|text| text.parse().ok());
-        let cursor = cursor.ok_or(Halt::refused("ERR invalid cursor"))?;
+    pub(crate) fn parse(cursor: u64, args: &[Bytes], of_hash: bool) -> Outcome<Self> {
         let mut options =
             Self { cursor, count: 10, pattern: Glob::new(b"*"), kind: None, values: of_hash };
-        let mut rest = args[1..].iter();
+        let mut rest = args.iter();
         while let Some(option) = rest.next() {
             let mut value = || rest.next().ok_or(SYNTAX);
             match &*lower(option) {

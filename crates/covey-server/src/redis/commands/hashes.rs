@@ -6,7 +6,7 @@ use covey::raw::{Action, Content, Life, Query, Step};
 use indexmap::IndexMap;
 
 use super::float::Float;
-use crate::redis::argument::{ScanOptions, digits, integer, lower, parse_integer};
+use crate::redis::argument::{ScanOptions, digits, integer, lower, parse_integer, scan_cursor};
 use crate::redis::halt::{Halt, OVERFLOW, Outcome, SYNTAX, TOO_LARGE, WRONG_TYPE};
 use crate::redis::keyspace::Keyspace;
 use crate::redis::value::{MAX_REPLY, Value};
@@ -126,7 +126,13 @@ pub(crate) fn hrandfield(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
 }
 
 pub(crate) fn hscan(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    let options = ScanOptions::parse(&args[1..], true)?;
+    let options = match ScanOptions::parse(scan_cursor(&args[1])?, &args[2..], true) {
+        // Valkey looks at the key before the options.
+        Err(_) if read(keys, &args[0], Query::Head)?.len == 0 => {
+            return Ok(Value::array(["0".into(), Value::Array(Vec::new())]));
+        }
+        options => options?,
+    };
     let query = Query::Page { cursor: options.cursor, limit: options.count };
     let Read { fields, cursor, .. } = read(keys, &args[0], query)?;
     Ok(scanned(&options, fields, cursor))

@@ -7,7 +7,7 @@ use covey::raw::{
 use indexmap::IndexMap;
 
 use super::hashes::{Fields, Sample, scanned};
-use crate::redis::argument::{ScanOptions, lower};
+use crate::redis::argument::{ScanOptions, lower, scan_cursor};
 use crate::redis::halt::{Halt, Outcome, SYNTAX, TOO_LARGE, UNEXPECTED, quote};
 use crate::redis::merge::{Merge, Parts};
 use crate::redis::request::Args;
@@ -40,7 +40,8 @@ pub(crate) async fn keys(raw: Raw, args: Args) -> Outcome {
 }
 
 pub(crate) async fn scan(raw: Raw, args: Args) -> Outcome {
-    let ScanOptions { cursor, count, pattern, kind, .. } = ScanOptions::parse(&args, false)?;
+    let ScanOptions { cursor, count, pattern, kind, .. } =
+        ScanOptions::parse(scan_cursor(&args[0])?, &args[1..], false)?;
     let (strings, hashes) = match kind.as_ref().map(|kind| (lower(kind), kind)) {
         None => (true, true),
         Some((name, kind)) => match &*name {
@@ -78,7 +79,7 @@ pub(crate) async fn hrandfield(raw: Raw, args: Args) -> Outcome {
 }
 
 pub(crate) async fn hscan(raw: Raw, args: Args) -> Outcome {
-    let options = ScanOptions::parse(&args[1..], true)?;
+    let options = ScanOptions::parse(scan_cursor(&args[1])?, &args[2..], true)?;
     let prefix = [&prefix_of(&args[0]), options.pattern.prefix()].concat().into();
     let search = Search { prefix, values: options.values };
     let (found, cursor) = search.page(&raw, options.cursor, options.count).await?;

@@ -1,5 +1,6 @@
 //! The `redis` table of a script, and the translation between Lua's values and replies.
 
+use std::borrow::Cow;
 use std::pin::pin;
 use std::task::Poll;
 use std::time::Instant;
@@ -9,7 +10,7 @@ use mlua::prelude::*;
 use tokio::runtime::Handle;
 
 use super::budget::{self, MEMORY};
-use super::error::cause;
+use super::error::{cause, root};
 use crate::redis::argument::digits;
 use crate::redis::halt::{Halt, Outcome};
 use crate::redis::keyspace::{Keyspace, poll_once};
@@ -22,6 +23,11 @@ use crate::redis::value::Value;
 
 /// How deep the tables in a script's result may nest.
 const MAX_DEPTH: usize = 64;
+
+/// A command's error, which has a code of its own.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Refusal(Cow<'static, str>);
 
 /// Kept with the interpreter during a run.
 pub(super) struct Context {
@@ -56,8 +62,7 @@ impl Context {
 
 pub(super) fn library(lua: &Lua) -> LuaResult<LuaTable> {
     let call = lua.create_function(|lua, words| match command(lua, words)? {
-        // `error_text` knows a command's error by its code.
-        Value::Error(text) => Err(LuaError::runtime(text)),
+        Value::Error(text) => Err(LuaError::external(Refusal(text))),
         reply => to_lua(lua, reply),
     })?;
     let tagged = |tag| lua.create_function(move |lua, text: LuaString| tag_with(lua, tag, text));
@@ -185,15 +190,12 @@ fn from_lua(value: &LuaValue, depth: usize, size: &mut usize) -> LuaResult<Value
 
 /// What a script raised, as an error that starts with a code.
 pub(super) fn error_text(error: &LuaValue) -> LuaResult<String> {
-    let text = match error {
-        LuaValue::Error(error) => cause(error),
-        LuaValue::String(text) => return Ok(format!("ERR {}", text.display())),
-        LuaValue::Table(table) => table.raw_get::<Option<String>>("err")?.unwrap_or_default(),
-        _ => String::new(),
-    };
-    Ok(match text.split_once(' ') {
-        Some((code, _)) if code.bytes().all(|byte| byte.is_ascii_uppercase()) => text,
-        _ if text.is_empty() => "ERR unknown error".into(),
-        _ => format!("ERR {text}"),
+    Ok(match error {
+        LuaValue::Error(error) if root(error).downcast_ref::<Refusal>().is_some() => cause(error),
+        LuaValue::Error(error) => format!("ERR {}", cause(error)),
+        LuaValue::Table(table) => {
+            table.raw_get::<Option<String>>("err")?.unwrap_or_else(|| "ERR unknown error".into())
+        }
+        other => format!("ERR {}", other.to_string()?),
     })
 }

@@ -15,7 +15,6 @@ const MAX_CAPTURES: usize = 32;
 /// How many steps are taken between looks at the clock.
 const STRIDE: usize = 10_000;
 
-#[derive(Clone)]
 pub(super) enum Capture {
     Open(usize),
     Text(Range<usize>),
@@ -93,8 +92,10 @@ impl<'a> Matcher<'a> {
                 }
                 [b'%', digit @ b'0'..=b'9', next @ ..] => {
                     let index = usize::from(*digit).wrapping_sub(b'1'.into());
-                    let Some(Capture::Text(range)) = self.captures.get(index).cloned() else {
-                        return Err(LuaError::runtime("invalid capture index"));
+                    let range = match self.captures.get(index) {
+                        Some(Capture::Text(range)) => range.clone(),
+                        Some(Capture::Position(_)) => return Ok(None),
+                        _ => return Err(LuaError::runtime("invalid capture index")),
                     };
                     self.spend(range.len())?;
                     (ahead.starts_with(&self.subject[range.clone()]).then_some(range.len()), next)

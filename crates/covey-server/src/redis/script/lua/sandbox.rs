@@ -28,6 +28,11 @@ const GLOBALS: &[&str] = &[
     "unpack",
 ];
 
+/// Gives the results as one table, because `pcall` itself overruns its stack frame with many.
+const PACKING_PCALL: &str = "local function pack(...) return {n = select('#', ...), ...} end \
+                             local function run(f, ...) return pack(f(...)) end \
+                             return function(...) return pcall(run, ...) end";
+
 /// No array within the memory limit is longer.
 const MAX_INDEX: usize = MEMORY / 16;
 
@@ -43,7 +48,7 @@ impl Sandbox {
         let lua = Lua::new_with(StdLib::TABLE | StdLib::STRING | StdLib::MATH, LuaOptions::new())?;
         let (base, shared) = (lua.globals(), lua.create_table()?);
         let (string, table): (LuaTable, LuaTable) = (base.get("string")?, base.get("table")?);
-        let pcall: LuaFunction = base.get("pcall")?;
+        let pcall: LuaFunction = lua.load(PACKING_PCALL).call(())?;
 
         // The budget is checked between instructions, so no function written in C may run long.
         patterns::install(&lua, &string)?;
@@ -119,11 +124,16 @@ fn catch(
     pcall: &LuaFunction,
     call: impl IntoLuaMulti,
 ) -> LuaResult<Result<LuaMultiValue, LuaValue>> {
-    let (succeeded, mut results): (bool, LuaMultiValue) = pcall.call(call)?;
-    if succeeded {
-        return Ok(Ok(results));
-    }
-    let error = results.pop_front().unwrap_or(LuaNil);
+    let error = match pcall.call(call)? {
+        (true, LuaValue::Table(results)) => {
+            let count: i64 = results.raw_get("n")?;
+            return (1..=count)
+                .map(|index| results.raw_get(index))
+                .collect::<LuaResult<_>>()
+                .map(Ok);
+        }
+        (_, error) => error,
+    };
     let is_memory = match &error {
         LuaValue::String(text) => text == "not enough memory",
         LuaValue::Error(error) => matches!(root(error), LuaError::MemoryError(_)),
