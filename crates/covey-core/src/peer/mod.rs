@@ -151,6 +151,9 @@ impl<W: Waiter> Peer<W> {
 
     /// [`Op::Get`] without a wait: `Some` if an entry of this node or a near copy answers it.
     pub fn peek(&self, now: Instant, key: &[u8]) -> Option<Option<Bytes>> {
+        if key.len() > crate::op::MAX_KEY {
+            return None;
+        }
         let partition = partition_of(key, self.partitions());
         if !self.owned[partition.index()].load(Relaxed) {
             return self.process.near.get(now, partition, key);
