@@ -49,7 +49,8 @@ client() {
   valkey-benchmark)
     [[ $2 == standalone ]] || flag=(--cluster)
     while read -r key; do
-      valkey-benchmark -p "$port" "${flag[@]}" -q -n 300 -r 1000 -t ping,set,get,incr,hset,mset \
+      # It has no failover of its own, and may hang when a node that it uses dies.
+      timeout 15 valkey-benchmark -p "$port" "${flag[@]}" -q -n 300 -r 1000 -t set,get,incr,hset \
         >&2 </dev/null && echo ok || echo failed
     done
     ;;

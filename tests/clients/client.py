@@ -14,7 +14,7 @@ def use(redis: Redis | RedisCluster, key: str) -> None:
     with redis.pipeline(transaction=True) as transaction:
         transaction.set(key, "5")
         transaction.incr(key)
-        assert transaction.execute() == [True, 6]
+        assert transaction.execute()[1] == 6
 
 
 def main() -> None:

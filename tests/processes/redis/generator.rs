@@ -21,7 +21,7 @@ const SHAPES: &[&str] = &[
     "MGET key key? key?",
     "MSET key value pair?",
     "MSETNX key value pair?",
-    "MSETEX 2 key value key value option? lifetime?",
+    "MSETEX 2 key value key value condition? future?",
     "MSETEX small key value",
     "APPEND key value",
     "STRLEN key",
@@ -166,6 +166,9 @@ impl Generator {
             "date" => &["9000000000", "1", "-9223372036854775808"],
             "lifetime" => &["EX seconds", "px millis", "EXAT date", "PXAT small"],
             "option" => &["NX", "xx", "GET", "KEEPTTL", "PERSIST", "IFEQ value", "lifetime"],
+            "condition" => &["NX", "XX", "GET", "KEEPTTL"],
+            // Valkey goes on counting keys that MSETEX gave a time in the past.
+            "future" => &["EX seconds", "PX millis"],
             "only" => &["NX", "XX", "GT", "lt", "GT", "LT", "zz"],
             "lcs" => &["LEN", "IDX", "IDX", "WITHMATCHLEN", "MINMATCHLEN small"],
             "scan" => &["MATCH pattern", "NOVALUES", "TYPE hash", "COUNT 0"],
