@@ -64,7 +64,7 @@ pub(crate) struct Workload {
     /// Whether memory is so short that any entry may be evicted.
     tight: bool,
     last_value: i64,
-    /// Each with its cluster. One that spanned a change of cluster may have run in any.
+    /// Each with its cluster. One of unknown fate may have run in any.
     history: Vec<(Option<ClusterId>, Call)>,
     claimed: BTreeSet<(ClusterId, String)>,
     written_once: Vec<(ClusterId, String, Duration)>,
@@ -287,7 +287,7 @@ impl World {
                 began.as_secs_f64()
             ));
             self.workload.history.push((
-                cluster,
+                cluster.filter(|_| outcome != Outcome::Unknown),
                 Call { caller: host, key: key.clone(), began, ended, act, outcome },
             ));
         };

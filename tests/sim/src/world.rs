@@ -263,6 +263,11 @@ impl World {
         self.process(host).peer.view().expect("it has a view")
     }
 
+    /// How many clusters there have been.
+    pub fn clusters(&self) -> usize {
+        self.referee.clusters().len()
+    }
+
     /// The hosts of the owner and the backups of `key`, as `host` sees it.
     pub fn holders(&self, host: usize, key: &str) -> Vec<usize> {
         let view = self.view(host);

@@ -162,7 +162,12 @@ impl Contacts {
         view: Option<&View>,
     ) {
         self.update(link.id(), |contact| {
-            (contact.answered, contact.knows) = (contact.answered.max(Some(echo)), knows)
+            // A member that has taken its seat in another cluster is as good as silent here.
+            let seat = contact.standing.as_ref().and_then(|(standing, _)| standing.seated());
+            if seat.zip(view).is_none_or(|((cluster, _), view)| cluster == view.cluster) {
+                contact.answered = contact.answered.max(Some(echo));
+            }
+            contact.knows = knows;
         });
         let replaced = |member: &&Member| {
             member.id != link.id() && Some(member.profile.address) == link.remote.address

@@ -141,7 +141,7 @@ impl Membership {
         self.contacts.pinged(now, link.id(), standing);
         if let Some((cluster, seated)) = seated {
             if let State::Outside(outsider) = &mut self.state {
-                outsider.heard_member = Some(now);
+                outsider.heard_member = Some((now, seated.members));
             }
             if let Some(known) = self
                 .known

@@ -271,10 +271,7 @@ impl Membership {
         let State::Seated(seat) = &mut self.state else { return };
         seat.check_quorum(now, self.id, &self.contacts);
         let report = &mut self.report;
-        (report.leaving, report.woke) = (self.leaving, self.contacts.just_woke(now));
-        if report.woke {
-            report.unreachable.clear();
-        }
+        report.leaving = self.leaving;
         report
             .unreachable
             .extend(seat.view.ids().filter(|&id| id != self.id && !self.contacts.reaches(now, id)));
@@ -300,6 +297,11 @@ impl Membership {
     /// Lets `act` work on the election, and announces its result if there is one.
     fn poll(&mut self, now: Instant, act: impl FnOnce(&mut Seat, &mut Poll)) {
         let State::Seated(seat) = &mut self.state else { return };
+        // A vote can be the first thing that a process sees when it wakes, before any tick.
+        self.report.woke = self.contacts.just_woke(now);
+        if self.report.woke {
+            self.report.unreachable.clear();
+        }
         let view = seat.view.clone();
         act(
             seat,

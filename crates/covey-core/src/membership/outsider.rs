@@ -7,7 +7,7 @@ use super::contacts::Contacts;
 use super::start_over::GIVE_UP_AFTER;
 use crate::id::{ClusterId, NodeId, PartitionId};
 use crate::time::Instant;
-use crate::view::View;
+use crate::view::{Member, View};
 
 /// When each partition was last written to, in a cluster that this node has left.
 pub(super) struct Writes {
@@ -21,8 +21,8 @@ pub(super) struct Outsider {
     pub(super) backing: NodeId,
     /// † A dropped node pauses before it asks again, so that a bad link cannot make views flap.
     pub(super) join_at: Instant,
-    /// When a member of any cluster was last heard.
-    pub(super) heard_member: Option<Instant>,
+    /// When a member of any cluster was last heard, and how many members it said there were.
+    pub(super) heard_member: Option<(Instant, usize)>,
     pub(super) writes: Option<Writes>,
     /// Why it is not a member yet.
     pub(super) waiting_for: String,
@@ -49,18 +49,17 @@ impl Outsider {
         contacts: &Contacts,
         addresses: &Addresses,
     ) -> Option<usize> {
-        let Some(heard) = self.heard_member else { return Some(0) };
-        let Some(view) = view else { return (now - heard >= contacts.suspicion).then_some(0) };
-        let gone = view.members.iter().all(|member| {
-            contacts.is_dead(member.id) || addresses.has_refused(now, member.profile.address)
-        });
-        let anyone_seated =
-            contacts.standings(now).any(|(_, standing)| standing.seated().is_some());
-        match () {
-            () if anyone_seated => None,
-            () if gone => Some(0),
-            () => (now - heard >= GIVE_UP_AFTER).then_some(view.members.len()),
+        let Some((heard, size)) = self.heard_member else { return Some(0) };
+        if contacts.standings(now).any(|(_, standing)| standing.seated().is_some()) {
+            return None;
         }
+        let is_gone = |member: &Member| {
+            contacts.is_dead(member.id) || addresses.has_refused(now, member.profile.address)
+        };
+        if view.is_some_and(|view| view.members.iter().all(is_gone)) {
+            return Some(0);
+        }
+        (now - heard >= GIVE_UP_AFTER).then(|| view.map_or(size, |view| view.members.len()))
     }
 
     /// The partitions that it saw written elsewhere after `cluster` was `founded`.

@@ -92,6 +92,12 @@ fn end_of_broken_link(
             *broken.entry(*other).or_default() += 1;
         }
     }
+    // Those who remain must be able to go on.
+    let remaining = view.ids().filter(|id| !dropped.contains(id)).count();
+    let leaves_a_quorum = |id: &NodeId| {
+        2 * reports.keys().filter(|other| *other != id && !dropped.contains(other)).count()
+            >= remaining
+    };
     let is_spare = |id: &NodeId| {
         let mut held = view
             .placements
@@ -104,5 +110,9 @@ fn end_of_broken_link(
                 .any(|other| other != id && !dropped.contains(other) && reports.contains_key(other))
         })
     };
-    view.ids().filter(|id| broken.contains_key(id)).filter(is_spare).max_by_key(|id| broken[id])
+    view.ids()
+        .filter(|id| broken.contains_key(id))
+        .filter(leaves_a_quorum)
+        .filter(is_spare)
+        .max_by_key(|id| broken[id])
 }

@@ -119,7 +119,7 @@ impl Membership {
         }
         self.forwarded.settle(&view.declarations);
         // † What the partitions reported holds only for the view under which they did.
-        self.report = Report { leaving: self.leaving, woke: self.report.woke, ..Report::default() };
+        self.report = Report { leaving: self.leaving, ..Report::default() };
 
         match &self.state {
             State::Outside(_) | State::Seated(_) if view.has(self.id) => {
@@ -157,7 +157,7 @@ impl Membership {
         self.contacts.node_links().for_each(|link| link.send(Control::Goodbye));
         self.id = NodeId::member(self.rng.u64(..));
         self.state = State::Outside(Outsider {
-            heard_member: Some(now),
+            heard_member: Some((now, 0)),
             ..Outsider::new(now, self.id, pause)
         });
         self.effects.push(Effect::Reborn);

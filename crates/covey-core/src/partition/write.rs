@@ -62,7 +62,7 @@ impl Planner<'_> {
             Condition::Always => true,
             Condition::Missing => entry.is_none(),
             Condition::Unseen(age) => {
-                entry.is_none() && self.began - self.store.complete_since(key) >= at_least(*age)
+                entry.is_none() && self.store.complete_since(key) + at_least(*age) <= self.began
             }
             Condition::Present => entry.is_some(),
             Condition::Version(version) => self.store.version_of(key) == *version,

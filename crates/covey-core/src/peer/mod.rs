@@ -300,26 +300,20 @@ impl<W: Waiter> Peer<W> {
     /// How this process is doing.
     pub fn health(&self, now: Instant) -> Health {
         let helm = self.helm.lock();
-        let (id, view) = (helm.membership.id, helm.routing.clone());
-        let (silent, serving) = (helm.membership.silent(now), self.serving(now).len());
-        let owned = view
-            .iter()
-            .flat_map(|view| &view.placements)
-            .filter(|placement| placement.owner() == Some(id))
-            .count();
-        let first = view.as_ref().is_some_and(|view| {
-            serving == 0 && owned > 0 && view.members.iter().any(|member| member.id == id)
-        });
-        let trouble = helm
-            .membership
-            .trouble(now)
-            .or_else(|| first.then(|| "waiting out one lease before it serves".into()));
+        let (id, view, silent) =
+            (helm.membership.id, helm.routing.clone(), helm.membership.silent(now));
+        let placements = view.iter().flat_map(|view| &view.placements);
+        let owned = placements.filter(|placement| placement.owner() == Some(id)).count();
+        let serving = self.serving(now).len();
+        let taking_over =
+            || (serving == 0 && owned > 0).then(|| "waiting out one lease before it serves".into());
+        let trouble = helm.membership.trouble(now).or_else(taking_over);
+        let linked = |other| other == id || self.process.shared.link(other).is_some();
+        let in_place =
+            view.as_ref().is_some_and(|view| view.is_settled() && view.ids().all(linked));
         Health {
             id,
-            settled: trouble.is_none()
-                && silent.is_empty()
-                && serving == owned
-                && view.as_ref().is_some_and(|view| view.is_settled()),
+            settled: in_place && trouble.is_none() && silent.is_empty() && serving == owned,
             view,
             trouble,
             silent,

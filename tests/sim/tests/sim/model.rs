@@ -1,0 +1,248 @@
+//! A model check of view choice and leases, on the production acceptor, round and quorum code.
+//!
+//! A request, once sent, can reach any member at any later time, any number of times. Its answer
+//! arrives at once or is lost; a late answer is the same as a proposer that acts late. Members die
+//! at any time, and a proposer may know of any of those deaths.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use covey_core::paxos::{Acceptor, Ballot, Round};
+use covey_core::quorum::{Electorate, Grants};
+use covey_core::{Instant, NodeId};
+use stateright::{Checker, Model, Property};
+
+#[derive(Clone, Copy)]
+struct Cluster {
+    members: usize,
+    rounds: usize,
+    lease_requests: usize,
+    /// A flaw for the check to find: a member that is only silent may be taken for dead.
+    trusts_silence: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Attempt {
+    proposer: usize,
+    round: Round<usize>,
+    proposed: Option<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Request {
+    electorate: Electorate,
+    /// Whether the next view had been chosen when it was sent.
+    late: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct State {
+    /// `None` for a member that has died.
+    acceptors: Vec<Option<Acceptor<usize>>>,
+    attempts: Vec<Attempt>,
+    chosen: BTreeSet<usize>,
+    /// The member that asks for a lease, its requests, and their answers.
+    asker: usize,
+    requests: Vec<Request>,
+    grants: Grants,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Action {
+    Die(usize),
+    Begin { proposer: usize, highest: bool, dead: BTreeSet<NodeId> },
+    Prepare { attempt: usize, member: usize, answered: bool },
+    Propose(usize),
+    Accept { attempt: usize, member: usize, answered: bool },
+    Ask { dead: BTreeSet<NodeId> },
+    Grant { request: usize, member: usize },
+}
+
+fn id(member: usize) -> NodeId {
+    NodeId::member(2 * member as u64)
+}
+
+fn sent(request: usize) -> Instant {
+    Instant::ZERO + Duration::from_secs(request as u64)
+}
+
+impl State {
+    /// The request from which the asker counts its lease.
+    fn lease(&self) -> Option<&Request> {
+        let request = |time: Instant| &self.requests[(time - Instant::ZERO).as_secs() as usize];
+        self.grants.lease_start(|time| request(time).electorate.clone()).map(request)
+    }
+}
+
+impl Cluster {
+    /// What `member` may believe of who is dead. One death is all that the half rule can use.
+    fn beliefs(&self, state: &State, member: usize) -> impl Iterator<Item = BTreeSet<NodeId>> {
+        let dead = (0..self.members).filter(move |&other| {
+            other != member && (self.trusts_silence || state.acceptors[other].is_none())
+        });
+        dead.map(|other| BTreeSet::from([id(other)])).chain([BTreeSet::new()])
+    }
+}
+
+impl Model for Cluster {
+    type State = State;
+    type Action = Action;
+
+    fn init_states(&self) -> Vec<State> {
+        // Members are alike, so the nth proposer is one of the first n, and the asker one more.
+        let askers = if self.lease_requests == 0 { 1 } else { self.members.min(self.rounds + 1) };
+        let acceptors = vec![Some(Acceptor::default()); self.members];
+        let state = |asker| State {
+            acceptors: acceptors.clone(),
+            attempts: Vec::new(),
+            chosen: BTreeSet::new(),
+            asker,
+            requests: Vec::new(),
+            grants: Grants::default(),
+        };
+        (0..askers).map(state).collect()
+    }
+
+    fn actions(&self, state: &State, actions: &mut Vec<Action>) {
+        for member in (0..self.members).filter(|&member| state.acceptors[member].is_some()) {
+            actions.push(Action::Die(member));
+            if state.attempts.len() < self.rounds && member <= state.attempts.len() {
+                // A proposer that has not heard of the other attempts may have the lowest ballot.
+                let unaware = state.attempts.iter().all(|attempt| attempt.proposer != member);
+                for highest in [true, state.attempts.is_empty() || !unaware] {
+                    actions.extend(self.beliefs(state, member).map(|dead| Action::Begin {
+                        proposer: member,
+                        highest,
+                        dead,
+                    }));
+                }
+            }
+            if state.requests.len() < self.lease_requests && member == state.asker {
+                actions.extend(self.beliefs(state, member).map(|dead| Action::Ask { dead }));
+            }
+            actions
+                .extend((0..state.requests.len()).map(|request| Action::Grant { request, member }));
+            for (attempt, Attempt { proposer, proposed, .. }) in state.attempts.iter().enumerate() {
+                let listens = state.acceptors[*proposer].is_some();
+                actions.extend((member == *proposer).then_some(Action::Propose(attempt)));
+                for answered in [false, listens] {
+                    actions.push(Action::Prepare {
+                        attempt,
+                        member,
+                        answered: answered && proposed.is_none(),
+                    });
+                    actions.extend(proposed.map(|_| Action::Accept { attempt, member, answered }));
+                }
+            }
+        }
+    }
+
+    fn next_state(&self, last: &State, action: Action) -> Option<State> {
+        let (mut state, size) = (last.clone(), self.members);
+        match action {
+            Action::Die(member) => state.acceptors[member] = None,
+            Action::Begin { proposer, highest, dead } => {
+                let (first, later) = (self.rounds as u64, state.attempts.len() as u64);
+                let ballot = Ballot {
+                    round: if highest { first + later } else { first - later },
+                    proposer: id(proposer),
+                };
+                state.attempts.push(Attempt {
+                    proposer,
+                    round: Round::new(ballot, Electorate { size, dead }),
+                    proposed: None,
+                });
+            }
+            Action::Prepare { attempt, member, answered } => {
+                let round = &mut state.attempts[attempt].round;
+                let accepted = state.acceptors[member].as_mut()?.prepare(round.ballot()).ok()?;
+                if answered {
+                    round.promised(id(member), accepted);
+                }
+            }
+            Action::Propose(index) => {
+                let attempt = &mut state.attempts[index];
+                attempt.proposed = Some(attempt.round.propose(|| Some(index))?);
+            }
+            Action::Accept { attempt, member, answered } => {
+                let Attempt { round, proposed, .. } = &mut state.attempts[attempt];
+                state.acceptors[member].as_mut()?.accept(round.ballot(), (*proposed)?).ok()?;
+                if answered {
+                    state.chosen.extend(round.accepted(id(member)));
+                }
+            }
+            Action::Ask { dead } => state.requests.push(Request {
+                electorate: Electorate { size, dead },
+                late: !state.chosen.is_empty(),
+            }),
+            Action::Grant { request, member } => {
+                (state.acceptors[state.asker].is_some()
+                    && state.acceptors[member].as_ref()?.grants_leases())
+                .then_some(())?;
+                state.grants.record(id(member), sent(request));
+            }
+        }
+        Some(state)
+    }
+
+    fn properties(&self) -> Vec<Property<Self>> {
+        vec![
+            Property::always("one view is chosen at most", |_, state: &State| {
+                state.chosen.len() <= 1
+            }),
+            Property::always(
+                "no lease begins after the next view is chosen",
+                |_, state: &State| state.lease().is_none_or(|request| !request.late),
+            ),
+            Property::sometimes("a view is chosen", |_, state: &State| !state.chosen.is_empty()),
+            Property::sometimes("a lease is held", |cluster: &Self, state: &State| {
+                cluster.lease_requests == 0 || state.lease().is_some()
+            }),
+        ]
+    }
+}
+
+fn check(members: usize, rounds: usize, lease_requests: usize) {
+    let checker = Cluster { members, rounds, lease_requests, trusts_silence: false }
+        .checker()
+        .spawn_dfs()
+        .join();
+    println!(
+        "{members} members, {rounds} rounds, {lease_requests} lease requests: {} states",
+        checker.unique_state_count()
+    );
+    checker.assert_properties();
+}
+
+#[test]
+fn two_members_agree_and_no_lease_outlives_a_view() {
+    check(2, 2, 2);
+    check(2, 3, 0);
+}
+
+#[test]
+fn three_members_agree_and_no_lease_outlives_a_view() {
+    check(3, 2, 0);
+    check(3, 1, 2);
+}
+
+#[test]
+fn four_members_hold_no_lease_that_outlives_a_view() {
+    check(4, 1, 1);
+}
+
+#[test]
+#[ignore = "takes minutes without optimisation"]
+fn four_members_agree() {
+    check(4, 2, 0);
+}
+
+#[test]
+fn the_check_finds_both_faults_of_a_half_rule_that_trusts_silence() {
+    let checker = Cluster { members: 2, rounds: 2, lease_requests: 1, trusts_silence: true }
+        .checker()
+        .spawn_dfs()
+        .join();
+    checker.assert_any_discovery("one view is chosen at most");
+    checker.assert_any_discovery("no lease begins after the next view is chosen");
+}
