@@ -83,10 +83,8 @@ impl Wishes {
     /// Whether `op` would write to a cache whose settings are not in force yet.
     pub(crate) fn hold_back(&self, op: &Op) -> bool {
         let concerns = |wish: &Declaration| {
-            !wish.settings().is_empty()
-                && wish
-                    .cache()
-                    .is_none_or(|name| op.keys().any(|key| cache_of(key) == Some(name.as_bytes())))
+            wish.cache()
+                .is_none_or(|name| op.keys().any(|key| cache_of(key) == Some(name.as_bytes())))
         };
         self.any_pending.load(Ordering::Acquire)
             && op.is_write()

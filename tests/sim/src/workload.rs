@@ -365,7 +365,7 @@ impl World {
         self.spread_rumours(false);
         self.run_until(ms(60_000), |world| world.up().all(|host| world.is_running(host)));
         self.workload.pace = None;
-        self.run_until(2 * self.plan.timeout + ms(2000), |world| world.pending.is_empty());
+        self.run_until(2 * self.plan.timeout + ms(2000), Self::callers_rest);
         // Two clusters that have just met may each be settled for a moment.
         let failed = loop {
             self.settle();
@@ -377,6 +377,10 @@ impl World {
         };
         assert_eq!(self.workload.failed[failed..], [], "calls fail in a settled cluster");
         self.check_history();
+    }
+
+    fn callers_rest(&self) -> bool {
+        self.pending.is_empty() && self.workload.workers.iter().all(|worker| worker.job.is_none())
     }
 
     fn read_everything(&mut self) {
@@ -395,9 +399,7 @@ impl World {
                 );
             }
         }
-        self.run_until(2 * self.plan.timeout, |world| {
-            world.workload.workers.iter().all(|worker| worker.job.is_none())
-        });
+        self.run_until(2 * self.plan.timeout, Self::callers_rest);
     }
 
     fn check_history(&self) {

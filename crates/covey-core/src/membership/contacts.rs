@@ -265,6 +265,11 @@ impl Contacts {
             .then_some(standing)
     }
 
+    /// Whether a member of any cluster is in touch.
+    pub(super) fn anyone_seated(&self, now: Instant) -> bool {
+        self.standings(now).any(|(_, standing)| standing.seated().is_some())
+    }
+
     /// What `id` has lately said of itself as a member of `cluster`.
     pub(super) fn seated(&self, now: Instant, id: NodeId, cluster: ClusterId) -> Option<Seated> {
         self.standing(now, id)?

@@ -85,7 +85,7 @@ impl Founding<'_> {
                 })
         });
         let counted = members.iter().filter(|member| self.counts(member.profile.address)).count();
-        let needed = self.setup.expected_members.max(last_size) / 2 + 1;
+        let needed = self.setup.expected_members / 2 + 1;
         let patient = self.now - fresh_since < WAIT_FOR_SEEDS || !self.addresses.has_seeds();
         let unheard = match &silent {
             Some(seeds) if seeds.is_empty() => String::new(),
@@ -97,6 +97,10 @@ impl Founding<'_> {
         } else if counted < needed {
             Err(format!(
                 "waiting for other nodes: founding a cluster takes {needed}, and {counted} are here{unheard}"
+            ))
+        } else if 2 * members.len() <= last_size {
+            Err(format!(
+                "the cluster of {last_size} that this node knew is out of reach; if it is gone, `covey start-over` founds a new one"
             ))
         } else if patient && !unheard.is_empty() {
             Err(format!("waiting to hear from every seed before founding a cluster{unheard}"))

@@ -53,7 +53,8 @@ impl Membership {
             return self.seated(now).map_or(Stance::Aside, Stance::Member);
         };
         let (view, terms) = (self.view().map(|view| &**view), self.setup.terms);
-        if outsider.may_found(now, view, &self.contacts, &self.addresses).is_some() {
+        if outsider.may_found(now, profile.address, view, &self.contacts, &self.addresses).is_some()
+        {
             return Stance::Fresh { profile: profile.clone(), terms, backing: outsider.backing };
         }
         match &self.known {

@@ -230,7 +230,7 @@ impl Membership {
         };
         let view = self.known.as_ref().map(|known| &*known.view);
         let Some(last_size) = outsider
-            .may_found(now, view, &self.contacts, &self.addresses)
+            .may_found(now, profile.address, view, &self.contacts, &self.addresses)
             .filter(|_| !self.leaving)
         else {
             outsider.waiting_for = match view.and_then(|view| self.setup.terms.disagreement(&view.terms)) {
@@ -334,6 +334,12 @@ impl Membership {
     pub(crate) fn start_over(&mut self, now: Instant) -> Result<(), Error> {
         if self.stranded(now).is_some() {
             self.go_on(now, Way::StartOver);
+            return Ok(());
+        }
+        let anyone_seated = self.contacts.anyone_seated(now);
+        if let State::Outside(outsider) = &mut self.state
+            && outsider.heard_member.take_if(|_| !anyone_seated).is_some()
+        {
             return Ok(());
         }
         Err(Error::Invalid(match self.seat() {

@@ -1,5 +1,6 @@
 //! A process that is not a member: a client, or a node that has yet to join or found a cluster.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::addresses::Addresses;
@@ -45,16 +46,19 @@ impl Outsider {
     pub(super) fn may_found(
         &self,
         now: Instant,
+        own: SocketAddr,
         view: Option<&View>,
         contacts: &Contacts,
         addresses: &Addresses,
     ) -> Option<usize> {
         let Some((heard, size)) = self.heard_member else { return Some(0) };
-        if contacts.standings(now).any(|(_, standing)| standing.seated().is_some()) {
+        if contacts.anyone_seated(now) {
             return None;
         }
         let is_gone = |member: &Member| {
-            contacts.is_dead(member.id) || addresses.has_refused(now, member.profile.address)
+            member.profile.address == own
+                || contacts.is_dead(member.id)
+                || addresses.has_refused(now, member.profile.address)
         };
         if view.is_some_and(|view| view.members.iter().all(is_gone)) {
             return Some(0);

@@ -96,11 +96,15 @@ impl Membership {
             (_, State::Outside(_)) => {
                 view.has(self.id) || self.is_outranked_by(now, from, view.cluster)
             }
-            (_, State::Seated(seat)) if view.has(self.id) => takes_me_in(seat),
-            (_, State::Seated(seat)) => {
-                seat.view.terms == view.terms && self.is_outranked_by(now, from, view.cluster)
+            (_, State::Seated(seat)) if view.has(self.id) && takes_me_in(seat) => true,
+            (_, State::Seated(seat))
+                if seat.view.terms == view.terms
+                    && self.is_outranked_by(now, from, view.cluster) =>
+            {
+                self.be_reborn(now, false);
+                true
             }
-            (_, State::Departing | State::Gone) => false,
+            _ => false,
         };
         if wanted {
             self.take(now, view, age);
@@ -125,8 +129,8 @@ impl Membership {
             State::Outside(_) | State::Seated(_) if view.has(self.id) => {
                 self.state = State::Seated(Box::new(Seat::new(now, view.clone(), self.seat())));
             }
-            State::Seated(_) if self.leaving && same.is_some() => self.state = State::Departing,
-            State::Seated(_) => self.be_reborn(now, same.is_some()),
+            State::Seated(_) if self.leaving => self.state = State::Departing,
+            State::Seated(_) => self.be_reborn(now, true),
             _ => {}
         }
         let seated = !matches!(self.state, State::Outside(_));
