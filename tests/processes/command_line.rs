@@ -137,11 +137,7 @@ fn bad_input_exits_2_and_names_the_cause() {
     let nobody = Site::on_loopback();
     let address = nobody.cluster.to_string();
     for args in [&["status"][..], &["get", "a", "k"]] {
-        let mut command = covey(args);
-        command
-            .args(["--node", &address])
-            .env("COVEY_CLUSTER__TIMEOUT", "1s")
-            .fails_with(&[&address]);
+        covey(args).args(["--node", &address]).fails_with(&[&address]);
     }
 }
 

@@ -18,9 +18,10 @@
 
 const POLL_MS = 1000;
 const POINTS = 60;
+const MAP_ROWS = 16;
 const SERIES = /** @type {const} */ (["hits", "misses", "writes"]);
 const NO_CALLS = { hits: 0, misses: 0, near_hits: 0, writes: 0 };
-const HUES = [272, 180, 70, 350, 230, 135, 35, 310, 205, 100];
+const HUES = [272, 180, 75, 350, 135, 230, 35, 310, 205, 100];
 
 /** @type {Map<string, {card: HTMLElement, history: Rates[]}>} */
 const charts = new Map();
@@ -35,7 +36,7 @@ const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignif
 const count = (value) => compact.format(Math.round(value));
 
 /** @type {(part: number, whole: number) => string} */
-const percent = (part, whole) => (whole > 0 ? `${compact.format((100 * part) / whole)}%` : "–");
+const percent = (part, whole) => (whole > 0 ? `${((100 * part) / whole).toFixed(1)}%` : "–");
 
 /** @type {(value: number, units: Record<string, number>) => string} */
 function inUnits(value, units) {
@@ -74,25 +75,27 @@ function show(within, texts) {
 function showState(state, tone, trouble) {
   show(document, { state, trouble });
   find("#state").className = tone;
+  find("#trouble").className = tone === "bad" ? "bad" : "warn";
 }
 
-/** @type {(members: Member[]) => string[]} */
-function colours(members) {
-  const addresses = members.map((member) => member.address);
+/** @type {(members: Member[]) => void} */
+function assignColours(members) {
   for (const address of palette.keys()) {
-    if (!addresses.includes(address)) palette.delete(address);
+    if (!members.some((member) => member.address === address)) palette.delete(address);
   }
-  for (const address of addresses.toSorted()) {
+  for (const { address } of members) {
     const taken = new Set(palette.values());
     let free = 0;
     while (taken.has(free)) free += 1;
     if (!palette.has(address)) palette.set(address, free);
   }
-  return addresses.map((address) => {
-    const place = palette.get(address) ?? 0;
-    const round = Math.floor(place / HUES.length);
-    return `oklch(${[0.7, 0.52, 0.84][round % 3]} 0.13 ${HUES[place % HUES.length] + 7 * round})`;
-  });
+}
+
+/** @type {(member: Member) => string} */
+function colourOf({ address }) {
+  const place = palette.get(address) ?? 0;
+  const round = Math.floor(place / HUES.length);
+  return `oklch(${[0.7, 0.52, 0.84][round % 3]} 0.13 ${HUES[place % HUES.length] + 7 * round})`;
 }
 
 /** @type {(member: Member) => [string, string]} */
@@ -102,9 +105,8 @@ function stateOf(member) {
   return [member.role === "witness" ? "witness" : "up", "good"];
 }
 
-/** @type {(status: Status) => void} */
-function drawCluster({ members, partitions }) {
-  const colour = colours(members);
+/** @type {(members: Member[]) => void} */
+function drawMembers(members) {
   const rows = /** @type {HTMLTableSectionElement} */ (find("#members")).rows;
   while (rows.length > members.length) rows[members.length].remove();
   members.forEach((member, index) => {
@@ -113,17 +115,33 @@ function drawCluster({ members, partitions }) {
     const [state, tone] = stateOf(member);
     show(row, { name, address, state, owned: `${owned}`, backed: `${backed}` });
     row.className = tone;
-    row.style.setProperty("--colour", colour[index]);
+    row.style.setProperty("--colour", colourOf(member));
   });
+}
 
+/**
+ * Groups the cells by owner, so that a partition slides across the map when its owner changes.
+ * @type {(status: Status, byName: Member[]) => void}
+ */
+function drawPartitions({ members, partitions }, byName) {
   const map = find("#partitions");
   const cells = map.getElementsByTagName("i");
   if (cells.length > partitions.owners.length) map.replaceChildren();
-  partitions.owners.forEach((owner, index) => {
-    const cell = cells[index] ?? map.appendChild(document.createElement("i"));
-    cell.className = { m: "moving", u: "under" }[partitions.states[index]] ?? "";
-    cell.title = `Partition ${index}: ${owner === null ? "no owner" : members[owner].name}`;
-    cell.style.setProperty("--colour", owner === null ? null : colour[owner]);
+  while (cells.length < partitions.owners.length) map.append(document.createElement("i"));
+
+  const all = partitions.owners.map((owner, index) => ({ index, owner: members[owner ?? -1] }));
+  all.sort((a, b) => byName.indexOf(a.owner) - byName.indexOf(b.owner));
+  all.forEach(({ index, owner }, place) => {
+    const cell = cells[index];
+    const title = `Partition ${index}: ${owner?.name ?? "no owner"}`;
+    // A small partition can move between two polls.
+    const hasMoved = cell.title !== "" && cell.title !== title;
+    const state = { m: "moving", u: "under" }[partitions.states[index]];
+    cell.className = state ?? (hasMoved ? "moving" : "");
+    cell.title = title;
+    cell.style.setProperty("--colour", owner ? colourOf(owner) : null);
+    cell.style.left = `${(100 * Math.floor(place / MAP_ROWS) * MAP_ROWS) / all.length}%`;
+    cell.style.top = `${(100 * (place % MAP_ROWS)) / MAP_ROWS}%`;
   });
   const { moving, under_copied, lost } = partitions;
   show(document, { partitionsNote: `${moving} moving · ${under_copied} short · ${lost} lost` });
@@ -214,7 +232,10 @@ function draw(status) {
   else if (status.settled) showState("Settled", "good", obstacles.join("\n"));
   else showState("Rebalancing", "warn", obstacles.join("\n"));
 
-  drawCluster(status);
+  const byName = members.toSorted((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
+  assignColours(byName);
+  drawMembers(byName);
+  drawPartitions(status, byName);
   const { hits, misses, near_hits, writes } = drawCaches(status);
   document.title = `${cluster} · Covey`;
   show(document, {

@@ -11,7 +11,9 @@ use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, 
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
 use prometheus_client::registry::Registry;
 
-const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+/// Prometheus' own text format, which every scraper and linter reads. It differs from the encoder's
+/// OpenMetrics only in that a counter's name includes `_total`, so counters are written as they are.
+const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// A name, a type, a description and how to read the figure.
 type Metric<T> = (&'static str, MetricType, &'static str, fn(&T) -> u64);
@@ -26,21 +28,22 @@ const OF_NODE: &[Metric<Status>] = &[
     ("clients", Gauge, "Remote clients connected to it.", |s| s.clients as u64),
     ("partitions_moving", Gauge, "Partitions on their way to other members.", |s| s.partitions.moving as u64),
     ("partitions_under_copied", Gauge, "Partitions that are short of a copy.", |s| s.partitions.under_copied as u64),
-    ("partitions_lost", Counter, "Times that a partition lost its last copy.", |s| s.partitions.lost),
+    ("partitions_lost_total", Counter, "Times that a partition lost its last copy.", |s| s.partitions.lost),
     ("memory_used_bytes", Gauge, "What its partitions and near copies take.", |s| s.memory.used),
     ("memory_near_bytes", Gauge, "What its near copies take.", |s| s.memory.near),
     ("memory_limit_bytes", Gauge, "Its memory setting.", |s| s.memory.limit),
 ];
 
+#[rustfmt::skip]
 const OF_CACHE: &[Metric<CacheStats>] = &[
     ("cache_entries", Gauge, "Entries stored here, backups included.", |c| c.entries),
     ("cache_bytes", Gauge, "What those entries take.", |c| c.bytes),
-    ("cache_hits", Counter, "Reads that found a value.", |c| c.hits),
-    ("cache_misses", Counter, "Reads that found none.", |c| c.misses),
-    ("cache_near_hits", Counter, "Reads that a near copy answered.", |c| c.near_hits),
-    ("cache_writes", Counter, "Writes that were applied.", |c| c.writes),
-    ("cache_evictions", Counter, "Entries that gave way to others.", |c| c.evictions),
-    ("cache_expirations", Counter, "Entries whose lifetime ended.", |c| c.expirations),
+    ("cache_hits_total", Counter, "Reads that found a value.", |c| c.hits),
+    ("cache_misses_total", Counter, "Reads that found none.", |c| c.misses),
+    ("cache_near_hits_total", Counter, "Reads that a near copy answered.", |c| c.near_hits),
+    ("cache_writes_total", Counter, "Writes that were applied.", |c| c.writes),
+    ("cache_evictions_total", Counter, "Entries that gave way to others.", |c| c.evictions),
+    ("cache_expirations_total", Counter, "Entries whose lifetime ended.", |c| c.expirations),
 ];
 
 pub(super) fn respond(status: Status) -> Result<impl IntoResponse, StatusCode> {
@@ -58,12 +61,13 @@ impl Collector for Figures {
     fn encode(&self, mut to: DescriptorEncoder) -> fmt::Result {
         let Self(status) = self;
         for &(name, kind, help, read) in OF_NODE {
-            sample(to.encode_descriptor(name, help, None, kind)?, kind, read(status))?;
+            to.encode_descriptor(name, help, None, kind)?.encode_gauge(&(read(status) as i64))?;
         }
         for &(name, kind, help, read) in OF_CACHE {
             let mut family = to.encode_descriptor(name, help, None, kind)?;
             for cache in &status.caches {
-                sample(family.encode_family(&[("cache", label(&cache.name))])?, kind, read(cache))?;
+                let labels = [("cache", label(&cache.name))];
+                family.encode_family(&labels)?.encode_gauge(&(read(cache) as i64))?;
             }
         }
         let help = "How long calls took that waited for another node.";
@@ -80,13 +84,6 @@ fn histogram(mut to: MetricEncoder, latency: &Latency) -> fmt::Result {
     let buckets = buckets.map(|(bound, total)| (bound, total - mem::replace(&mut below, total)));
     let buckets: Vec<_> = buckets.collect();
     to.encode_histogram::<NoLabelSet>(latency.sum.as_secs_f64(), latency.count, &buckets, None)
-}
-
-fn sample(mut to: MetricEncoder, kind: MetricType, value: u64) -> fmt::Result {
-    match kind {
-        Counter => to.encode_counter::<NoLabelSet, _, u64>(&value, None),
-        _ => to.encode_gauge(&(value as f64)),
-    }
 }
 
 /// The encoder writes a label's value as it is given.
