@@ -11,12 +11,14 @@
 
 mod cluster;
 mod daemon;
+mod network;
 mod redis;
 mod site;
 mod wait;
 
 pub use cluster::{Processes, web_client};
 pub use daemon::Daemon;
+pub use network::Network;
 pub use redis::{Answer, Frame, Redis};
 pub use site::{Site, plain_command};
 pub use wait::until;

@@ -1,0 +1,93 @@
+//! Hosts in network namespaces, on one bridge, with a firewall each.
+
+use std::net::Ipv4Addr;
+use std::process::Command;
+use std::sync::atomic::{AtomicU8, Ordering};
+
+use super::site::Site;
+
+/// A subnet of hosts, numbered from 0. The test's own namespace is on it too, at [`Network::hub`].
+#[derive(Debug)]
+pub struct Network {
+    number: u8,
+    hosts: usize,
+}
+
+impl Network {
+    /// Makes the hosts. It does so only in the throwaway namespaces of `scripts/faults.sh`, whose
+    /// end removes them.
+    pub fn new(hosts: usize) -> Self {
+        static MADE: AtomicU8 = AtomicU8::new(0);
+        assert!(std::env::var_os("FAULTS_SANDBOX").is_some(), "run this with scripts/faults.sh");
+        let network = Self { number: MADE.fetch_add(1, Ordering::Relaxed), hosts };
+        let bridge = format!("bridge{}", network.number);
+        ip(&format!("link add {bridge} up type bridge"));
+        ip(&format!("address add {}/24 dev {bridge}", network.hub()));
+        for host in 0..hosts {
+            let name = network.name(host);
+            ip(&format!("netns add {name}"));
+            ip(&format!(
+                "link add {name} up master {bridge} type veth peer name eth0 netns {name}"
+            ));
+            ip(&format!("-n {name} address add {}/24 dev eth0", network.address(host)));
+            ip(&format!("-n {name} link set eth0 up"));
+            ip(&format!("-n {name} link set lo up"));
+        }
+        network
+    }
+
+    fn name(&self, host: usize) -> String {
+        format!("host{}-{host}", self.number)
+    }
+
+    /// A host's address.
+    pub fn address(&self, host: usize) -> Ipv4Addr {
+        Ipv4Addr::new(10, 77, self.number, 10 + host as u8)
+    }
+
+    /// The test's own address.
+    pub fn hub(&self) -> Ipv4Addr {
+        Ipv4Addr::new(10, 77, self.number, 1)
+    }
+
+    /// A place for a node on each host.
+    pub fn sites(&self) -> Vec<Site> {
+        let site = |host| {
+            let [cluster, redis, http] =
+                [7700, 6379, 7780].map(|port| (self.address(host), port).into());
+            Site { cluster, redis, http, namespace: Some(self.name(host)), _claims: Vec::new() }
+        };
+        (0..self.hosts).map(site).collect()
+    }
+
+    /// Ends an nftables rule with `verdict`, for what arrives at host `to` from host `from`.
+    pub fn filter(&self, from: usize, to: usize, verdict: &str) {
+        self.rule(to, "filter", "input", &format!("ip saddr {} {verdict}", self.address(from)));
+    }
+
+    /// Sends what host `from` addresses to host `to` to the hub's `port` instead.
+    pub fn divert(&self, from: usize, to: usize, port: u16) {
+        let (to, hub) = (self.address(to), self.hub());
+        let rule = format!("ip daddr {to} meta l4proto {{ tcp, udp }} dnat to {hub}:{port}");
+        self.rule(from, "nat", "output", &rule);
+    }
+
+    /// Removes every rule.
+    pub fn heal(&self) {
+        (0..self.hosts).for_each(|host| self.nft(host, "flush ruleset"));
+    }
+
+    fn rule(&self, host: usize, kind: &str, hook: &str, rule: &str) {
+        let chain = format!("add chain ip faults {hook} {{ type {kind} hook {hook} priority 0; }}");
+        self.nft(host, &format!("add table ip faults; {chain}; add rule ip faults {hook} {rule}"));
+    }
+
+    fn nft(&self, host: usize, script: &str) {
+        ip(&format!("netns exec {} nft {script}", self.name(host)));
+    }
+}
+
+fn ip(words: &str) {
+    let status = Command::new("ip").args(words.split(' ')).status().expect("iproute2 is needed");
+    assert!(status.success(), "ip {words}");
+}
