@@ -99,6 +99,12 @@ impl World {
         self.stalled.insert((from, to, lane as usize));
     }
 
+    /// Ends the cut between two hosts.
+    pub fn mend(&mut self, a: usize, b: usize) {
+        self.hurt_cut_hosts();
+        self.cut.retain(|path| ![(a, b), (b, a)].contains(path));
+    }
+
     /// Ends every cut and stall.
     pub fn heal(&mut self) {
         self.note(format_args!("the network heals"));

@@ -112,3 +112,18 @@ fn a_lone_seed_that_restarts_and_founds_its_own_cluster_costs_the_others_nothing
         assert_eq!(world.missing(0), 0);
     });
 }
+
+#[test]
+fn a_node_that_backs_one_founder_does_not_go_over_to_another() {
+    let mut world = World::new(Plan::of(3));
+    world.split(&[0]);
+    (0..2).for_each(|host| world.start(host));
+    world.run(ms(11_000));
+    // Host 2 backs host 1, which could count on that at any moment.
+    world.stall(2, 1, covey_core::Lane::Control);
+    world.start(2);
+    world.run(ms(200));
+    world.mend(0, 2);
+    world.run(ms(2000));
+    assert_eq!(world.clusters(), 0);
+}

@@ -183,3 +183,37 @@ fn an_idle_entry_that_is_read_only_from_a_near_cache_outlives_its_owner() {
         assert_eq!(world.read(CLIENT, "a:k"), None);
     });
 }
+
+#[test]
+fn a_reply_that_is_delayed_does_not_stretch_its_entrys_life() {
+    tell(with_client(3), |world| {
+        let (owner, ..) = world.roles("a:k");
+        world.write(owner, put_living("a:k", "v", Life::ttl(ms(600))));
+        world.read(CLIENT, "a:k");
+        world.stall(owner, CLIENT, Lane::Calls);
+        world.begin(CLIENT, get("a:k"));
+        world.run(ms(400));
+        world.heal();
+        world.run(ms(150));
+        world.split(&[CLIENT]);
+        world.run(ms(80));
+        let read = world.begin(CLIENT, get("a:k"));
+        assert!(!world.has_ended(read));
+    });
+}
+
+#[test]
+fn an_owner_that_is_still_waiting_out_the_last_one_hands_nothing_over() {
+    tell(with_backups(3, 2), |world| {
+        let (owner, ..) = world.roles("a:k");
+        world.keep_near(CLIENT, "a:k");
+        world.split(&[CLIENT]);
+        world.kill(owner);
+        world.run_until_members((owner + 1) % 3, 2, ms(300));
+        let [next, last] = world.holders((owner + 1) % 3, "a:k")[..] else { panic!("two remain") };
+        world.leave(next);
+        world.write(last, put("a:k", "new"));
+        let read = world.begin(CLIENT, get("a:k"));
+        assert!(!world.has_ended(read));
+    });
+}
