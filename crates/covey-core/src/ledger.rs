@@ -1,14 +1,13 @@
 //! One cache's counts in one process.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use crate::id::PartitionId;
 use crate::op::{Op, Query};
 use crate::reply::Reply;
 use crate::status::CacheStats;
 
-/// Calls count in one of several places, so that threads seldom share a cache line.
+/// Each thread counts its calls in one of this many places, so that few share a cache line.
 const STRIPES: usize = 16;
 
 /// A number of bytes or entries that several threads change.
@@ -78,27 +77,29 @@ impl Ledger {
         self.node_bytes.shift(old.bytes, new.bytes);
     }
 
-    fn stripe(&self, partition: PartitionId) -> &Calls {
-        &self.calls[partition.index() % STRIPES]
+    fn stripe(&self) -> &Calls {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Relaxed) % STRIPES);
+        &self.calls[STRIPE.with(|stripe| *stripe)]
     }
 
-    pub(crate) fn read(&self, partition: PartitionId, found: bool) {
-        let calls = self.stripe(partition);
+    pub(crate) fn read(&self, found: bool) {
+        let calls = self.stripe();
         if found { &calls.hits } else { &calls.misses }.add(1);
     }
 
-    pub(crate) fn near_hit(&self, partition: PartitionId, found: bool) {
-        let calls = self.stripe(partition);
+    pub(crate) fn near_hit(&self, found: bool) {
+        let calls = self.stripe();
         if found { &calls.near_hits } else { &calls.near_misses }.add(1);
     }
 
-    pub(crate) fn count(&self, partition: PartitionId, op: &Op, reply: &Reply) {
+    pub(crate) fn count(&self, op: &Op, reply: &Reply) {
         match (op, reply) {
-            (_, Reply::Value(value)) => self.read(partition, value.is_some()),
+            (_, Reply::Value(value)) => self.read(value.is_some()),
             (Op::Inspect { query, .. }, Reply::Entry(lookup)) if *query != Query::Head => {
-                self.read(partition, lookup.found.is_some())
+                self.read(lookup.found.is_some())
             }
-            (_, Reply::Written(_)) => self.stripe(partition).writes.add(1),
+            (_, Reply::Written(_)) => self.stripe().writes.add(1),
             _ => {}
         }
     }

@@ -19,13 +19,15 @@ const HOT: u16 = 15;
 /// A copy costs about as much as this many reads from the owner.
 const HITS_TO_PAY_OFF: u8 = 2;
 
+const SMALL: usize = 1024;
+
 /// A bounded, concurrent map of near copies. It may forget any entry.
 pub trait Copies: Send + Sync {
-    /// The copy of `key`.
-    fn get(&self, key: &[u8]) -> Option<Arc<NearCopy>>;
+    /// Shows `read` the copy of `key`, if there is one.
+    fn read(&self, key: &[u8], read: &mut dyn FnMut(&NearCopy));
     /// Stores a copy in place of any other.
     fn insert(&self, key: &[u8], copy: Arc<NearCopy>);
-    /// Takes the copy of `key` out. No later `get` may see it.
+    /// Takes the copy of `key` out. No later `read` may see it.
     fn remove(&self, key: &[u8]) -> Option<Arc<NearCopy>>;
 }
 
@@ -43,6 +45,19 @@ impl NearCopy {
     /// The bytes of its value.
     pub fn size(&self) -> usize {
         self.value.as_ref().map_or(0, Bytes::len)
+    }
+
+    /// Once a copy has paid off, serving it writes nothing that another thread reads. So a small
+    /// value is copied, which is also cheaper than to share it.
+    fn serve(&self) -> Option<Bytes> {
+        let hits = self.hits.load(Relaxed);
+        if hits < HITS_TO_PAY_OFF {
+            self.hits.store(hits + 1, Relaxed);
+        }
+        self.ledger.near_hit(self.value.is_some());
+        self.value.as_ref().map(|value| {
+            if value.len() <= SMALL { Bytes::copy_from_slice(value) } else { value.clone() }
+        })
     }
 }
 
@@ -88,21 +103,17 @@ impl NearCache {
         if !self.in_use.load(Relaxed) {
             return None;
         }
-        let renewals = self.renewals.load(SeqCst);
-        let copy = self.copies.get(key)?;
-        let valid = copy.trust.holds(now)
-            && now < copy.until
-            && copy.generation == self.generation(partition);
-        // A renewal vouches only for copies that were still in the map when it came.
-        if !valid || renewals != self.renewals.load(SeqCst) {
-            return None;
-        }
-        let hits = copy.hits.load(Relaxed);
-        if hits < HITS_TO_PAY_OFF {
-            copy.hits.store(hits + 1, Relaxed);
-        }
-        copy.ledger.near_hit(partition, copy.value.is_some());
-        Some(copy.value.clone())
+        let (renewals, mut found) = (self.renewals.load(SeqCst), None);
+        self.copies.read(key, &mut |copy| {
+            let valid = copy.trust.holds(now)
+                && now < copy.until
+                && copy.generation == self.generation(partition);
+            // A renewal vouches only for copies that were still in the map when it came.
+            if valid && renewals == self.renewals.load(SeqCst) {
+                found = Some(copy.serve());
+            }
+        });
+        found
     }
 
     /// Notes a read that goes to the owner, and tells whether to ask for a copy: from a key's

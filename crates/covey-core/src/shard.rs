@@ -179,7 +179,7 @@ impl<W: Waiter> Shard<W> {
 
     fn conclude(&mut self, now: Instant, process: &Process, Ended { call, result, .. }: &Ended<W>) {
         let (Some(key), Ok(reply)) = (call.op.keys().next(), result) else { return };
-        self.partition.catalog.of(key).ledger.count(self.id, &call.op, reply);
+        self.partition.catalog.of(key).ledger.count(&call.op, reply);
         if matches!(reply, Reply::Written(_)) && reply.size() >= LARGE_RECEIPT {
             // Any later write confirms this one. The next tick sends it.
             _ = self.calls.add(

@@ -26,8 +26,8 @@ impl Waiter for Waiting {
 pub(crate) struct Table(Mutex<BTreeMap<Vec<u8>, Arc<NearCopy>>>);
 
 impl Copies for Table {
-    fn get(&self, key: &[u8]) -> Option<Arc<NearCopy>> {
-        self.0.lock().get(key).cloned()
+    fn read(&self, key: &[u8], read: &mut dyn FnMut(&NearCopy)) {
+        self.0.lock().get(key).into_iter().for_each(|copy| read(copy));
     }
 
     fn insert(&self, key: &[u8], copy: Arc<NearCopy>) {

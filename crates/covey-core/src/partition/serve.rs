@@ -54,7 +54,7 @@ impl Owner<'_> {
             (origin, &answer, op.keys().next())
             && link.id().is_client()
         {
-            self.replica.store.catalog().of(key).ledger.count(cx.partition, op, reply);
+            self.replica.store.catalog().of(key).ledger.count(op, reply);
         }
         let near = match op {
             Op::Get { key } if header.near => Some(key.clone()),

@@ -160,7 +160,7 @@ impl<W: Waiter> Peer<W> {
         }
         let mut shard = self.shards[partition.index()].lock();
         let value = shard.act(now, &self.process, |owner, cx| owner.peek(cx, key))?;
-        shard.partition.catalog.of(key).ledger.read(partition, value.is_some());
+        shard.partition.catalog.of(key).ledger.read(value.is_some());
         Some(value)
     }
 
