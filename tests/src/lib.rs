@@ -11,4 +11,6 @@ mod manual {
     mod embedding {}
     #[doc = include_str!("../../docs/migrating.md")]
     mod migrating {}
+    #[doc = include_str!("../../README.md")]
+    mod readme {}
 }
