@@ -25,6 +25,8 @@ impl Agent {
     pub(crate) fn spawn(command: &mut Command) -> Result<Self> {
         let log = NamedTempFile::new()?;
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log.reopen()?);
+        // A backtrace would push an error's cause out of the end of the log.
+        command.env("RUST_LIB_BACKTRACE", "0");
         let mut child = command.spawn().with_context(|| format!("cannot run {command:?}"))?;
         let (orders, output) = child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
         let (sender, answers) = mpsc::channel();

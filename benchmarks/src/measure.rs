@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
@@ -21,8 +22,10 @@ use crate::{redis_load, usage};
 
 /// Long enough for the 10 ms steps of `/proc` to show a fifth of a percent.
 const IDLE: Duration = Duration::from_secs(5);
-/// Enough for native code to fill its near cache and grow its buffers.
+/// Enough for native code to grow its buffers.
 const NATIVE_WARM_UP: Duration = Duration::from_millis(500);
+/// One for each further warm-up that a near cache may get. Turns use their round's number.
+const WARM_UP_SEEDS: Range<u64> = 1_000_000..1_000_008;
 
 pub(crate) struct Bench {
     pub(crate) programs: Programs,
@@ -118,7 +121,15 @@ impl Bench {
             _ => NATIVE_WARM_UP,
         };
         cluster.warm.push(calls.from);
-        cluster.call(calls, duration, 0).map(drop)
+        let mut made = cluster.call(calls, duration, 0)?.calls;
+        // A near cache keeps a key only once it has been read again.
+        let wanted = if calls.cache == Cache::Near { 10 * u64::from(calls.load.keys) } else { 0 };
+        for seed in WARM_UP_SEEDS {
+            if made < wanted {
+                made += cluster.call(calls, NATIVE_WARM_UP, seed)?.calls;
+            }
+        }
+        Ok(())
     }
 
     /// Gives compilers, collectors and queues up to two seconds to finish the last turn's work.
@@ -191,6 +202,8 @@ impl Bench {
                 load.remote_only = false;
             });
             cluster.prepare(programs, calls)?;
+            // A smaller plan frees the agent's list of keys.
+            cluster.prepare(programs, calls.with(|load| load.keys = 1))?;
         }
         // Allocators take a moment to hand back what a growing table has left behind.
         sleep(Duration::from_secs(2));

@@ -25,7 +25,7 @@ pub(super) fn cases() -> Vec<Case> {
         cases.push(scale(format!("nodes-{nodes}"), format!("{nodes} nodes"), nodes, READS.keys));
     }
     cases.push(scale("entries-10M".into(), "Ten million entries".into(), 3, 10_000_000));
-    cases.push(crowd());
+    cases.extend([100, 500].map(crowd));
     cases
 }
 
@@ -76,12 +76,15 @@ fn scale(name: String, title: String, nodes: usize, keys: u32) -> Case {
     })
 }
 
-fn crowd() -> Case {
-    let calls = Calls::GET.near().by(Callers::Clients(500)).with(|load| {
-        *load = Load { zipf: Some(0.99), writes: 5, in_flight: 500, ..*load };
+fn crowd(clients: u32) -> Case {
+    let calls = Calls::GET.near().by(Callers::Clients(clients as usize)).with(|load| {
+        *load = Load { zipf: Some(0.99), writes: 5, in_flight: clients, ..*load };
     });
-    Case::new("clients-500", "One node, 500 clients, Zipf 0.99, 95% reads")
-        .entrant("idle", CoveyServer.times(1), Work::Idle(calls))
-        .entrant("10 calls each millisecond", CoveyServer.times(1), calls.paced(10_000))
-        .entrant("flat out", CoveyServer.times(1), calls)
+    Case::new(
+        format!("clients-{clients}"),
+        format!("One node, {clients} clients, Zipf 0.99, 95% reads"),
+    )
+    .entrant("idle", CoveyServer.times(1), Work::Idle(calls))
+    .entrant("10 calls each millisecond", CoveyServer.times(1), calls.paced(10_000))
+    .entrant("flat out", CoveyServer.times(1), calls)
 }
