@@ -39,6 +39,17 @@ fn a_declared_caches_entries_are_the_fields_of_its_name_and_have_its_lifetime() 
     ]);
 }
 
+#[cfg(feature = "lua")]
+#[test]
+fn a_script_on_a_caches_name_keeps_its_place_in_a_pipeline() {
+    let cluster = Processes::start_with(COVEY, 1, "caches.tokens.ttl = '1h'");
+    cluster.redis(0).expect(&[
+        ("HSET tokens abc 1", "1"),
+        ("EVAL \"return redis.call('HINCRBY', KEYS[1], 'abc', 1)\" 1 tokens", "2"),
+        ("GET tokens:abc", "2"),
+    ]);
+}
+
 #[test]
 fn a_hash_from_before_its_name_was_declared_is_reported_and_can_be_rescued() {
     let mut cluster = Processes::start(COVEY, 3);

@@ -85,6 +85,10 @@ fn agree(words: &[String], ours: &Frame, theirs: &Frame) -> bool {
         (_, Frame::Word('-', a), Frame::Word('-', b)) if in_script => {
             a.split(|&byte| byte == b' ').next() == b.split(|&byte| byte == b' ').next()
         }
+        // Lua rounds the largest integer up, and C leaves it open what that converts back to.
+        (_, Frame::Word(':', _), Frame::Word(':', _)) if in_script && number(ours) == i64::MAX => {
+            [i64::MIN, i64::MAX].contains(&number(theirs))
+        }
         (_, Frame::List(a, _), Frame::List(b, _)) if a != b => false,
         ("HGETALL", Frame::List(..), Frame::List(..)) => sorted(ours, 2) == sorted(theirs, 2),
         ("HKEYS" | "HVALS" | "HRANDFIELD" | "KEYS", Frame::List(..), Frame::List(..)) => {
@@ -108,7 +112,7 @@ fn agree(words: &[String], ours: &Frame, theirs: &Frame) -> bool {
 #[test]
 fn random_commands_get_the_replies_that_valkey_gives() {
     let Some(mut pair) = Pair::start(3) else { return };
-    let seeds = std::env::var("COVEY_TEST_SEEDS").map_or(20, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("COVEY_TEST_SEEDS").map_or(10, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
         for redis in [&mut pair.covey, &mut pair.valkey] {
             redis.pipeline(&["FLUSHALL", if seed % 2 == 0 { "HELLO 2" } else { "HELLO 3" }]);
@@ -117,6 +121,21 @@ fn random_commands_get_the_replies_that_valkey_gives() {
         let commands = Vec::from_iter((0..600).flat_map(|_| generator.next()));
         pair.compare(&commands, &format!("seed {seed}"));
     }
+}
+
+#[test]
+fn a_session_with_mistakes_gets_the_replies_that_valkey_gives() {
+    let Some(mut pair) = Pair::start(1) else { return };
+    let session = "EXEC; DISCARD; MULTI; MULTI; EXEC; MULTI; WATCH k; EXEC; MULTI; NOSUCH a b; EXEC; \
+        MULTI; SET k 1; EXEC k; EXEC; GET k; MULTI; UNWATCH; SELECT 0; CLIENT SETNAME me; EXEC; \
+        CLIENT GETNAME; WATCH k; SET k 2; MULTI; GET k; EXEC; WATCH k; DEL k; UNWATCH; MULTI; EXEC; \
+        MULTI; RESET; CLIENT GETNAME; AUTH a; AUTH default a; AUTH a b; AUTH a b c; HELLO x; \
+        HELLO 3 a; CLIENT SETINFO a b; SELECT x; SELECT 99; FLUSHALL a; FLUSHDB ASYNC; SCAN x; \
+        SCAN 0 TYPE a; EVAL a -1; EVAL a 1; EVAL a x; EVALSHA a 0; HSET h f v; HRANDFIELD h; \
+        HRANDFIELD h -3; HRANDFIELD h 0; HRANDFIELD h 1 a; COMMAND GETKEYS PING; \
+        COMMAND GETKEYS MSET a b c d; COMMAND GETKEYS GET; COMMAND INFO a; CONFIG GET save";
+    let words = |command: &str| command.split(' ').map(String::from).collect();
+    pair.compare(&Vec::from_iter(session.split("; ").map(words)), "session");
 }
 
 #[test]

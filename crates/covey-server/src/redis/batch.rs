@@ -9,6 +9,7 @@ use indexmap::IndexSet;
 use tokio::time::{Instant, timeout_at};
 
 use super::halt::{CROSS_SLOT, Halt, Outcome};
+use super::keyspace::is_cache;
 use super::merge::{Merge, Parts};
 use super::plan::Plan;
 use super::script::{Script, Scripts};
@@ -58,15 +59,17 @@ impl Batch {
                 Item::Settled(_) => {}
             }
         }
-        let batch = Self { items, watched, keys: Vec::from_iter(keys) };
-        let slot = batch.slot();
-        let one_slot = batch.keys.iter().all(|key| Some(slot_of(key)) == slot);
-        if one_slot { Ok(batch) } else { Err(CROSS_SLOT) }
+        let keys = Vec::from_iter(keys);
+        if keys.windows(2).any(|pair| slot_of(&pair[0]) != slot_of(&pair[1])) {
+            return Err(CROSS_SLOT);
+        }
+        Ok(Self { items, watched, keys })
     }
 
-    /// Its slot, unless it names no key.
-    pub(crate) fn slot(&self) -> Option<u16> {
-        self.keys.first().map(|key| slot_of(key))
+    /// Its slot, unless it names no key, or names a cache, whose entries are in every slot.
+    pub(crate) fn slot(&self, raw: &Raw) -> Option<u16> {
+        let first = self.keys.first()?;
+        (!self.keys.iter().any(|key| is_cache(raw, key))).then(|| slot_of(first))
     }
 }
 

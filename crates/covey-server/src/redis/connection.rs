@@ -98,6 +98,13 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
         let next = match self.admit(&request) {
             Ok(command) if self.multi.is_open() => self.in_multi(command, request.args).await?,
             Ok(command) => self.outside_multi(command, request.args).await?,
+            Err(halt) if request.name.eq_ignore_ascii_case(b"exec") => {
+                self.multi = Multi::default();
+                let text = halt.into_text();
+                let cause = text.strip_prefix("ERR ").unwrap_or(&text);
+                let text = format!("EXECABORT Transaction discarded because of: {cause}");
+                Ok(Value::Error(text.into())).into()
+            }
             Err(halt) => {
                 self.multi.spoil();
                 Err(halt).into()

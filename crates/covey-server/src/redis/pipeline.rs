@@ -115,7 +115,9 @@ impl Pipeline {
         let claim = match &task {
             Task::Work(Work::Job(job)) => self.claim_of(job),
             Task::Work(Work::Wide(..)) => Some(Claim([None; 3])),
-            Task::Batch(batch) => Some(Claim([batch.slot().map(u32::from), None, None])),
+            Task::Batch(batch) => {
+                Some(Claim([batch.slot(&self.runner.raw).map(u32::from), None, None]))
+            }
             Task::Settled(_) => None,
         };
         let state = match claim.and_then(|claim| self.last_overlap(claim)) {

@@ -34,11 +34,7 @@ pub(crate) enum Plan {
 impl Plan {
     /// Plans a command as it applies to ordinary keys.
     pub(crate) fn new(raw: &Raw, command: &Command, args: Args) -> Outcome<Self> {
-        // A key that names a cache stands for all of that cache's entries.
-        let whole_cache = |key: &Bytes| match command.on_cache {
-            Some(Run::Wide(handler)) if is_cache(raw, key) => Some(handler),
-            _ => None,
-        };
+        let whole_cache = |key: &Bytes| command.on_whole_cache.filter(|_| is_cache(raw, key));
         match command.run {
             Run::Once(handler) => Ok(Self::One(match args.first().and_then(whole_cache) {
                 Some(handler) => Work::Wide(handler, args),
@@ -63,7 +59,7 @@ impl Plan {
     }
 
     /// Plans a hash command whose first argument is a declared cache.
-    pub(crate) fn on_cache(raw: &Raw, command: &Command, args: Args) -> Outcome<Self> {
+    fn on_cache(raw: &Raw, command: &Command, args: Args) -> Outcome<Self> {
         let on_entry = |handler, mut group: Args| {
             group[0] = [&args[0][..], b":", &group[0]].concat().into();
             on_one_key(handler, group)
@@ -78,6 +74,7 @@ impl Plan {
                 let parts = groups(command, fields, size)?.map(|group| on_entry(handler, group));
                 Ok(Self::Each(merge, parts.collect()))
             }
+            Some(Run::Wide(handler)) => Ok(Self::One(Work::Wide(handler, args))),
             _ => Self::new(raw, command, args),
         }
     }
@@ -156,9 +153,7 @@ pub(crate) struct Caches {
 impl Caches {
     /// Whether [`Self::plan`] is needed, rather than [`Plan::new`].
     pub(crate) fn concern(raw: &Raw, command: &Command, args: &[Bytes]) -> bool {
-        command.on_cache.is_some()
-            && command.name.starts_with('h')
-            && (is_cache(raw, &args[0]) || raw.view().is_none())
+        command.on_cache.is_some() && (is_cache(raw, &args[0]) || raw.view().is_none())
     }
 
     pub(crate) fn is_vetted(&self, name: &Bytes) -> bool {

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use bytes::BytesMut;
+use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
@@ -39,7 +39,9 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Socket<R, W> {
         *grown |= input.capacity().max(output.capacity()) > KEEP;
         let idle = *grown && input.is_empty();
         let send = async {
-            writer.write_all_buf(output).await?;
+            while !output.is_empty() {
+                send_some(writer, output).await?;
+            }
             writer.flush().await?;
             if idle {
                 tokio::time::sleep(Duration::from_secs(1)).await;
@@ -62,9 +64,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Socket<R, W> {
     /// Sends until at most `limit` bytes are left.
     pub(crate) async fn send_down_to(&mut self, limit: usize) -> io::Result<()> {
         while self.output.len() > limit {
-            if timeout(STALL, self.writer.write_buf(&mut self.output)).await?? == 0 {
-                return Err(io::ErrorKind::WriteZero.into());
-            }
+            timeout(STALL, send_some(&mut self.writer, &mut self.output)).await??;
         }
         Ok(())
     }
@@ -78,4 +78,14 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Socket<R, W> {
         timeout(Duration::from_secs(1), tokio::io::copy(&mut self.reader, &mut sink)).await??;
         Ok(())
     }
+}
+
+/// A plain write, which costs the kernel less than the vectored one of `write_buf`.
+async fn send_some(
+    writer: &mut (impl AsyncWrite + Unpin),
+    output: &mut BytesMut,
+) -> io::Result<()> {
+    let sent = writer.write(output).await?;
+    output.advance(sent);
+    if sent == 0 { Err(io::ErrorKind::WriteZero.into()) } else { Ok(()) }
 }

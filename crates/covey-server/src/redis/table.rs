@@ -28,8 +28,10 @@ pub(crate) struct Command {
     pub(crate) writes: bool,
     pub(crate) keys: Keys,
     pub(crate) run: Run,
-    /// What it does instead when its key is the name of a declared cache.
+    /// What a hash command does instead when its key is the name of a declared cache.
     pub(crate) on_cache: Option<Run>,
+    /// What another command does with such a name, which stands for all of the cache's entries.
+    pub(crate) on_whole_cache: Option<WideHandler>,
     /// Whether uses on different fields of one hash may run in any order.
     pub(crate) by_field: bool,
 }
@@ -75,11 +77,11 @@ pub(crate) enum Control {
 use Control::*;
 use Keys::{Counted, Every, First};
 use Merge::{Changed, Done, Found, List, Taken};
-use Run::{Each, Once};
+use Run::{Each, Once, Wide};
 
-macro_rules! wide {
+macro_rules! boxed {
     ($handler:path) => {
-        Run::Wide(|raw, args| Box::pin($handler(raw, args)))
+        |raw, args| Box::pin($handler(raw, args))
     };
 }
 
@@ -114,12 +116,12 @@ pub(crate) static COMMANDS: &[Command] = &[
     read("hmget", -3, Once(hashes::hmget)).on_cache(Each(1, strings::get_or_nil, List)),
     read("hexists", 3, Once(hashes::hexists)).by_field().on_cache(Once(keys::exists)),
     read("hstrlen", 3, Once(hashes::hstrlen)).by_field().on_cache(Once(strings::strlen)),
-    read("hlen", 2, Once(hashes::hlen)).on_cache(wide!(sweep::hlen)),
-    read("hgetall", 2, Once(hashes::hgetall)).on_cache(wide!(sweep::hgetall)),
-    read("hkeys", 2, Once(hashes::hkeys)).on_cache(wide!(sweep::hkeys)),
-    read("hvals", 2, Once(hashes::hvals)).on_cache(wide!(sweep::hvals)),
-    read("hrandfield", -2, Once(hashes::hrandfield)).on_cache(wide!(sweep::hrandfield)),
-    read("hscan", -3, Once(hashes::hscan)).on_cache(wide!(sweep::hscan)),
+    read("hlen", 2, Once(hashes::hlen)).on_cache(Wide(boxed!(sweep::hlen))),
+    read("hgetall", 2, Once(hashes::hgetall)).on_cache(Wide(boxed!(sweep::hgetall))),
+    read("hkeys", 2, Once(hashes::hkeys)).on_cache(Wide(boxed!(sweep::hkeys))),
+    read("hvals", 2, Once(hashes::hvals)).on_cache(Wide(boxed!(sweep::hvals))),
+    read("hrandfield", -2, Once(hashes::hrandfield)).on_cache(Wide(boxed!(sweep::hrandfield))),
+    read("hscan", -3, Once(hashes::hscan)).on_cache(Wide(boxed!(sweep::hscan))),
     write("hset", -4, Once(hashes::hset)).by_field().on_cache(Each(2, strings::put, Changed)),
     write("hmset", -4, Once(hashes::hmset)).by_field().on_cache(Each(2, strings::put, Done)),
     write("hsetnx", 4, Once(hashes::hsetnx)).on_cache(Once(strings::setnx)),
@@ -127,11 +129,15 @@ pub(crate) static COMMANDS: &[Command] = &[
     write("hgetdel", -5, Once(hashes::hgetdel)).on_cache(Each(1, strings::getdel, Taken)),
     write("hincrby", 4, Once(hashes::hincrby)).on_cache(Once(strings::incrby)),
     write("hincrbyfloat", 4, Once(hashes::hincrbyfloat)).on_cache(Once(strings::incrbyfloat)),
-    write("del", -2, Each(1, keys::del, Changed)).keys(Every(1)).on_cache(wide!(sweep::del)),
-    write("unlink", -2, Each(1, keys::del, Changed)).keys(Every(1)).on_cache(wide!(sweep::del)),
-    read("exists", -2, Each(1, keys::exists, Found)).keys(Every(1)).on_cache(wide!(sweep::exists)),
+    write("del", -2, Each(1, keys::del, Changed)).keys(Every(1)).on_whole_cache(boxed!(sweep::del)),
+    write("unlink", -2, Each(1, keys::del, Changed))
+        .keys(Every(1))
+        .on_whole_cache(boxed!(sweep::del)),
+    read("exists", -2, Each(1, keys::exists, Found))
+        .keys(Every(1))
+        .on_whole_cache(boxed!(sweep::exists)),
     read("touch", -2, Each(1, keys::touch, Found)).keys(Every(1)),
-    read("type", 2, Once(keys::kind)).on_cache(wide!(sweep::kind)),
+    read("type", 2, Once(keys::kind)).on_whole_cache(boxed!(sweep::kind)),
     write("rename", 3, Once(keys::rename)).keys(First(2)),
     write("renamenx", 3, Once(keys::renamenx)).keys(First(2)),
     write("expire", -3, Once(keys::expire)),
@@ -143,11 +149,11 @@ pub(crate) static COMMANDS: &[Command] = &[
     read("pttl", 2, Once(keys::pttl)),
     read("expiretime", 2, Once(keys::expiretime)),
     read("pexpiretime", 2, Once(keys::pexpiretime)),
-    keyless("scan", -2, wide!(sweep::scan)),
-    keyless("keys", 2, wide!(sweep::keys)),
-    keyless("dbsize", 1, wide!(sweep::dbsize)),
-    write("flushdb", -1, wide!(sweep::flush)).keys(First(0)),
-    write("flushall", -1, wide!(sweep::flush)).keys(First(0)),
+    keyless("scan", -2, Wide(boxed!(sweep::scan))),
+    keyless("keys", 2, Wide(boxed!(sweep::keys))),
+    keyless("dbsize", 1, Wide(boxed!(sweep::dbsize))),
+    write("flushdb", -1, Wide(boxed!(sweep::flush))).keys(First(0)),
+    write("flushall", -1, Wide(boxed!(sweep::flush))).keys(First(0)),
     control("multi", 1, Multi),
     control("exec", 1, Exec),
     control("discard", 1, Discard),
@@ -177,7 +183,16 @@ pub(crate) static COMMANDS: &[Command] = &[
 ];
 
 const fn read(name: &'static str, arity: i64, run: Run) -> Command {
-    Command { name, arity, writes: false, keys: First(1), run, on_cache: None, by_field: false }
+    Command {
+        name,
+        arity,
+        writes: false,
+        keys: First(1),
+        run,
+        on_cache: None,
+        on_whole_cache: None,
+        by_field: false,
+    }
 }
 
 const fn write(name: &'static str, arity: i64, run: Run) -> Command {
@@ -199,6 +214,10 @@ impl Command {
 
     const fn on_cache(self, run: Run) -> Self {
         Self { on_cache: Some(run), ..self }
+    }
+
+    const fn on_whole_cache(self, handler: WideHandler) -> Self {
+        Self { on_whole_cache: Some(handler), ..self }
     }
 
     const fn by_field(self) -> Self {
