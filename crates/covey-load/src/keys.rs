@@ -52,18 +52,19 @@ impl Keys {
 mod tests {
     use super::*;
 
-    fn shares(zipf: Option<f64>) -> [f64; 3] {
+    fn assert_shares(zipf: Option<f64>, expected: [f64; 3]) {
         let keys = Keys::new(vec![0, 1, 2], zipf).unwrap();
         let mut rng = Rng::with_seed(1);
         let mut shares = [0.0; 3];
         (0..100_000).for_each(|_| shares[keys.draw(&mut rng) as usize] += 1e-5);
-        shares.map(|share: f64| (share * 100.0).round())
+        let close = |(share, expected): (&f64, f64)| (share - expected).abs() < 0.005;
+        assert!(shares.iter().zip(expected).all(close), "{shares:?}");
     }
 
     #[test]
     fn keys_are_drawn_evenly_or_by_zipfs_law() {
-        assert_eq!(shares(None), [33.0; 3]);
-        assert_eq!(shares(Some(2.0)), [73.0, 18.0, 8.0]);
+        assert_shares(None, [1.0 / 3.0; 3]);
+        assert_shares(Some(2.0), [36.0 / 49.0, 9.0 / 49.0, 4.0 / 49.0]);
     }
 
     #[test]
