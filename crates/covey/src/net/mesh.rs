@@ -310,11 +310,12 @@ impl Mesh {
 impl Entry {
     /// Whether a new connection with the same process replaces this one.
     ///
-    /// Of two simultaneous dials, both ends keep the one from the lower id. Otherwise a process
-    /// that dials again must have lost this link, while a dial from here only found an alias.
+    /// A dial from here never does: the other end has not taken it up yet, and writes would wait
+    /// out the near leases of the link that it replaced. If each end has taken up its own dial,
+    /// both keep the one from the lower id. Otherwise a process that dials again has lost this link.
     fn gives_way(&self, new_is_dialled: bool, we_are_lower: bool) -> bool {
-        let crossed = self.dialled != new_is_dialled && self.since.elapsed() < CROSSING;
-        if crossed { new_is_dialled == we_are_lower } else { !new_is_dialled }
+        let crossed = self.dialled && self.since.elapsed() < CROSSING;
+        !(new_is_dialled || (crossed && we_are_lower))
     }
 }
 
