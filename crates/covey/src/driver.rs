@@ -116,6 +116,7 @@ async fn live(
         if *orders.wait_for(|&order| order != Order::Run).await.ok()? != Order::Leave {
             return None;
         }
+        process.inbox.drain(false).into_iter().for_each(|call| process.take_up(call));
         process.peer.leave(clock::now());
         mesh.heed_notices();
         tokio::select! {
@@ -144,6 +145,7 @@ struct StopOnDrop<'a>(&'a Process);
 impl Drop for StopOnDrop<'_> {
     fn drop(&mut self) {
         self.0.peer.stop(clock::now());
+        self.0.inbox.drain(true).into_iter().for_each(|call| self.0.take_up(call));
         self.0.feeds.close();
     }
 }
@@ -180,8 +182,25 @@ fn open(config: Config, part: Part) -> Result<Arc<Mesh>, Error> {
     if process.config.cluster.secret_file.is_some() || process.config.tls.cert_file.is_some() {
         tokio::spawn(follow_trust(mesh.clone()));
     }
+    tokio::spawn(make_calls(process.clone()));
     tokio::spawn(tidy(process));
     Ok(mesh)
+}
+
+async fn make_calls(process: Arc<Process>) {
+    /// A burst's room is given back past this many calls.
+    const USUAL: usize = 1024;
+    let mut batch = Vec::new();
+    loop {
+        process.inbox.take(&mut batch).await;
+        let burst = batch.len() > USUAL;
+        batch.drain(..).for_each(|call| process.take_up(call));
+        if burst {
+            batch.shrink_to(USUAL);
+        }
+        // Callers that never pause must not keep the lanes' writers from running.
+        tokio::task::coop::consume_budget().await;
+    }
 }
 
 async fn tick<Never>(mesh: &Arc<Mesh>) -> Never {

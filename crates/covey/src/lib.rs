@@ -11,6 +11,7 @@ mod driver;
 mod feed;
 mod feeds;
 mod glob;
+mod inbox;
 mod key;
 mod latency;
 mod membership;

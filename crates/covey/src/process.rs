@@ -6,13 +6,16 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use covey_core::{Error, Instant, Observation, PARTITIONS, Peer, Profile, Reply, Setup, Waiter};
+use covey_core::{
+    Error, Instant, Observation, Op, PARTITIONS, Peer, Profile, Reply, Setup, Waiter,
+};
 use tokio::sync::oneshot;
 
 use crate::clock;
 use crate::config::{Config, Discovery};
 use crate::copies::NearCopies;
 use crate::feeds::Feeds;
+use crate::inbox::{Inbox, Queued};
 use crate::latency::Histogram;
 use crate::obstacles::Obstacles;
 use crate::secret::random;
@@ -39,6 +42,7 @@ pub(crate) struct Process {
     /// A client that was given no name takes the first that it meets.
     pub(crate) cluster: OnceLock<String>,
     pub(crate) copies: NearCopies,
+    pub(crate) inbox: Inbox,
     pub(crate) feeds: Feeds,
     pub(crate) obstacles: Arc<Obstacles>,
     pub(crate) latency: Arc<Histogram>,
@@ -67,12 +71,37 @@ impl Process {
             declares,
             cluster: name.map(OnceLock::from).unwrap_or_default(),
             copies,
+            inbox: Inbox::default(),
             feeds: Feeds::new(),
             obstacles: Arc::default(),
             latency: Arc::default(),
             linked_nodes: AtomicUsize::new(0),
             linked_clients: AtomicUsize::new(0),
         })
+    }
+
+    /// Starts a call on this thread. Either it ends at once, or its result goes to `sender`.
+    pub(crate) fn call(
+        &self,
+        began: Instant,
+        op: Op,
+        sender: impl FnOnce() -> oneshot::Sender<Result<Reply, Error>>,
+    ) -> Option<Result<Reply, Error>> {
+        let timed = !matches!(op, Op::Load { .. } | Op::Await { .. });
+        self.peer.call(began, op, || Wake {
+            sender: sender(),
+            timed: timed.then(|| (began, self.latency.clone())),
+        })
+    }
+
+    /// Starts a call from the inbox.
+    pub(crate) fn take_up(&self, Queued { op, began, sender }: Queued) {
+        let mut sender = Some(sender);
+        let result = self.call(began, op, || sender.take().expect("a call has one waiter"));
+        if let Some((sender, result)) = sender.zip(result) {
+            // The caller may have stopped waiting.
+            let _ = sender.send(result);
+        }
     }
 
     pub(crate) fn observe(&self, observation: Observation) {
@@ -136,9 +165,9 @@ fn seed() -> [u64; 4] {
 
 /// Carries a call's result to the task that waits for it.
 pub(crate) struct Wake {
-    pub(crate) sender: oneshot::Sender<Result<Reply, Error>>,
+    sender: oneshot::Sender<Result<Reply, Error>>,
     /// When the call started, and where its time is counted.
-    pub(crate) timed: Option<(Instant, Arc<Histogram>)>,
+    timed: Option<(Instant, Arc<Histogram>)>,
 }
 
 impl Waiter for Wake {

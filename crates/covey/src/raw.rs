@@ -19,8 +19,9 @@ use crate::clock;
 use crate::config::Config;
 use crate::driver::Driver;
 pub use crate::glob::Glob;
+use crate::inbox::Queued;
 use crate::obstacles::Obstacles;
-use crate::process::{Part, Process, Wake};
+use crate::process::{Part, Process};
 use crate::status::Status;
 pub use crate::value::unpack;
 
@@ -53,14 +54,17 @@ impl Raw {
             let denied = Error::Denied("this client is `get_only`".into());
             return Call { ready: Some(Err(denied)), waiting: None, unlinked: None };
         }
-        let mut waiting = None;
-        let now = clock::now();
-        let timed = !matches!(op, Op::Load { .. } | Op::Await { .. });
-        let ready = self.process.peer.call(now, op, || {
+        let (began, mut waiting) = (clock::now(), None);
+        let mut wait = || {
             let (sender, receiver) = oneshot::channel();
             waiting = Some(receiver);
-            Wake { sender, timed: timed.then(|| (now, self.process.latency.clone())) }
-        });
+            sender
+        };
+        let ready = if self.process.peer.is_local(&op) {
+            self.process.call(began, op, wait)
+        } else {
+            self.process.inbox.push(Queued { op, began, sender: wait() }).err().map(Err)
+        };
         let unlinked = self.process.is_unlinked().then(|| self.process.obstacles.clone());
         Call { ready, waiting, unlinked }
     }
@@ -127,11 +131,12 @@ impl Future for Call {
     type Output = Result<Reply, Error>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let result = match &mut self.waiting {
-            Some(receiver) => {
+        let result = match (self.ready.take(), &mut self.waiting) {
+            (Some(result), _) => result,
+            (None, Some(receiver)) => {
                 ready!(Pin::new(receiver).poll(cx)).unwrap_or(Err(Error::OutcomeUnknown))
             }
-            None => self.ready.take().unwrap_or(Err(Error::Stopped)),
+            (None, None) => Err(Error::Stopped),
         };
         Poll::Ready(match (result, &self.unlinked) {
             (Err(Error::Unavailable(why)), Some(obstacles)) => {

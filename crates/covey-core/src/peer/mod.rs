@@ -164,6 +164,12 @@ impl<W: Waiter> Peer<W> {
         Some(value)
     }
 
+    /// Whether this node is the owner that `op` is for, as far as it knows.
+    pub fn is_local(&self, op: &Op) -> bool {
+        limits::partition_for(op, self.partitions())
+            .is_ok_and(|partition| self.owned[partition.index()].load(Relaxed))
+    }
+
     /// Starts a call. Either it ends at once, or `waiter` is made and finished by the deadline.
     pub fn call(
         &self,

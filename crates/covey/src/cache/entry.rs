@@ -27,12 +27,14 @@ impl<K, V: Value> Cache<K, V> {
             Some(stored) => Ok(self.decode_any(key, stored)),
             None => Err(Bytes::copy_from_slice(key)),
         })?;
-        let key = match at_hand {
+        let identity = match at_hand {
             Ok(value) => return value,
-            Err(key) => key,
+            Err(identity) => identity,
         };
-        match self.raw().call(Op::Get { key: key.clone() }).await? {
-            Reply::Value(stored) => self.decode_any(&key, stored),
+        match self.raw().call(Op::Get { key: identity }).await? {
+            Reply::Value(stored) => {
+                key::with_identity(self.name(), key, |key| self.decode_any(key, stored))?
+            }
             _ => Err(wrong_reply()),
         }
     }
