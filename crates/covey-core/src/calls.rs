@@ -28,6 +28,7 @@ pub(crate) struct Route {
     pub(crate) born: Epoch,
     /// The first view in which this process saw the settings that are in force.
     pub(crate) settings_epoch: Epoch,
+    pub(crate) max_value: u64,
     /// `None` while there is no link to the owner.
     pub(crate) via: Option<Origin>,
 }
@@ -81,7 +82,7 @@ impl<W> Call<W> {
         if self.may_have_run() {
             self.doubt = self.doubt.or(memory);
         }
-        self.state = State::Due(Instant::ZERO);
+        (self.state, self.busy) = (State::Due(Instant::ZERO), false);
     }
 
     /// Large calls wait longer, since each try sends them whole.
@@ -268,7 +269,11 @@ impl<W> Calls<W> {
                 let receipt_lost = call.doubt.zip(memory).is_some_and(|(then, now)| then != now);
                 return (late || receipt_lost).then_some(Error::OutcomeUnknown);
             }
-            refusal.cloned().or_else(|| {
+            // A client may have made the call before it knew the cluster's limit.
+            let limit =
+                self.route.as_ref().filter(|_| call.id.attempt == 0).map(|route| route.max_value);
+            let too_large = limit.and_then(|limit| limits::check(&call.op, limit).err());
+            too_large.or_else(|| refusal.cloned()).or_else(|| {
                 late.then(|| match trouble {
                     _ if call.busy => Error::Overloaded,
                     Some(trouble) => Error::Unavailable(trouble.into()),

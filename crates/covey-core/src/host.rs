@@ -13,7 +13,7 @@ use crate::reply::{Event, Reply};
 use crate::settings::Terms;
 use crate::view::{Profile, View};
 
-/// How often [`Peer::tick`](crate::Peer::tick) wants to be called.
+/// How often a member, or a client with a call under way, wants a [tick](crate::Peer::tick).
 pub const TICK: Duration = Duration::from_millis(10);
 
 /// All that a [`Peer`](crate::Peer) is given at its start.

@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
 use crate::access::Access;
+use crate::change::CallerId;
 use crate::id::{NodeId, PartitionId};
 use crate::message::Message;
 use crate::near_lease::{Grant, Trust};
@@ -45,6 +46,8 @@ pub struct Link {
     pub(crate) remote: Remote,
     wire: Box<dyn Wire>,
     open: AtomicBool,
+    /// The name under which the other end writes.
+    pub(crate) caller: OnceLock<CallerId>,
     /// The near lease that this end holds from the other.
     pub(crate) trust: Arc<Trust>,
     /// The near lease that this end has given to the other.
@@ -72,6 +75,7 @@ impl Link {
             remote,
             wire,
             open: AtomicBool::new(true),
+            caller: OnceLock::new(),
             trust: Arc::default(),
             grant: Grant::default(),
             snapshots: Mutex::default(),
@@ -128,6 +132,10 @@ pub(crate) enum Origin {
 }
 
 impl Origin {
+    pub(crate) fn is_local(&self) -> bool {
+        matches!(self, Self::Local)
+    }
+
     pub(crate) fn is(&self, link: &Arc<Link>) -> bool {
         matches!(self, Self::Remote(ours) if Arc::ptr_eq(ours, link))
     }

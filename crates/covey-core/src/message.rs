@@ -162,6 +162,8 @@ pub enum Near {
     Invalidate {
         partition: PartitionId,
         key: Option<Bytes>,
+        /// Whether a write caused it, rather than a lack of room for the reader's record.
+        written: bool,
         ticket: u64,
     },
     Invalidated {

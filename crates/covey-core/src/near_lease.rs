@@ -69,6 +69,8 @@ impl Trust {
 #[derive(Default)]
 pub(crate) struct Grant {
     until: Mutex<Instant>,
+    /// Whether the reader has ever been registered for a key.
+    used: AtomicBool,
 }
 
 impl Grant {
@@ -87,6 +89,14 @@ impl Grant {
 
     pub(crate) fn until(&self) -> Instant {
         *self.until.lock()
+    }
+
+    pub(crate) fn note_use(&self) {
+        self.used.store(true, Relaxed);
+    }
+
+    pub(crate) fn was_used(&self) -> bool {
+        self.used.load(Relaxed)
     }
 
     pub(crate) fn release(&self) {

@@ -1,5 +1,6 @@
 //! Who is told of the changes that this node commits.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -11,9 +12,10 @@ use crate::host::{Notice, Notices};
 use crate::link::{Link, Origin};
 use crate::message::Near;
 use crate::reply::{Event, EventKind};
+use crate::slot::cache_of;
 
-/// Past this many subscriptions, a link that asks for one more is closed.
-const MAX_SUBSCRIPTIONS: usize = 16_384;
+/// The most caches that one process subscribes to.
+const MAX_SUBSCRIPTIONS: usize = 4_096;
 
 struct Subscription {
     origin: Origin,
@@ -45,26 +47,28 @@ impl Subscription {
 pub(crate) struct Subscribers {
     /// Lets a commit skip the lock.
     any: AtomicBool,
-    all: RwLock<Vec<Subscription>>,
+    by_prefix: RwLock<BTreeMap<Bytes, Vec<Subscription>>>,
 }
 
 impl Subscribers {
-    /// Tells whether there was room.
+    /// Tells whether `origin` had room for it.
     pub(crate) fn set(&self, origin: Origin, prefix: Bytes, on: bool) -> bool {
-        self.retain(|other| {
-            let same = match &origin {
-                Origin::Local => matches!(other.origin, Origin::Local),
-                Origin::Remote(link) => other.origin.is(link),
-            };
-            !same || other.prefix != prefix
-        });
-        let mut all = self.all.write();
-        let room = all.len() < MAX_SUBSCRIPTIONS;
+        let same = |other: &Subscription| match &origin {
+            Origin::Local => other.origin.is_local(),
+            Origin::Remote(link) => other.origin.is(link),
+        };
+        self.retain(|other| !same(other) || other.prefix != prefix);
+        let mut all = self.by_prefix.write();
+        let room = all.values().flatten().filter(|other| same(other)).count() < MAX_SUBSCRIPTIONS;
         if on && room {
-            all.push(Subscription { origin, prefix, skipped: AtomicBool::new(false) });
+            all.entry(prefix.clone()).or_default().push(Subscription {
+                origin,
+                prefix,
+                skipped: AtomicBool::new(false),
+            });
             self.any.store(true, Relaxed);
         }
-        room
+        room || !on
     }
 
     pub(crate) fn forget(&self, link: &Arc<Link>) {
@@ -72,16 +76,20 @@ impl Subscribers {
     }
 
     fn retain(&self, keep: impl Fn(&Subscription) -> bool) {
-        let mut all = self.all.write();
-        all.retain(keep);
+        let mut all = self.by_prefix.write();
+        all.retain(|_, subscriptions| {
+            subscriptions.retain(&keep);
+            !subscriptions.is_empty()
+        });
         self.any.store(!all.is_empty(), Relaxed);
     }
 
     /// The prefixes that this process itself subscribes to.
     pub(crate) fn local(&self) -> Vec<Bytes> {
-        let all = self.all.read();
-        all.iter()
-            .filter(|one| matches!(one.origin, Origin::Local))
+        let all = self.by_prefix.read();
+        all.values()
+            .flatten()
+            .filter(|one| one.origin.is_local())
             .map(|one| one.prefix.clone())
             .collect()
     }
@@ -90,27 +98,39 @@ impl Subscribers {
         if !self.any.load(Relaxed) {
             return;
         }
-        let all = self.all.read();
+        let all = self.by_prefix.read();
         for event in changes.iter().filter_map(Change::event) {
-            let wider =
-                |prefix: &[u8]| event.kind == EventKind::Cleared && prefix.starts_with(&event.key);
-            for subscription in
-                all.iter().filter(|one| event.key.starts_with(&one.prefix) || wider(&one.prefix))
-            {
+            let tell = |subscription: &Subscription| {
                 subscription.own_up(notices);
                 subscription.tell(event.clone(), notices);
+            };
+            match cache_of(&event.key) {
+                Some(cache) => {
+                    all.get(&event.key[..=cache.len()]).into_iter().flatten().for_each(tell)
+                }
+                None if event.kind == EventKind::Cleared => {
+                    all.values()
+                        .flatten()
+                        .filter(|one| one.prefix.starts_with(&event.key))
+                        .for_each(tell);
+                }
+                None => {}
             }
         }
     }
 
     /// Notes that events may have been lost: for every subscriber, or only for this process.
     pub(crate) fn skip(&self, remote_too: bool) {
-        let all = self.all.read();
-        let affected = all.iter().filter(|one| remote_too || matches!(one.origin, Origin::Local));
+        let all = self.by_prefix.read();
+        let affected = all.values().flatten().filter(|one| remote_too || one.origin.is_local());
         affected.for_each(|one| one.skipped.store(true, Relaxed));
     }
 
     pub(crate) fn own_up(&self, notices: &Notices) {
-        self.all.read().iter().for_each(|subscription| subscription.own_up(notices));
+        self.by_prefix
+            .read()
+            .values()
+            .flatten()
+            .for_each(|subscription| subscription.own_up(notices));
     }
 }

@@ -5,11 +5,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use covey_core::{Error, TICK};
+use covey_core::Error;
 use tokio::runtime::{self, Handle};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::spawn_blocking;
-use tokio::time::{MissedTickBehavior, interval, sleep};
+use tokio::time::sleep;
 
 use crate::clock;
 use crate::config::Config;
@@ -204,12 +204,10 @@ async fn make_calls(process: Arc<Process>) {
 }
 
 async fn tick<Never>(mesh: &Arc<Mesh>) -> Never {
-    let mut ticks = interval(TICK);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
-        ticks.tick().await;
-        mesh.process.peer.tick(clock::now());
+        let pause = mesh.process.peer.tick(clock::now());
         mesh.heed_notices();
+        sleep(pause).await;
     }
 }
 

@@ -369,7 +369,7 @@ impl World {
             Event::Tick(host, life) if self.hosts[host].life == life && self.is_up(host) => {
                 if self.is_running(host) {
                     self.check_connections(host);
-                    self.drive(host, |peer, now| peer.tick(now));
+                    self.drive(host, |peer, now| _ = peer.tick(now));
                 }
                 let pause = self.plan.tick.mul_f32(0.5 + self.rng.f32() / 2.0);
                 self.schedule(pause, Event::Tick(host, life));

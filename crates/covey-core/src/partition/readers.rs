@@ -61,8 +61,8 @@ impl Readers {
         if full && !self.by_key.is_empty() {
             let at = cx.rng.usize(..self.by_key.len());
             return self.by_key.swap_remove_index(at).is_some_and(|(key, links)| {
-                self.forget(cx, &Vec::from(key).into(), links, seq);
-                true
+                self.forget(cx, &Vec::from(key).into(), links, false, seq);
+                cx.shared.reader_bytes.get() < cx.shared.reader_budget
             });
         }
         !full
@@ -73,6 +73,7 @@ impl Readers {
         if !links.iter().any(|other| Arc::ptr_eq(other, link)) {
             let old = if links.is_empty() { 0 } else { cost(key, links) };
             links.push(link.clone());
+            link.grant.note_use();
             cx.shared.reader_bytes.shift(old, cost(key, links));
         }
     }
@@ -87,13 +88,13 @@ impl Readers {
         } else if let Some(key) = change.key()
             && let Some(links) = self.by_key.swap_remove(&key[..])
         {
-            self.forget(cx, key, links, seq);
+            self.forget(cx, key, links, true, seq);
         }
     }
 
-    fn forget(&mut self, cx: &Context, key: &Bytes, links: Links, seq: u64) {
+    fn forget(&mut self, cx: &Context, key: &Bytes, links: Links, written: bool, seq: u64) {
         cx.shared.reader_bytes.sub(cost(key, &links));
-        links.into_iter().for_each(|link| self.tell(cx, link, Some(key.clone()), seq));
+        links.into_iter().for_each(|link| self.tell(cx, link, Some(key.clone()), written, seq));
     }
 
     /// Has each reader of a key under `prefix` drop all its copies from this partition.
@@ -111,15 +112,15 @@ impl Readers {
             }
             !stale
         });
-        readers.into_iter().for_each(|link| self.tell(cx, link, None, seq));
+        readers.into_iter().for_each(|link| self.tell(cx, link, None, false, seq));
     }
 
-    fn tell(&mut self, cx: &Context, link: Arc<Link>, key: Option<Bytes>, seq: u64) {
+    fn tell(&mut self, cx: &Context, link: Arc<Link>, key: Option<Bytes>, written: bool, seq: u64) {
         self.ticket += 1;
         let ticket = self.ticket;
-        let until = link
-            .grant
-            .invalidate(|| link.send(Near::Invalidate { partition: cx.partition, key, ticket }));
+        let until = link.grant.invalidate(|| {
+            link.send(Near::Invalidate { partition: cx.partition, key, written, ticket })
+        });
         if cx.now < until {
             self.waits.push_back(Wait { link, ticket, until, seq });
         }
@@ -144,7 +145,7 @@ impl Readers {
 
     /// Its reader may not know that `link` has closed, so its records stay until its lease ends.
     pub(super) fn link_closed(&mut self, link: &Link) {
-        if !self.by_key.is_empty() {
+        if link.grant.was_used() && !self.by_key.is_empty() {
             self.purge_at = self.purge_at.min(link.grant.until());
         }
     }

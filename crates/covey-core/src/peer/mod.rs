@@ -29,7 +29,7 @@ use crate::message::Near;
 use crate::near::{Copies, NearCache};
 use crate::op::Op;
 use crate::partition::Shared;
-use crate::reply::Reply;
+use crate::reply::{Event, EventKind, Reply};
 use crate::settings::{Declaration, MAX_CACHES};
 use crate::shard::{Process, Shard};
 use crate::slot::partition_of;
@@ -274,10 +274,14 @@ impl<W: Waiter> Peer<W> {
     }
 
     /// Starts or stops [`Notice::Event`]s for a cache, from every owner. This process's later
-    /// calls are covered.
+    /// calls are covered. Past 4,096 caches, the only event is `Skipped`.
     pub fn subscribe(&self, cache: &str, on: bool) {
         let (shared, prefix) = (&self.process.shared, Bytes::from(format!("{cache}:")));
-        shared.subscribers.set(Origin::Local, prefix.clone(), on);
+        if !shared.subscribers.set(Origin::Local, prefix.clone(), on) {
+            return shared
+                .notices
+                .push(Notice::Event(Event { kind: EventKind::Skipped, key: prefix }));
+        }
         shared
             .links
             .read()

@@ -107,6 +107,13 @@ impl<W: Waiter> Peer<W> {
 
     fn requested(&self, now: Instant, link: &Arc<Link>, Request { header, op }: &Request) {
         let Ok(partition) = limits::partition_for(op, self.partitions()) else { return };
+        // A partition remembers only so many callers, and one link must not use them all up.
+        if header
+            .write
+            .is_some_and(|write| *link.caller.get_or_init(|| write.caller) != write.caller)
+        {
+            return self.disconnected(now, link);
+        }
         let origin = Origin::Remote(link.clone());
         let mut shard = self.shard(partition);
         let allowed = link
@@ -143,13 +150,13 @@ impl<W: Waiter> Peer<W> {
             }
             _ if link.id().is_client() => {}
             Near::Renewed { sent, lasts } => near.renewed(&link.trust, sent, lasts),
-            Near::Invalidate { partition, key, ticket } => {
+            Near::Invalidate { partition, key, written, ticket } => {
                 let held = key.as_ref().is_some_and(|key| near.invalidate(key));
                 if key.is_none() {
                     near.revoke(partition);
                 }
                 link.send(Near::Invalidated { partition, ticket });
-                if let Some(key) = key.filter(|_| held) {
+                if let Some(key) = key.filter(|_| held && written) {
                     let mut shard = self.shard(partition);
                     if shard.partition.catalog.of(&key).settings.refresh == Some(true) {
                         shard.start(now, &self.process, Op::Get { key }, || None);

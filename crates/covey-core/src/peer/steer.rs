@@ -70,6 +70,7 @@ impl<W: Waiter> Peer<W> {
                 owner_since: placement.owner_since,
                 born: placement.born,
                 settings_epoch: helm.settings_epoch,
+                max_value: view.terms.max_value,
                 via: if owner == me {
                     Some(Origin::Local)
                 } else {

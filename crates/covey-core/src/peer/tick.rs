@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Helm, NO_ROOM, Peer};
 use crate::error::Error;
-use crate::host::{Notice, Waiter};
+use crate::host::{Notice, TICK, Waiter};
 use crate::message::{Near, Report};
 use crate::shard::Outlook;
 use crate::time::Instant;
@@ -17,8 +17,8 @@ const SWEEP_EFFORT: usize = 4096;
 const LINGER: Duration = Duration::from_secs(1);
 
 impl<W: Waiter> Peer<W> {
-    /// Lets time pass. Call it every [`TICK`](crate::TICK).
-    pub fn tick(&self, now: Instant) {
+    /// Lets time pass. Tells how soon to call it again.
+    pub fn tick(&self, now: Instant) -> Duration {
         let helm = &mut *self.helm.lock();
         let (mut report, busy) = self.tick_shards(now, helm);
         report.declarations = self.process.wishes.pending();
@@ -39,6 +39,9 @@ impl<W: Waiter> Peer<W> {
             self.close(now, helm, busy);
         }
         self.look_out(now, helm);
+        // A host may run hundreds of clients, and an idle one has only near leases to renew.
+        let idle = helm.membership.id.is_client() && !busy && helm.closing.is_none();
+        helm.routing.as_ref().filter(|_| idle).map_or(TICK, |view| view.terms.beat() / 2)
     }
 
     /// Gathers the partitions' report, and tells whether a call or a handover is under way.
