@@ -5,6 +5,7 @@ mod clients;
 mod command_line;
 mod dashboard;
 mod deploy;
+mod disk;
 mod http;
 mod migrating;
 mod redis;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use ahash::RandomState;
 
-use crate::ledger::{Gauge, Ledger};
+use crate::disk::Tier;
+use crate::ledger::{Gauge, Ledger, Totals};
 use crate::settings::{Declarations, Settings, WhenFull};
 use crate::slot::cache_of;
 use crate::status::CacheStats;
@@ -24,17 +25,33 @@ impl Cache {
         self.settings.when_full == Some(WhenFull::Reject)
     }
 
+    pub(crate) fn uses_disk(&self) -> bool {
+        self.settings.disk == Some(true)
+    }
+
     /// The bytes that nothing may evict.
     fn protected(&self) -> u64 {
         if self.rejects() { self.ledger.bytes.get() } else { self.ledger.pinned_bytes.get() }
     }
 }
 
-/// Bytes that should be evicted, from one cache or from any.
+/// Bytes that should go, from one cache or from any.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Excess {
     pub(crate) cache: Option<usize>,
     pub(crate) bytes: u64,
+    pub(crate) relief: Relief,
+}
+
+/// How to be rid of an excess.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Relief {
+    /// Evict, to free memory.
+    Evict,
+    /// Move values from memory to the disk.
+    Spill,
+    /// Evict from the caches that use the disk.
+    FreeDisk,
 }
 
 /// A view's declarations, made quick to look up. Each new set of them gets a new catalog.
@@ -44,14 +61,15 @@ pub(crate) struct Catalog {
     places: HashMap<Box<[u8]>, usize, RandomState>,
     pub(crate) hasher: RandomState,
     /// The bytes that partitions take, and may take.
-    pub(crate) used: Arc<Gauge>,
+    pub(crate) used: Arc<Totals>,
     pub(crate) budget: u64,
+    pub(crate) tier: Option<Arc<Tier>>,
 }
 
 impl Catalog {
-    pub(crate) fn new(budget: u64, hasher: RandomState) -> Self {
+    pub(crate) fn new(budget: u64, hasher: RandomState, tier: Option<Arc<Tier>>) -> Self {
         let places = HashMap::with_hasher(hasher.clone());
-        Self { caches: Vec::new(), places, hasher, used: Arc::default(), budget }
+        Self { caches: Vec::new(), places, hasher, used: Arc::default(), budget, tier }
             .with(&Declarations::default())
     }
 
@@ -80,6 +98,7 @@ impl Catalog {
             hasher: self.hasher.clone(),
             used: self.used.clone(),
             budget: self.budget,
+            tier: self.tier.clone(),
         }
     }
 
@@ -114,15 +133,40 @@ impl Catalog {
     /// What must go for the cache at `place`, and then for the node, to be within its limit.
     pub(crate) fn excess(&self, place: usize) -> Option<Excess> {
         let cache = self.at(place);
-        let over =
-            |used: &Gauge, limit: u64| used.get().checked_sub(limit).filter(|&bytes| bytes > 0);
-        let own = cache
-            .settings
-            .max_size
-            .filter(|_| !cache.rejects())
-            .and_then(|limit| over(&cache.ledger.bytes, limit));
-        own.map(|bytes| Excess { cache: Some(place), bytes })
-            .or_else(|| over(&self.used, self.budget).map(|bytes| Excess { cache: None, bytes }))
+        let over = |cache, used: &Gauge, spillable: &Gauge, limit: u64| {
+            let bytes = used.get().checked_sub(limit).filter(|&bytes| bytes > 0)?;
+            // The values that are used most keep an eighth of the room, whatever else wants it.
+            let spills = spillable.get() > limit / 8
+                && self.tier.as_ref().is_some_and(|tier| tier.takes_values());
+            Some(Excess {
+                cache,
+                bytes,
+                relief: if spills { Relief::Spill } else { Relief::Evict },
+            })
+        };
+        let own = cache.settings.max_size.filter(|_| !cache.rejects());
+        own.and_then(|limit| over(Some(place), &cache.ledger.bytes, &cache.ledger.spillable, limit))
+            .or_else(|| over(None, &self.used.bytes, &self.used.spillable, self.budget))
+            .or_else(|| self.disk_excess(cache))
+    }
+
+    /// What must go for the disk to be within its limit, if `cache` adds to it.
+    pub(crate) fn disk_excess(&self, cache: &Cache) -> Option<Excess> {
+        let bytes = self.tier.as_ref().filter(|_| cache.uses_disk())?.excess();
+        (bytes > 0).then_some(Excess { cache: None, bytes, relief: Relief::FreeDisk })
+    }
+
+    /// The largest value that the cache at `place` spills, or 0. A disk can lose a value, so
+    /// entries that may not be evicted stay in memory.
+    pub(crate) fn largest_spilled(&self, place: usize) -> usize {
+        let spills = self.at(place).uses_disk() && !self.at(place).rejects();
+        self.tier.as_ref().filter(|_| spills).map_or(0, |tier| tier.largest_value())
+    }
+
+    /// Whether other caches give way before this one. To evict a spilled entry frees very little,
+    /// so a busy neighbour would otherwise empty the disk.
+    pub(crate) fn shelters(&self, place: usize) -> bool {
+        self.largest_spilled(place) > 0 && self.at(place).ledger.bytes.get() < self.budget / 2
     }
 
     /// Whether `cache` may gain this many bytes that cannot be evicted.
@@ -134,7 +178,7 @@ impl Catalog {
     /// Entries that cannot be evicted leave an eighth of the budget to those that can.
     pub(crate) fn node_has_room(&self, growth: u64) -> bool {
         let fits = |bytes: u64| bytes + growth <= self.budget - self.budget / 8;
-        fits(self.used.get()) || fits(self.caches.iter().map(Cache::protected).sum())
+        fits(self.used.bytes.get()) || fits(self.caches.iter().map(Cache::protected).sum())
     }
 
     pub(crate) fn stats(&self) -> Vec<CacheStats> {

@@ -51,6 +51,15 @@ pub(crate) struct Usage {
     pub(crate) entries: u64,
     pub(crate) bytes: u64,
     pub(crate) pinned_bytes: u64,
+    /// The bytes of those entries whose values could go to the disk.
+    pub(crate) spillable: u64,
+}
+
+/// The bytes of all caches together.
+#[derive(Debug, Default)]
+pub(crate) struct Totals {
+    pub(crate) bytes: Gauge,
+    pub(crate) spillable: Gauge,
 }
 
 #[derive(Debug, Default)]
@@ -59,22 +68,24 @@ pub(crate) struct Ledger {
     entries: Gauge,
     pub(crate) bytes: Gauge,
     pub(crate) pinned_bytes: Gauge,
+    pub(crate) spillable: Gauge,
     pub(crate) evictions: Gauge,
     pub(crate) expirations: Gauge,
-    /// The bytes of all caches together.
-    node_bytes: Arc<Gauge>,
+    node: Arc<Totals>,
 }
 
 impl Ledger {
-    pub(crate) fn new(node_bytes: Arc<Gauge>) -> Self {
-        Self { node_bytes, ..Self::default() }
+    pub(crate) fn new(node: Arc<Totals>) -> Self {
+        Self { node, ..Self::default() }
     }
 
     pub(crate) fn shift(&self, old: Usage, new: Usage) {
         self.entries.shift(old.entries, new.entries);
         self.bytes.shift(old.bytes, new.bytes);
         self.pinned_bytes.shift(old.pinned_bytes, new.pinned_bytes);
-        self.node_bytes.shift(old.bytes, new.bytes);
+        self.spillable.shift(old.spillable, new.spillable);
+        self.node.bytes.shift(old.bytes, new.bytes);
+        self.node.spillable.shift(old.spillable, new.spillable);
     }
 
     fn stripe(&self) -> &Calls {

@@ -8,6 +8,7 @@ mod blob;
 mod calls;
 mod catalog;
 mod change;
+mod disk;
 mod error;
 mod frame;
 mod host;
@@ -26,6 +27,7 @@ mod peer;
 pub mod quorum;
 mod reply;
 mod ring;
+mod saved;
 mod settings;
 mod shard;
 mod slot;
@@ -37,6 +39,7 @@ mod view;
 mod wishes;
 
 pub use access::Access;
+pub use disk::{Charge, Disk, DiskJob, DiskSetup, Fetch};
 pub use error::Error;
 pub use frame::{Inbound, Malformed, Outbound};
 pub use host::{Notice, Observation, Setup, TICK, Waiter};
@@ -47,6 +50,7 @@ pub use near::{Copies, NearCopy};
 pub use op::{Action, Condition, LOAD_LEASE, Life, Limit, MAX_KEY, Op, Query, Step, Ticket};
 pub use peer::Peer;
 pub use reply::{Content, Effect, Event, EventKind, Found, Listed, Lookup, Reply};
+pub use saved::{Saved, SavedEntry, Saving};
 pub use settings::{
     Declaration, Declarations, Declared, MAX_CACHES, Settings, Terms, WhenFull, WhenSplit,
 };

@@ -57,6 +57,8 @@ pub struct Link {
     pub(crate) last_stored: SharedInstant,
     /// Whether the other end has no room for entries that may not be evicted.
     pub(crate) full: AtomicBool,
+    /// Until when writes to disk caches wait for the other end's disk.
+    pub(crate) slow_until: SharedInstant,
     /// A reading of the other end's clock, and of ours when that arrived.
     clocks: Mutex<Option<(Instant, Instant)>>,
 }
@@ -81,6 +83,7 @@ impl Link {
             snapshots: Mutex::default(),
             last_stored: SharedInstant::default(),
             full: AtomicBool::new(false),
+            slow_until: SharedInstant::default(),
             clocks: Mutex::default(),
         }
     }

@@ -232,11 +232,15 @@ pub enum Copying {
         stream: StreamId,
         seq: u64,
     },
-    /// The replica is short of memory, for one cache (by its place in the view) or overall.
+    /// The replica is short of memory, for one cache (by its place in the view) or overall. With
+    /// `disk`, it is short of room on its disk.
     Shed {
         cache: Option<usize>,
         bytes: u64,
+        disk: bool,
     },
+    /// The replica's disk cannot keep up, so writes to disk caches should pause.
+    DiskBehind,
     /// The former owner is done, so the owner of this tenure need not wait out its lease.
     Handover {
         cluster: ClusterId,

@@ -87,6 +87,8 @@ pub struct Settings {
     pub near: Option<bool>,
     /// Whether a reader fetches a key again as soon as its near copy is invalidated.
     pub refresh: Option<bool>,
+    /// Whether values that memory cannot hold go to the disk, on the nodes that have one.
+    pub disk: Option<bool>,
 }
 
 impl Settings {
@@ -100,6 +102,7 @@ impl Settings {
             when_full: self.when_full.or(fallback.when_full),
             near: self.near.or(fallback.near),
             refresh: self.refresh.or(fallback.refresh),
+            disk: self.disk.or(fallback.disk),
         }
     }
 
@@ -122,6 +125,7 @@ impl fmt::Display for Settings {
             shown("when_full", self.when_full),
             shown("near", self.near),
             shown("refresh", self.refresh),
+            shown("disk", self.disk),
         ];
         write!(f, "[{}]", Vec::from_iter(all.into_iter().flatten()).join(", "))
     }

@@ -23,6 +23,8 @@ pub struct Health {
     pub silent: Vec<NodeId>,
     /// The bytes that its partitions take.
     pub memory_used: u64,
+    /// The bytes that their values take on the disk.
+    pub disk_used: u64,
     /// Each declared cache, after one with an empty name for all other keys.
     pub caches: Vec<CacheStats>,
 }

@@ -13,6 +13,7 @@ use tokio::time::sleep;
 
 use crate::clock;
 use crate::config::Config;
+use crate::disk::Worker;
 use crate::net::lifeline::Lifelines;
 use crate::net::mesh::{Membership, Mesh};
 use crate::net::{address, discovery, door, gossip, quic};
@@ -52,10 +53,11 @@ impl Driver {
             // Timers and sockets are polled after this many tasks, however busy the lanes are.
             match runtime::Builder::new_current_thread().enable_all().event_interval(16).build() {
                 Ok(runtime) => {
-                    let outcome = runtime.block_on(live(config, part, started, orders));
+                    let mut disk = None;
+                    let outcome = runtime.block_on(live(config, part, &mut disk, started, orders));
                     // Closes every socket, but does not wait for a name server.
                     runtime.shutdown_background();
-                    ended.send_replace(Some(outcome));
+                    ended.send_replace(Some(outcome.and(disk.map_or(Ok(()), Worker::finish))));
                 }
                 Err(error) => drop(started.send(Err(cannot_start(error)))),
             }
@@ -104,10 +106,11 @@ fn cannot_start(error: impl std::fmt::Display) -> Error {
 async fn live(
     config: Config,
     part: Part,
+    disk: &mut Option<Worker>,
     started: oneshot::Sender<Result<(Arc<Process>, Handle), Error>>,
     mut orders: watch::Receiver<Order>,
 ) -> Result<(), Error> {
-    let opened = open(config, part);
+    let opened = open(config, part, disk);
     let _ = started.send(opened.clone().map(|mesh| (mesh.process.clone(), Handle::current())));
     let mesh = opened?;
     let process = &mesh.process;
@@ -151,7 +154,7 @@ impl Drop for StopOnDrop<'_> {
 }
 
 /// Binds the port and spawns every task. It may block, since nothing runs yet.
-fn open(config: Config, part: Part) -> Result<Arc<Mesh>, Error> {
+fn open(config: Config, part: Part, disk: &mut Option<Worker>) -> Result<Arc<Mesh>, Error> {
     let trust = Trust::checked(&config, part == Part::Node)?;
     let (udp, tcp) = if part == Part::Node {
         let listen = config.node.listen;
@@ -169,7 +172,10 @@ fn open(config: Config, part: Part) -> Result<Arc<Mesh>, Error> {
 
     let declares =
         part != Part::Visitor && !config.client.get_only && trust.rights.access().is_full();
-    let process = Arc::new(Process::new(config, part, address, declares)?);
+    let setup;
+    (*disk, setup) = if part == Part::Node { Worker::start(&config.node)? } else { None }.unzip();
+    let process = Arc::new(Process::new(config, part, address, declares, setup)?);
+    disk.iter_mut().for_each(|disk| disk.deliver_to(process.clone()));
     let (rumours, heard) = mpsc::channel(gossip::BACKLOG);
     let member =
         tcp.map(|tcp| Membership { lifelines: Lifelines::start(process.clone(), tcp), rumours });

@@ -7,6 +7,8 @@ mod client;
 mod clock;
 pub mod config;
 mod copies;
+#[cfg_attr(not(feature = "disk"), path = "disk/absent.rs")]
+mod disk;
 mod driver;
 mod feed;
 mod feeds;

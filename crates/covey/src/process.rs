@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use covey_core::{
-    Error, Instant, Observation, Op, PARTITIONS, Peer, Profile, Reply, Setup, Waiter,
+    DiskSetup, Error, Instant, Observation, Op, PARTITIONS, Peer, Profile, Reply, Setup, Waiter,
 };
 use tokio::sync::oneshot;
 
@@ -56,10 +56,11 @@ impl Process {
         part: Part,
         address: Option<SocketAddr>,
         declares: bool,
+        disk: Option<DiskSetup>,
     ) -> Result<Self, Error> {
         let setup = setup(&config, part, address);
         let copies = NearCopies::new(setup.near_memory(), seed());
-        let peer = Peer::new(clock::now(), setup, Box::new(copies.clone()));
+        let peer = Peer::new(clock::now(), setup, Box::new(copies.clone()), disk);
         if declares {
             config.declarations().try_for_each(|declaration| peer.declare(declaration))?;
         }

@@ -101,6 +101,8 @@ pub struct Memory {
     pub near: u64,
     /// The `memory` setting.
     pub limit: u64,
+    /// What its values on the disk take, beside all that.
+    pub disk: u64,
 }
 
 impl Status {
@@ -120,7 +122,11 @@ impl Status {
             trouble: health.trouble,
             members: view.map(|view| members(view, &health.silent)).unwrap_or_default(),
             partitions: view.map(partitions).unwrap_or_default(),
-            memory: Memory { used: health.memory_used, ..Memory::default() },
+            memory: Memory {
+                used: health.memory_used,
+                disk: health.disk_used,
+                ..Memory::default()
+            },
             caches: health.caches,
             ..Self::default()
         }

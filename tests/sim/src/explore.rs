@@ -5,6 +5,7 @@ use std::ops::AddAssign;
 use covey_core::{Declaration, Error, Lane, Settings, Terms, WhenSplit};
 use fastrand::Rng;
 
+use crate::disk::DiskPlan;
 use crate::ms;
 use crate::world::{Plan, World};
 
@@ -23,6 +24,10 @@ pub struct Summary {
     pub near_hits: u64,
     /// Writes that ended with an unknown outcome.
     pub unknown: u64,
+    /// Values that were read from a disk.
+    pub fetched: u64,
+    /// Restarts from a disk.
+    pub restored: u64,
 }
 
 impl AddAssign for Summary {
@@ -33,6 +38,8 @@ impl AddAssign for Summary {
         self.calls += other.calls;
         self.near_hits += other.near_hits;
         self.unknown += other.unknown;
+        self.fetched += other.fetched;
+        self.restored += other.restored;
     }
 }
 
@@ -61,10 +68,26 @@ fn plan(seed: u64, rng: &mut Rng) -> Plan {
     }
 }
 
+/// Gives the nodes disks, and the caches too little memory for two large values.
+fn with_disks(mut plan: Plan, rng: &mut Rng) -> Plan {
+    // Only a lone node restarts from its disk.
+    if rng.u8(..4) == 0 {
+        (plan.nodes, plan.seeds, plan.witnesses) = (plan.nodes.min(2), 1, 0);
+    }
+    let disk = Settings { disk: Some(true), ..Settings::default() };
+    let small = Settings { max_size: Some(80_000), ..disk };
+    plan.declarations.push(Declaration::Defaults(disk));
+    plan.declarations.extend(["r", "t", "s"].map(|name| Declaration::Code(name.into(), small)));
+    // Only where memory is tight may any entry go, so only there may a disk fill up or fail.
+    let (limit, losses) = if plan.memory < 1 << 20 { (8000, 20) } else { (1 << 20, 0) };
+    Plan { disk: Some(DiskPlan { limit, delay: ms([1, 10, 100][rng.usize(..3)]), losses }), ..plan }
+}
+
 /// Runs the story of `seed`, and panics if a promise is broken.
 pub fn explore(seed: u64) -> Summary {
     let mut rng = Rng::with_seed(!seed);
-    let mut world = World::new(plan(seed, &mut rng));
+    let plan = plan(seed, &mut rng);
+    let mut world = World::new(if seed % 3 == 2 { with_disks(plan, &mut rng) } else { plan });
     world.note(format_args!("{:?}", world.plan));
     let hosts = world.hosts.len();
     for host in (0..hosts).filter(|&host| host < world.plan.seeds || rng.bool()).collect::<Vec<_>>()
@@ -95,6 +118,8 @@ pub fn explore(seed: u64) -> Summary {
         faults,
         views: world.referee.views.len() as u64,
         calls: world.workload.succeeded,
+        fetched: world.disks.fetched,
+        restored: world.disks.restarts(),
         near_hits: world
             .up()
             .flat_map(|host| world.health(host).caches)

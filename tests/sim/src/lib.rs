@@ -3,6 +3,7 @@
 //! A [`World`] is a cluster that a test can tell a story about. [`explore`] makes up a story from
 //! a seed. Either way, [`World::finish`] checks the promises.
 
+mod disk;
 mod explore;
 mod faults;
 pub mod history;
@@ -12,6 +13,7 @@ mod referee;
 mod workload;
 mod world;
 
+pub use disk::DiskPlan;
 pub use explore::{Summary, explore};
 pub use world::{Plan, Ticket, World};
 

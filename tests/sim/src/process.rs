@@ -8,6 +8,8 @@ use std::time::Duration;
 use covey_core::{Copies, Error, Instant, NearCopy, NodeId, Peer, Reply, Waiter};
 use parking_lot::Mutex;
 
+use crate::disk::Drive;
+
 /// The results of the calls that have ended since the world last looked.
 pub(crate) type Results = Arc<Mutex<Vec<(usize, Result<Reply, Error>)>>>;
 
@@ -60,6 +62,7 @@ pub(crate) struct Host {
     pub(crate) clock_rate: u32,
     /// The last time at which a fault could explain its being dropped.
     pub(crate) hurt_until: Option<Duration>,
+    pub(crate) drive: Drive,
 }
 
 impl Host {

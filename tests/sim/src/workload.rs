@@ -128,7 +128,7 @@ impl World {
     }
 
     fn cluster_of(&self, host: usize) -> Option<ClusterId> {
-        Some(self.hosts[host].process.as_ref()?.peer.view()?.cluster)
+        Some(self.disks.lineage(self.hosts[host].process.as_ref()?.peer.view()?.cluster))
     }
 
     fn partition_of(&self, key: &str) -> PartitionId {
@@ -417,7 +417,12 @@ impl World {
                 .filter(|(theirs, _)| theirs.is_none_or(|theirs| theirs == cluster));
             let mut calls = Vec::from_iter(ours.map(|(_, call)| call.clone()));
             // A loss is a removal between the view that says so and the end of the leases before it.
-            for loss in self.referee.losses.iter().filter(|loss| loss.cluster == cluster) {
+            for loss in self
+                .referee
+                .losses
+                .iter()
+                .filter(|loss| self.disks.lineage(loss.cluster) == cluster)
+            {
                 let keys = KEYS.iter().filter(|key| self.partition_of(key) == loss.partition);
                 let (began, ended) = (loss.at, loss.at + self.plan.terms.lease * 11 / 10);
                 calls.extend(keys.map(|&key| Call {

@@ -12,6 +12,7 @@ use covey_core::{
 };
 use fastrand::Rng;
 
+use crate::disk::{DiskPlan, DiskRecord, Drive};
 use crate::ms;
 use crate::network::{Connection, End, Outbox};
 use crate::process::{Host, Process, Results, Table, Waiting, address_of, host_at};
@@ -39,6 +40,8 @@ pub struct Plan {
     pub partitions: u16,
     /// Each process's memory.
     pub memory: u64,
+    /// Each node's disk.
+    pub disk: Option<DiskPlan>,
     /// Each call's deadline.
     pub timeout: Duration,
     /// What every process declares when it starts.
@@ -67,6 +70,7 @@ impl Plan {
             terms: Terms::default(),
             partitions: 16,
             memory: 64 << 20,
+            disk: None,
             timeout: ms(5000),
             declarations: Vec::new(),
             delay: ms(1),
@@ -96,6 +100,7 @@ pub(crate) enum Event {
     Deliver(End, usize),
     LifelineCut(usize, NodeId),
     Work(usize),
+    Disk(usize, u32),
 }
 
 /// A simulated cluster. It panics as soon as a promise is broken.
@@ -121,6 +126,7 @@ pub struct World {
     pub(crate) pending: BTreeMap<usize, Pending>,
     pub(crate) ended: BTreeMap<usize, Result<Reply, Error>>,
     pub(crate) referee: Referee,
+    pub(crate) disks: DiskRecord,
     pub(crate) workload: Workload,
 }
 
@@ -135,6 +141,7 @@ impl World {
             clock_start: Duration::from_secs(rng.u64(1_000_000..2_000_000)),
             clock_rate: 1000 - plan.drift + plan.drift * rng.u32(0..=2),
             hurt_until: None,
+            drive: Drive::default(),
         };
         let mut world = Self {
             hosts: (0..plan.nodes + plan.clients).map(host).collect(),
@@ -154,6 +161,7 @@ impl World {
             pending: BTreeMap::new(),
             ended: BTreeMap::new(),
             referee: Referee::default(),
+            disks: DiskRecord::default(),
             workload: Workload::default(),
         };
         world.schedule(Duration::ZERO, Event::Gossip);
@@ -192,7 +200,7 @@ impl World {
             seed,
         };
         let now = self.hosts[host].clock(self.now);
-        let peer = Peer::new(now, setup, Box::new(Table::default()));
+        let peer = Peer::new(now, setup, Box::new(Table::default()), self.open_disk(host));
         peer.observe(
             now,
             Observation::Seeds { addresses: (0..seeds).map(address_of).collect(), complete: true },
@@ -295,6 +303,7 @@ impl World {
         sent.into_iter().for_each(|(end, message)| self.post(end, message));
         let ended = mem::take(&mut *self.results.lock());
         ended.into_iter().for_each(|(call, result)| self.end_call(call, result));
+        self.wake_disk(host);
         for notice in notices {
             match notice {
                 Notice::Dial(address) => {
@@ -309,8 +318,14 @@ impl World {
                         .iter_mut()
                         .for_each(|process| process.id = process.peer.id());
                 }
-                Notice::View(view) => self.review(host, &view),
-                Notice::Left => self.kill(host),
+                Notice::View(view) => {
+                    self.note_heir(host, &view);
+                    self.review(host, &view);
+                }
+                Notice::Left => {
+                    self.close_disk(host);
+                    self.kill(host);
+                }
                 Notice::Event(_) => {}
             }
         }
@@ -389,6 +404,7 @@ impl World {
             }
             Event::LifelineCut(..) => {}
             Event::Work(worker) => self.work(worker),
+            Event::Disk(host, life) => self.turn_disk(host, life),
         }
     }
 

@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::context::Context;
 use super::replica::Replica;
-use crate::change::{Change, in_chunks};
+use crate::change::{CHUNK, Change, in_chunks};
+use crate::disk::{Then, size_of_wanted};
 use crate::host::TICK;
 use crate::id::{ClusterId, Epoch, NodeId};
 use crate::link::Link;
@@ -91,6 +92,17 @@ impl Followers {
         self.base = base;
     }
 
+    /// † Comes before a write that is made while backups are still being asked for their position.
+    /// To be at the base is then no longer to be in sync.
+    pub(super) fn leave_base(&mut self, cx: &Context) {
+        self.base = None;
+        for at in 0..self.all.len() {
+            if let Stage::Asked(_) = self.all[at].stage {
+                self.restart(cx, at);
+            }
+        }
+    }
+
     /// The position of the last write.
     pub(super) fn position(&self) -> Position {
         Position { owner_since: self.stream.owner_since, seq: self.seq }
@@ -157,6 +169,14 @@ impl Followers {
             .iter()
             .filter_map(|follower| follower.link.as_ref())
             .any(|link| link.full.load(Relaxed))
+    }
+
+    /// Whether a follower has lately said that its disk is behind.
+    pub(super) fn any_slow(&self, now: Instant) -> bool {
+        self.all
+            .iter()
+            .filter_map(|follower| follower.link.as_ref())
+            .any(|link| now < link.slow_until.get())
     }
 
     /// Whether commits wait for any follower.
@@ -259,10 +279,11 @@ impl Followers {
     }
 
     /// Sends the next part of a snapshot over `link`. Tells its cost, and whether more is to come.
+    /// A part that waits for the disk queues the partition again when it is ready.
     pub(super) fn send_snapshot(
         &mut self,
         cx: &Context,
-        link: &Link,
+        link: &Arc<Link>,
         replica: &Replica,
     ) -> Option<(usize, bool)> {
         let committed = self.committed();
@@ -272,6 +293,14 @@ impl Followers {
             Stage::Copying(cursor) => cursor,
             _ => return None,
         };
+        if let Some(tier) = &replica.store.catalog().tier {
+            let wanted = replica.store.wanted_ahead(0, b"", cursor, usize::MAX, CHUNK);
+            if !wanted.is_empty() {
+                let cost = size_of_wanted(&wanted);
+                tier.fetch(cx.partition, wanted, Then::Snapshot(link.clone()));
+                return Some((cost, false));
+            }
+        }
         let (mut changes, cursor) = replica.store.snapshot(cx.now, cursor);
         let more = cursor != 0;
         if more {

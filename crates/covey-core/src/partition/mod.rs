@@ -8,6 +8,7 @@ mod readers;
 mod receipts;
 mod replica;
 mod serve;
+mod spilled;
 mod tenure;
 mod write;
 
@@ -21,7 +22,9 @@ use self::followers::chunk_cost;
 use self::replica::{Feed, Replica};
 use self::serve::Owner;
 use self::tenure::{Phase, Tenure};
-use crate::catalog::{Catalog, Excess};
+use crate::catalog::{Catalog, Excess, Relief};
+use crate::disk::Then;
+use crate::host::TICK;
 use crate::id::{ClusterId, Epoch, NodeId, Version};
 use crate::link::{Link, Origin};
 use crate::message::{Answer, Copying, Header, Message, Report};
@@ -241,10 +244,13 @@ impl Partition {
                 if let Some(feed) = self.feed.as_mut().filter(|feed| feed.is(link, stream)) {
                     feed.take_chunk(cx, link, &changes, complete_at, &mut self.replica);
                 }
-                link.send(Message::Copy(
-                    cx.partition,
-                    Copying::ChunkTaken { bytes: chunk_cost(&changes) },
-                ));
+                let bytes = chunk_cost(&changes);
+                match self.catalog.tier.as_ref().filter(|tier| tier.is_behind()) {
+                    Some(tier) => {
+                        tier.fetch(cx.partition, Vec::new(), Then::Acknowledge(link.clone(), bytes))
+                    }
+                    None => link.send(Message::Copy(cx.partition, Copying::ChunkTaken { bytes })),
+                }
             }
             Copying::Record { stream, seq, changes } => {
                 if let Some(feed) = self.feed.as_mut().filter(|feed| feed.is(link, stream)) {
@@ -267,9 +273,11 @@ impl Partition {
                     .for_each(|tenure| tenure.followers.stored(link, stream, seq));
                 self.progress(cx);
             }
-            Copying::Shed { cache, bytes } => {
-                self.evict(cx, Excess { cache, bytes }, true);
+            Copying::Shed { cache, bytes, disk } => {
+                let relief = if disk { Relief::FreeDisk } else { Relief::Evict };
+                self.evict(cx, Excess { cache, bytes, relief }, true);
             }
+            Copying::DiskBehind => link.slow_until.set(cx.now + 5 * TICK),
             Copying::Handover { cluster, owner_since } => {
                 self.handed = Some((cluster, owner_since));
                 self.progress(cx);
@@ -287,7 +295,11 @@ impl Partition {
     }
 
     /// Sends the next part of a snapshot over `link`. Tells its cost, and whether more is to come.
-    pub(crate) fn send_snapshot(&mut self, cx: &Context, link: &Link) -> Option<(usize, bool)> {
+    pub(crate) fn send_snapshot(
+        &mut self,
+        cx: &Context,
+        link: &Arc<Link>,
+    ) -> Option<(usize, bool)> {
         self.tenure.as_mut()?.followers.send_snapshot(cx, link, self.replica.as_ref()?)
     }
 
@@ -297,8 +309,11 @@ impl Partition {
         self.progress(cx);
     }
 
-    /// Evicts about `excess`, and tells whether anything went.
+    /// Evicts or spills about `excess`, and tells whether anything went.
     pub(crate) fn evict(&mut self, cx: &mut Context, excess: Excess, spare_newest: bool) -> bool {
+        if excess.relief == Relief::Spill {
+            return self.spill(cx, excess, spare_newest);
+        }
         self.owner(cx).is_some_and(|mut owner| {
             let spare_after = Version(owner.replica.store.latest().0 - u64::from(spare_newest));
             owner.evict(cx, excess, spare_after)

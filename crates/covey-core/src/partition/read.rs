@@ -1,4 +1,5 @@
-//! The replies to reads, from a store in which nothing that they touch has expired.
+//! The replies to reads, from a store in which nothing that they touch has expired, and no value
+//! that they need is on the disk.
 
 use bytes::Bytes;
 
@@ -12,7 +13,7 @@ use crate::store::{Entry, Fields, Store};
 use crate::time::Instant;
 
 /// A page of entries or fields ends once it has this many bytes.
-const PAGE: usize = 8 * CHUNK;
+pub(super) const PAGE: usize = 8 * CHUNK;
 
 pub(super) fn value(entry: Option<&Entry>) -> Result<Option<Bytes>, Error> {
     entry.map(|entry| entry.to_bytes().ok_or(Error::WrongKind)).transpose()
@@ -35,7 +36,7 @@ pub(super) fn inspect(
         let content = match entry.fields() {
             Some(fields) => hash(fields, query, max_value)?,
             None => Content::Plain {
-                len: entry.value().unwrap_or_default().len() as u64,
+                len: entry.value_len() as u64,
                 value: (*query == Query::Value).then(|| entry.to_bytes()).flatten(),
             },
         };
@@ -89,7 +90,9 @@ pub(super) fn scan(
 ) -> Reply {
     let (mut entries, mut bytes) = (Vec::new(), 0);
     let cursor = store.walk(owner_since.0, prefix, cursor, |entry| {
-        let room = bytes < PAGE && entries.len() < limit.max(1) as usize;
+        let room = bytes < PAGE
+            && entries.len() < limit.max(1) as usize
+            && !(values && entry.is_spilled());
         if room {
             let value = values.then(|| entry.to_bytes()).flatten();
             bytes += OVERHEAD + entry.key().len() + value.as_ref().map_or(0, Bytes::len);

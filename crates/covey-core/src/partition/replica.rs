@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::context::Context;
 use super::receipts::Receipts;
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Excess, Relief};
 use crate::change::Change;
-use crate::id::NodeId;
+use crate::id::{NodeId, Version};
 use crate::link::Link;
 use crate::message::{Copying, Message, Position, StreamId};
 use crate::store::Store;
@@ -24,7 +24,16 @@ pub(super) struct Replica {
 
 impl Replica {
     pub(super) fn new(cx: &mut Context, catalog: &Arc<Catalog>) -> Box<Self> {
-        let store = Store::new(cx.now, catalog.clone(), cx.rng);
+        Self::complete_since(cx.now, cx, catalog)
+    }
+
+    /// An empty copy that can vouch for no key's absence before `since`.
+    pub(super) fn complete_since(
+        since: Instant,
+        cx: &mut Context,
+        catalog: &Arc<Catalog>,
+    ) -> Box<Self> {
+        let store = Store::new(since, catalog.clone(), cx.rng);
         Box::new(Self {
             store,
             receipts: Receipts::new(catalog.hasher.clone()),
@@ -38,6 +47,23 @@ impl Replica {
             self.store.apply(now, change);
             self.receipts.apply(now, change);
         }
+    }
+
+    /// Spills to make room for a write to `key`, but nothing written after `spare_after`. Tells
+    /// what has to be evicted.
+    pub(super) fn spill_for(
+        &mut self,
+        cx: &mut Context,
+        key: &[u8],
+        spare_after: Version,
+    ) -> Option<Excess> {
+        let place = self.store.catalog().place_of(key);
+        let excess = self.store.catalog().excess(place)?;
+        if excess.relief != Relief::Spill {
+            return Some(excess);
+        }
+        self.store.spill(excess, spare_after, cx.rng);
+        self.store.catalog().disk_excess(self.store.catalog().at(place))
     }
 
     /// Applies the changes of the write at `position`.
@@ -93,7 +119,7 @@ impl Feed {
 
     pub(super) fn take_chunk(
         &mut self,
-        cx: &Context,
+        cx: &mut Context,
         link: &Link,
         changes: &[Change],
         complete_at: Option<u64>,
@@ -113,7 +139,7 @@ impl Feed {
 
     pub(super) fn take_record(
         &mut self,
-        cx: &Context,
+        cx: &mut Context,
         link: &Link,
         seq: u64,
         changes: &[Change],
@@ -133,17 +159,22 @@ impl Feed {
     }
 }
 
-/// † A backup evicts nothing on its own. If `changes` left it short of memory, it asks the owner
-/// to take back about as much as they added.
-fn ask_for_room(cx: &Context, link: &Link, replica: &Replica, changes: &[Change]) {
+/// † A backup evicts nothing on its own. If `changes` left it short of room, it spills what it
+/// can, and asks the owner to take back about as much as they added.
+fn ask_for_room(cx: &mut Context, link: &Link, replica: &mut Replica, changes: &[Change]) {
     let added = || {
         changes.iter().filter(|change| matches!(change, Change::Put { .. } | Change::Fields { .. }))
     };
-    let catalog = replica.store.catalog();
-    let excess =
-        added().filter_map(Change::key).find_map(|key| catalog.excess(catalog.place_of(key)));
-    if let Some(excess) = excess {
-        let bytes = excess.bytes.min(added().map(|change| 2 * change.size() as u64).sum());
-        link.send(Message::Copy(cx.partition, Copying::Shed { cache: excess.cache, bytes }));
+    let latest = replica.store.latest();
+    let excess = added().filter_map(Change::key).find_map(|key| replica.spill_for(cx, key, latest));
+    if let Some(Excess { cache, bytes, relief }) = excess {
+        let bytes = bytes.min(added().map(|change| 2 * change.size() as u64).sum());
+        link.send(Message::Copy(
+            cx.partition,
+            Copying::Shed { cache, bytes, disk: relief == Relief::FreeDisk },
+        ));
+    }
+    if replica.store.catalog().tier.as_ref().is_some_and(|tier| tier.is_behind()) {
+        link.send(Message::Copy(cx.partition, Copying::DiskBehind));
     }
 }

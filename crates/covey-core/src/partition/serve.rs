@@ -1,5 +1,7 @@
 //! How an owner runs a call.
 
+use std::ops::ControlFlow;
+
 use bytes::Bytes;
 
 use super::context::Context;
@@ -8,7 +10,7 @@ use super::receipts::Seen;
 use super::replica::Replica;
 use super::tenure::{Held, Tenure};
 use super::write::{Changes, Planner};
-use crate::catalog::Excess;
+use crate::catalog::{Excess, Relief};
 use crate::change::{CHUNK, Change, in_chunks};
 use crate::error::Error;
 use crate::id::Version;
@@ -67,7 +69,7 @@ impl Owner<'_> {
         );
     }
 
-    /// The answer, or `None` for a call that now waits for a key to change.
+    /// The answer, or `None` for a call that now waits for a key to change, or for the disk.
     fn decide(
         &mut self,
         cx: &mut Context,
@@ -75,6 +77,11 @@ impl Owner<'_> {
         header: &Header,
         op: &Op,
     ) -> Option<Answer> {
+        if let Some(tier) = &self.replica.store.catalog().tier
+            && let ControlFlow::Break(answer) = self.await_disk(cx, tier, origin, header, op)
+        {
+            return answer;
+        }
         let (store, loads) = (&mut self.replica.store, &mut self.tenure.loads);
         let result = match op {
             Op::Get { key } => read::value(store.read(cx.now, key).as_deref()).map(Reply::Value),
@@ -158,8 +165,7 @@ impl Owner<'_> {
         self.replica.apply(cx.now, &changes);
         // Evictions join the write, so that its backups are never short of the room that they make.
         for key in op.keys() {
-            let catalog = self.replica.store.catalog();
-            if let Some(excess) = catalog.excess(catalog.place_of(key)) {
+            if let Some(excess) = self.replica.spill_for(cx, key, before) {
                 self.evict_into(cx, excess, before, &mut changes);
             }
         }
@@ -234,7 +240,7 @@ impl Owner<'_> {
         let (store, mut freed, mut size) = (&mut self.replica.store, 0, 0);
         while freed < excess.bytes
             && size < CHUNK
-            && let Some(victim) = store.victim(cx.now, excess.cache, spare_after, cx.rng)
+            && let Some(victim) = store.victim(cx.now, excess, spare_after, cx.rng)
         {
             let ledger = &store.catalog().of(victim.key()).ledger;
             let (cause, count) = match victim.has_expired(cx.now) {
@@ -242,7 +248,10 @@ impl Owner<'_> {
                 false => (EventKind::Evicted, &ledger.evictions),
             };
             count.add(1);
-            freed += victim.weight();
+            freed += match victim.spilled().zip(store.catalog().tier.as_ref()) {
+                Some((value, tier)) if excess.relief == Relief::FreeDisk => tier.room_of(value),
+                _ => victim.weight(),
+            };
             let removal = Change::Remove { key: Bytes::copy_from_slice(victim.key()), cause };
             size += removal.size();
             store.apply(cx.now, &removal);

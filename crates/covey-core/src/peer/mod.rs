@@ -1,6 +1,7 @@
 //! One process's part in a cluster. This file has the ways in for callers; the others have the
 //! ways in for the driver.
 
+mod disk;
 mod journal;
 mod receive;
 mod steer;
@@ -16,8 +17,9 @@ use bytes::Bytes;
 use fastrand::Rng;
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
-use crate::catalog::{Catalog, Excess};
+use crate::catalog::{Catalog, Excess, Relief};
 use crate::change::CallerId;
+use crate::disk::{DiskSetup, Tier};
 use crate::error::Error;
 use crate::host::{Notice, Notices, Setup, Waiter};
 use crate::id::{Epoch, NodeId, PartitionId};
@@ -30,6 +32,7 @@ use crate::near::{Copies, NearCache};
 use crate::op::Op;
 use crate::partition::Shared;
 use crate::reply::{Event, EventKind, Reply};
+use crate::saved::Saved;
 use crate::settings::{Declaration, MAX_CACHES};
 use crate::shard::{Process, Shard};
 use crate::slot::partition_of;
@@ -75,17 +78,27 @@ struct Helm {
     first_to_tick: usize,
     /// Since when it has refused new calls, on its way out.
     closing: Option<Instant>,
+    /// What the last process saved, until the first view decides its fate.
+    saved: Option<Saved>,
+    expects_no_others: bool,
 }
 
 impl<W: Waiter> Peer<W> {
     /// A process that knows no other yet.
-    pub fn new(now: Instant, setup: Setup, copies: Box<dyn Copies>) -> Self {
+    pub fn new(
+        now: Instant,
+        setup: Setup,
+        copies: Box<dyn Copies>,
+        disk: Option<DiskSetup>,
+    ) -> Self {
+        let (tier, saved) = disk.map(Tier::open).unzip();
         let [seed, a, b, c] = setup.seed;
         let (mut rng, hasher) = (Rng::with_seed(seed), RandomState::with_seeds(a, b, c, a ^ b ^ c));
         let reader_budget = setup.memory / 16;
         let catalog = Arc::new(Catalog::new(
             (setup.memory - setup.near_memory()).saturating_sub(reader_budget),
             hasher.clone(),
+            tier,
         ));
         let shared = Shared {
             lease: SharedInstant::default(),
@@ -120,6 +133,8 @@ impl<W: Waiter> Peer<W> {
             max_value: AtomicU64::new(setup.terms.max_value),
             next_to_evict: AtomicUsize::new(0),
             helm: Mutex::new(Helm {
+                saved: saved.flatten(),
+                expects_no_others: setup.expected_members == 1,
                 membership: Membership::new(now, setup, rng),
                 routing: None,
                 seated: None,
@@ -237,11 +252,11 @@ impl<W: Waiter> Peer<W> {
         if first == NO_ROOM {
             return;
         }
-        for index in (first..self.shards.len())
-            .chain(0..first)
-            .filter(|&index| self.owned[index].load(Relaxed))
-        {
+        for index in (first..self.shards.len()).chain(0..first) {
             let Some(excess) = excess() else { return self.next_to_evict.store(index, Relaxed) };
+            if excess.relief != Relief::Spill && !self.owned[index].load(Relaxed) {
+                continue;
+            }
             let (partition, excess) = (
                 PartitionId(index as u16),
                 Excess { bytes: excess.bytes.min(AT_A_TURN), ..excess },
@@ -327,7 +342,8 @@ impl<W: Waiter> Peer<W> {
             view,
             trouble,
             silent,
-            memory_used: helm.catalog.used.get(),
+            memory_used: helm.catalog.used.bytes.get(),
+            disk_used: helm.catalog.tier.as_ref().map_or(0, |tier| tier.used.get()),
             caches: helm.catalog.stats(),
         }
     }

@@ -172,7 +172,7 @@ impl<W: Waiter> Peer<W> {
     }
 
     /// Sends parts of snapshots, one partition after another, while the link's window has room.
-    fn send_snapshots(&self, now: Instant, link: &Link) {
+    pub(super) fn send_snapshots(&self, now: Instant, link: &Arc<Link>) {
         let next = || {
             let mut snapshots = link.snapshots.lock();
             if snapshots.in_flight < SNAPSHOT_WINDOW { snapshots.waiting.pop_front() } else { None }

@@ -82,6 +82,7 @@ impl<W: Waiter> Peer<W> {
                 partition.adopt(&helm.catalog);
             });
         }
+        self.restore(now, helm, &view);
         process.wishes.settle(&view.declarations);
         *process.view.write() = Some(view.clone());
         process.shared.notices.push(Notice::View(view));

@@ -117,6 +117,7 @@ impl<W: Waiter> Peer<W> {
             link.trust.end();
             link.send(Near::Release);
         }
+        self.save(now, helm);
         self.halt(now, helm);
         helm.membership.say_goodbye();
         self.process.shared.notices.push(Notice::Left);

@@ -10,6 +10,7 @@ use crate::blob::ATTACH_FROM;
 use crate::change::{Edit, Remaining};
 use crate::id::Version;
 use crate::ledger::Usage;
+use crate::saved::Spilled;
 use crate::time::Instant;
 
 const VERSION_LEN: usize = 8;
@@ -20,6 +21,9 @@ const TABLE_SHARE: usize = 48;
 /// What a field takes in its hash's list and index, with their spare room.
 const FIELD_SHARE: usize = 96;
 
+/// To spill a smaller value would free next to nothing.
+const MIN_SPILLED: usize = 64;
+
 pub(crate) struct Entry {
     body: Body,
     /// The earlier of its deadline and the end of its idle time.
@@ -28,7 +32,15 @@ pub(crate) struct Entry {
     packed_key_len: u16,
     /// How often it was used lately.
     pub(super) uses: u8,
-    pinned: bool,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Ordinary,
+    Pinned,
+    /// In place of its plain value, its body has that value's id on the disk and its length.
+    Spilled,
 }
 
 enum Body {
@@ -95,8 +107,9 @@ impl Entry {
         life: Remaining,
         pinned: bool,
     ) -> Self {
+        let kind = if pinned { Kind::Pinned } else { Kind::Ordinary };
         if life.idle.is_some() || key.len() + value.len() >= ATTACH_FROM {
-            return Self::wide(now, key, Value::Plain(owned(value)), version, life, pinned);
+            return Self::wide(now, key, Value::Plain(owned(value)), version, life, kind);
         }
         let body = Body::Packed([&version.0.to_le_bytes()[..], key, value].concat().into());
         Self {
@@ -105,13 +118,20 @@ impl Entry {
             hash: 0,
             packed_key_len: key.len() as u16,
             uses: 0,
-            pinned,
+            kind,
         }
     }
 
     pub(super) fn empty_hash(now: Instant, key: &[u8], hasher: RandomState) -> Self {
         let fields = Box::new(Fields { map: IndexMap::with_hasher(hasher), bytes: 0 });
-        Self::wide(now, key, Value::Hash(fields), Version::default(), Remaining::default(), false)
+        Self::wide(
+            now,
+            key,
+            Value::Hash(fields),
+            Version::default(),
+            Remaining::default(),
+            Kind::Ordinary,
+        )
     }
 
     fn wide(
@@ -120,7 +140,7 @@ impl Entry {
         value: Value,
         version: Version,
         life: Remaining,
-        pinned: bool,
+        kind: Kind,
     ) -> Self {
         let wide = Wide {
             key: key.into(),
@@ -136,7 +156,7 @@ impl Entry {
             hash: 0,
             packed_key_len: 0,
             uses: 0,
-            pinned,
+            kind,
         }
     }
 
@@ -158,9 +178,11 @@ impl Entry {
         }
     }
 
-    pub(super) fn usage(&self) -> Usage {
+    pub(super) fn usage(&self, largest_spilled: usize) -> Usage {
         let bytes = self.weight();
-        Usage { entries: 1, bytes, pinned_bytes: if self.pinned { bytes } else { 0 } }
+        let only_if = |counts: bool| if counts { bytes } else { 0 };
+        let spillable = only_if(largest_spilled > 0 && self.can_spill(largest_spilled));
+        Usage { entries: 1, bytes, pinned_bytes: only_if(self.is_pinned()), spillable }
     }
 
     pub(crate) fn key(&self) -> &[u8] {
@@ -179,8 +201,19 @@ impl Entry {
         }
     }
 
-    /// Its value, unless it is a hash.
+    /// Its value, unless it is a hash or is on the disk.
     pub(crate) fn value(&self) -> Option<&[u8]> {
+        self.held().filter(|_| !self.is_spilled())
+    }
+
+    /// The length of its plain value, wherever that is.
+    pub(crate) fn value_len(&self) -> usize {
+        self.spilled()
+            .map_or_else(|| self.held().map_or(0, <[u8]>::len), |value| value.len as usize)
+    }
+
+    /// Its plain value, or what stands in for that.
+    fn held(&self) -> Option<&[u8]> {
         match &self.body {
             Body::Packed(bytes) => Some(&bytes[VERSION_LEN + usize::from(self.packed_key_len)..]),
             Body::Wide(wide) => match &wide.value {
@@ -190,10 +223,12 @@ impl Entry {
         }
     }
 
-    /// Its value, unless it is a hash. A large one is shared and a small one copied.
+    /// Like `value`. A large one is shared and a small one copied.
     pub(crate) fn to_bytes(&self) -> Option<Bytes> {
         match self.as_wide() {
-            Some(Wide { value: Value::Plain(value), .. }) => Some(value.clone()),
+            Some(Wide { value: Value::Plain(value), .. }) if !self.is_spilled() => {
+                Some(value.clone())
+            }
             _ => self.value().map(Bytes::copy_from_slice),
         }
     }
@@ -213,7 +248,36 @@ impl Entry {
     }
 
     pub(crate) fn is_pinned(&self) -> bool {
-        self.pinned
+        self.kind == Kind::Pinned
+    }
+
+    pub(crate) fn is_spilled(&self) -> bool {
+        self.kind == Kind::Spilled
+    }
+
+    pub(crate) fn spilled(&self) -> Option<Spilled> {
+        let (id, len) = self.is_spilled().then(|| self.held())??.split_first_chunk()?;
+        Some(Spilled { id: u64::from_le_bytes(*id), len: u32::from_le_bytes(*len.first_chunk()?) })
+    }
+
+    pub(super) fn can_spill(&self, largest: usize) -> bool {
+        self.kind == Kind::Ordinary && (MIN_SPILLED..=largest).contains(&self.value_len())
+    }
+
+    pub(super) fn spill(&mut self, Spilled { id, len }: Spilled) {
+        self.hold(&[&id.to_le_bytes()[..], &len.to_le_bytes()].concat().into(), Kind::Spilled);
+    }
+
+    pub(super) fn bring_back(&mut self, value: &Bytes) {
+        self.hold(value, Kind::Ordinary);
+    }
+
+    /// Keeps its version and its lifetime.
+    fn hold(&mut self, held: &Bytes, kind: Kind) {
+        let life = self.life(Instant::ZERO);
+        let Self { body, packed_key_len, .. } =
+            Self::plain(Instant::ZERO, self.key(), held, self.version(), life, false);
+        (self.body, self.packed_key_len, self.kind) = (body, packed_key_len, kind);
     }
 
     pub(crate) fn has_expired(&self, now: Instant) -> bool {
@@ -245,11 +309,12 @@ impl Entry {
                 self.expires = wide.deadline.min(now.after(life.idle));
             }
             Body::Packed(_) => {
-                let value = self.to_bytes().unwrap_or_default();
+                let value = Bytes::copy_from_slice(self.held().unwrap_or_default());
                 *self = Self {
                     hash: self.hash,
                     uses: self.uses,
-                    ..Self::plain(now, self.key(), &value, version, life, self.pinned)
+                    kind: self.kind,
+                    ..Self::plain(now, self.key(), &value, version, life, false)
                 };
             }
         }

@@ -3,6 +3,7 @@
 mod entry;
 mod eviction;
 mod recall;
+mod spill;
 mod table;
 mod walk;
 
@@ -15,7 +16,7 @@ use fastrand::Rng;
 pub(crate) use self::entry::{Entry, Fields};
 use self::recall::Recall;
 use self::table::Table;
-use crate::catalog::{Catalog, UNDECLARED};
+use crate::catalog::{Catalog, Excess, Relief, UNDECLARED};
 use crate::change::Change;
 use crate::id::Version;
 use crate::reply::EventKind;
@@ -72,6 +73,7 @@ impl Store {
             }
         }
         self.tables.retain(|table| table.cache < agreed);
+        self.tables.iter_mut().for_each(|table| table.adopt(catalog));
         self.catalog = catalog.clone();
         for entry in moving {
             self.table_for(entry.key()).insert(entry.hash, entry);
@@ -90,7 +92,7 @@ impl Store {
         let cache = self.catalog.place_of(key);
         let at = self.table_at(cache).unwrap_or_else(|at| {
             self.tables.reserve_exact(1);
-            self.tables.insert(at, Table::new(cache, self.catalog.at(cache).ledger.clone()));
+            self.tables.insert(at, Table::new(cache, &self.catalog));
             at
         });
         &mut self.tables[at]
@@ -200,6 +202,7 @@ impl Store {
                 if let Some((table, at)) = self.find(key) {
                     let table = &mut self.tables[table];
                     let entry = table.remove(at);
+                    table.forget(entry.spilled());
                     if *cause == EventKind::Evicted {
                         table.ghosts.remember(&entry, table.entries.len());
                     }
@@ -214,7 +217,9 @@ impl Store {
                     .iter_mut()
                     .filter(|table| only.is_none_or(|only| only == table.cache))
                 {
-                    table.extract(|key| key.starts_with(prefix));
+                    for entry in table.extract(|key| key.starts_with(prefix)) {
+                        table.forget(entry.spilled());
+                    }
                 }
             }
             Change::Recall { cache, age } => self.recall.restart(cache.as_deref(), now - *age),
@@ -267,27 +272,34 @@ impl Store {
         keys
     }
 
-    /// The entry that should give way next, from one cache or from any. Entries written after
+    /// The entry that should give way next to relieve `excess`. Entries written after
     /// `spare_after` are left alone.
     pub(crate) fn victim(
         &self,
         now: Instant,
-        cache: Option<usize>,
+        excess: Excess,
         spare_after: Version,
         rng: &mut Rng,
     ) -> Option<&Entry> {
         let (before, after) = self.tables.split_at(rng.usize(..=self.tables.len()));
         let tables = after.iter().chain(before).filter(|table| {
-            cache.is_none_or(|cache| cache == table.cache)
+            excess.cache.is_none_or(|cache| cache == table.cache)
+                && (excess.relief != Relief::FreeDisk || self.catalog.at(table.cache).uses_disk())
                 && !table.entries.is_empty()
                 && !self.catalog.at(table.cache).rejects()
         });
         let offers = tables.filter_map(|table| {
             let start = rng.usize(..table.entries.len());
-            eviction::victim(now, &table.entries, start, |entry| entry.version().0 <= spare_after.0)
+            let entry = eviction::victim(now, &table.entries, start, |entry| {
+                entry.version().0 <= spare_after.0
+            })?;
+            Some((excess.relief == Relief::Evict && self.catalog.shelters(table.cache), entry))
         });
         offers
             .take(TABLES_COMPARED)
-            .min_by_key(|entry| (!entry.has_expired(now), entry.uses, entry.version().0))
+            .min_by_key(|(sheltered, entry)| {
+                (!entry.has_expired(now), *sheltered, entry.uses, entry.version().0)
+            })
+            .map(|(_, entry)| entry)
     }
 }

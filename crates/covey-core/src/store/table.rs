@@ -10,7 +10,10 @@ use hashbrown::HashTable;
 
 use super::entry::Entry;
 use super::eviction::{Ghosts, MAX_USES};
+use crate::catalog::Catalog;
+use crate::disk::Tier;
 use crate::ledger::{Ledger, Usage};
+use crate::saved::Spilled;
 
 pub(super) struct Table {
     /// Its cache's place in the catalog.
@@ -19,6 +22,9 @@ pub(super) struct Table {
     index: HashTable<u32>,
     pub(super) ghosts: Ghosts,
     ledger: Arc<Ledger>,
+    tier: Option<Arc<Tier>>,
+    /// The largest value that may go to the disk, or 0.
+    pub(super) largest_spilled: usize,
 }
 
 /// The index takes its bucket from a hash's low bits and its tag from the high ones.
@@ -27,14 +33,36 @@ fn spread(hash: u32) -> u64 {
 }
 
 impl Table {
-    pub(super) fn new(cache: usize, ledger: Arc<Ledger>) -> Self {
+    pub(super) fn new(cache: usize, catalog: &Catalog) -> Self {
         Self {
             cache,
             entries: Vec::new(),
             index: HashTable::new(),
             ghosts: Ghosts::default(),
-            ledger,
+            ledger: catalog.at(cache).ledger.clone(),
+            tier: catalog.tier.clone(),
+            largest_spilled: catalog.largest_spilled(cache),
         }
+    }
+
+    /// Takes note of its cache's new settings.
+    pub(super) fn adopt(&mut self, catalog: &Catalog) {
+        let largest_spilled = catalog.largest_spilled(self.cache);
+        if largest_spilled != self.largest_spilled {
+            let old = self.usage();
+            self.largest_spilled = largest_spilled;
+            self.ledger.shift(old, self.usage());
+        }
+    }
+
+    fn usage(&self) -> Usage {
+        let each = self.entries.iter().map(|entry| entry.usage(self.largest_spilled));
+        each.fold(Usage::default(), |sum, one| Usage {
+            entries: sum.entries + one.entries,
+            bytes: sum.bytes + one.bytes,
+            pinned_bytes: sum.pinned_bytes + one.pinned_bytes,
+            spillable: sum.spillable + one.spillable,
+        })
     }
 
     pub(super) fn find(&self, hash: u32, key: &[u8]) -> Option<usize> {
@@ -58,13 +86,14 @@ impl Table {
     pub(super) fn insert(&mut self, hash: u32, mut entry: Entry) {
         entry.hash = hash;
         if let Some(at) = self.find(hash, entry.key()) {
+            self.forget(self.entries[at].spilled());
             return self.update(at, |old| {
                 entry.uses = old.uses;
                 *old = entry;
             });
         }
         entry.uses = entry.uses.max(self.ghosts.remembered(hash));
-        self.ledger.shift(Usage::default(), entry.usage());
+        self.ledger.shift(Usage::default(), entry.usage(self.largest_spilled));
         let at = self.entries.len();
         if at == self.entries.capacity() {
             // Doubling would leave a quarter of all lists unused.
@@ -77,16 +106,39 @@ impl Table {
     }
 
     pub(super) fn update(&mut self, at: usize, change: impl FnOnce(&mut Entry)) {
-        let entry = self.used(at);
-        let old = entry.usage();
+        self.used(at);
+        self.rewrite(at, change);
+    }
+
+    /// Like `update`, but does not count as a use.
+    pub(super) fn rewrite(&mut self, at: usize, change: impl FnOnce(&mut Entry)) {
+        let entry = &mut self.entries[at];
+        let old = entry.usage(self.largest_spilled);
         change(entry);
-        let new = entry.usage();
-        self.ledger.shift(old, new);
+        self.ledger.shift(old, entry.usage(self.largest_spilled));
+    }
+
+    /// Moves the value at `at` to the disk, and tells how much memory that freed.
+    pub(super) fn spill(&mut self, at: usize) -> u64 {
+        let weight = self.entries[at].weight();
+        if let Some((tier, value)) = self.tier.as_ref().zip(self.entries[at].to_bytes()) {
+            let spilled = tier.write(value);
+            self.rewrite(at, |entry| entry.spill(spilled));
+        }
+        // A long key can hide the difference, and the caller counts on progress.
+        weight.saturating_sub(self.entries[at].weight()).max(1)
+    }
+
+    /// Lets the disk drop a value that no entry refers to any more.
+    pub(super) fn forget(&self, value: Option<Spilled>) {
+        if let (Some(value), Some(tier)) = (value, &self.tier) {
+            tier.forget(value);
+        }
     }
 
     pub(super) fn remove(&mut self, at: usize) -> Entry {
         let entry = self.entries.swap_remove(at);
-        self.ledger.shift(entry.usage(), Usage::default());
+        self.ledger.shift(entry.usage(self.largest_spilled), Usage::default());
         if let Ok(found) = self.index.find_entry(spread(entry.hash), |&other| other as usize == at)
         {
             found.remove();
@@ -119,12 +171,7 @@ impl Table {
 
 impl Drop for Table {
     fn drop(&mut self) {
-        let total =
-            self.entries.iter().map(Entry::usage).fold(Usage::default(), |sum, one| Usage {
-                entries: sum.entries + one.entries,
-                bytes: sum.bytes + one.bytes,
-                pinned_bytes: sum.pinned_bytes + one.pinned_bytes,
-            });
-        self.ledger.shift(total, Usage::default());
+        self.ledger.shift(self.usage(), Usage::default());
+        self.entries.iter().for_each(|entry| self.forget(entry.spilled()));
     }
 }

@@ -68,10 +68,11 @@ impl Store {
     }
 
     /// The changes that rebuild the next entries from `cursor` on, and the cursor after them.
+    /// They end before a value that is on the disk.
     pub(crate) fn snapshot(&self, now: Instant, cursor: u64) -> (Vec<Change>, u64) {
         let (mut changes, mut bytes) = (Vec::new(), 0);
         let cursor = self.walk(0, b"", cursor, |entry| {
-            let room = bytes < CHUNK;
+            let room = bytes < CHUNK && !entry.is_spilled();
             if room {
                 bytes += entry.weight() as usize;
                 rebuild(now, entry, &mut changes);

@@ -32,6 +32,7 @@ const OF_NODE: &[Metric<Status>] = &[
     ("memory_used_bytes", Gauge, "What its partitions and near copies take.", |s| s.memory.used),
     ("memory_near_bytes", Gauge, "What its near copies take.", |s| s.memory.near),
     ("memory_limit_bytes", Gauge, "Its memory setting.", |s| s.memory.limit),
+    ("disk_used_bytes", Gauge, "What its values on the disk take.", |s| s.memory.disk),
 ];
 
 #[rustfmt::skip]

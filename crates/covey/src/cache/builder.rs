@@ -62,6 +62,13 @@ impl CacheBuilder {
         self
     }
 
+    /// Whether values that memory cannot hold go to the disk, on each node that has a
+    /// [`data_dir`](crate::config::NodeConfig::data_dir). The default is no.
+    pub fn disk(mut self, disk: bool) -> Self {
+        self.settings.disk = Some(disk);
+        self
+    }
+
     /// Declares the cache and returns its handle. It does not wait for the cluster.
     ///
     /// A client that is `get_only`, or whose credential is limited, declares nothing.

@@ -142,6 +142,7 @@ impl Config {
         let used = cluster.discovery == Discovery::Lan || cluster.interfaces.is_empty();
         faults.require(used, "cluster.interfaces", r#"this is only for `discovery = "lan"`"#);
         faults.require(!self.client.get_only, "client.get_only", "this is only for a client");
+        self.check_disk(faults);
 
         let paired = redis.cert_file.is_some() == redis.key_file.is_some();
         faults.require(paired, "redis.cert_file", "TLS needs both this and `redis.key_file`");
@@ -157,6 +158,17 @@ impl Config {
                 faults.require(!clash, setting, format_args!("`{other}` has the same port"));
             }
         }
+    }
+
+    fn check_disk(&self, faults: &mut Faults) {
+        let node = &self.node;
+        let wanted =
+            self.caches.values().chain([&self.defaults]).any(|cache| cache.disk == Some(true));
+        let served = !wanted || node.data_dir.is_some() || node.role == Role::Witness;
+        faults.require(served, "node.data_dir", "a cache with `disk = true` needs a folder");
+        let cause = "this program was built without Covey's `disk` feature";
+        faults.require(cfg!(feature = "disk") || node.data_dir.is_none(), "node.data_dir", cause);
+        faults.require(node.disk_size >= MIN_MEMORY, "node.disk_size", "expected 1MiB or more");
     }
 
     /// Whether the settings say anything that only a node would use.
@@ -199,7 +211,6 @@ impl CacheConfig {
         require(self.ttl != Some(Duration::ZERO), "ttl", cause);
         require(self.idle != Some(Duration::ZERO), "idle", cause);
         require(self.max_size != Some(0), "max_size", "expected more than zero");
-        require(self.disk != Some(true), "disk", "this release has no disk tier");
         let cause = "only near copies are refreshed, and `near` is false";
         require(!(self.refresh == Some(true) && self.near == Some(false)), "refresh", cause);
     }

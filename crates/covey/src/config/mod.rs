@@ -67,8 +67,11 @@ pub struct NodeConfig {
     /// near copies.
     #[serde(with = "units::size")]
     pub memory: u64,
-    /// Reserved for a disk tier.
+    /// The folder for caches with `disk = true`. It needs the crate's `disk` feature.
     pub data_dir: Option<PathBuf>,
+    /// The bytes that values may take there.
+    #[serde(with = "units::size")]
+    pub disk_size: u64,
     /// Whether it holds data or only votes.
     pub role: Role,
 }
@@ -81,6 +84,7 @@ impl Default for NodeConfig {
             advertise: None,
             memory: 256 << 20,
             data_dir: None,
+            disk_size: 1 << 30,
             role: Role::Member,
         }
     }
@@ -246,14 +250,14 @@ pub struct CacheConfig {
     pub near: Option<bool>,
     /// Whether a reader fetches a key again as soon as its near copy is invalidated.
     pub refresh: Option<bool>,
-    /// Reserved for a disk tier: `true` is refused.
+    /// Whether values that memory cannot hold go to [`NodeConfig::data_dir`].
     pub disk: Option<bool>,
 }
 
 impl CacheConfig {
     fn settings(self) -> Settings {
-        let Self { ttl, idle, max_size, when_full, near, refresh, disk: _ } = self;
-        Settings { ttl, idle, max_size, when_full, near, refresh }
+        let Self { ttl, idle, max_size, when_full, near, refresh, disk } = self;
+        Settings { ttl, idle, max_size, when_full, near, refresh, disk }
     }
 }
 

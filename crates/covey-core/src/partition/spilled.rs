@@ -1,0 +1,156 @@
+//! A partition's dealings with the disk. Only a call that needs a spilled value waits for it.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::time::Duration;
+
+use bytes::Bytes;
+use smallvec::smallvec;
+
+use super::Partition;
+use super::context::Context;
+use super::read::PAGE;
+use super::replica::Replica;
+use super::serve::Owner;
+use super::tenure::Phase;
+use crate::catalog::Excess;
+use crate::change::Change;
+use crate::disk::{Then, Tier, Wanted, size_of_wanted};
+use crate::id::Version;
+use crate::limits::fits;
+use crate::link::Origin;
+use crate::message::{Answer, Header};
+use crate::op::{Action, Condition, Op, Query, Step};
+use crate::reply::EventKind;
+use crate::saved::SavedEntry;
+use crate::store::Store;
+
+impl Owner<'_> {
+    /// Breaks if the disk keeps `op` from running now: with an answer, or with none once the call
+    /// has been parked with a fetch.
+    pub(super) fn await_disk(
+        &self,
+        cx: &Context,
+        tier: &Tier,
+        origin: &Origin,
+        header: &Header,
+        op: &Op,
+    ) -> ControlFlow<Option<Answer>> {
+        let fills_disk = |step: &Step| {
+            matches!(step.action, Action::Put { .. })
+                && self.replica.store.catalog().of(&step.key).uses_disk()
+        };
+        if let Op::Write(steps) = op
+            && (tier.is_behind() || self.tenure.followers.any_slow(cx.now))
+            && steps.iter().any(fills_disk)
+        {
+            return Break(Some(Answer::Busy));
+        }
+        let wanted = self.wanted_by(op);
+        if wanted.is_empty() {
+            return Continue(());
+        }
+        let most = self.max_value.saturating_mul(2).saturating_add(1 << 20);
+        if let Err(error) = fits(size_of_wanted(&wanted), most, "max_value") {
+            return Break(Some(Answer::Done(Err(error))));
+        }
+        if tier.is_swamped() {
+            return Break(Some(Answer::Busy));
+        }
+        let then = Then::Call {
+            origin: origin.clone(),
+            header: *header,
+            op: Box::new(op.clone()),
+            parked: cx.now,
+        };
+        tier.fetch(cx.partition, wanted, then);
+        Break(None)
+    }
+
+    fn wanted_by(&self, op: &Op) -> Vec<Wanted> {
+        let store = &self.replica.store;
+        match op {
+            Op::Get { key } | Op::Load { key, .. } | Op::Inspect { key, query: Query::Value } => {
+                store.wanted(key).into_iter().collect()
+            }
+            Op::Scan { prefix, cursor, limit, values: true, .. } => {
+                store.wanted_ahead(self.tenure.since.0, prefix, *cursor, *limit as usize, PAGE)
+            }
+            Op::Write(steps) => steps
+                .iter()
+                .filter(|step| reads_value(step))
+                .filter_map(|step| store.wanted(&step.key))
+                .collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+fn reads_value(step: &Step) -> bool {
+    step.fetch
+        || matches!(step.when, Condition::Equals(_))
+        || matches!(step.action, Action::Incr { .. })
+}
+
+impl Partition {
+    /// Moves about `excess` to the disk, from whatever copies this node has.
+    pub(super) fn spill(&mut self, cx: &mut Context, excess: Excess, spare_newest: bool) -> bool {
+        let incoming = self.feed.as_mut().and_then(|feed| feed.incoming.as_mut());
+        self.replica.iter_mut().chain(incoming).any(|replica| {
+            let spare_after = Version(replica.store.latest().0 - u64::from(spare_newest));
+            replica.store.spill(excess, spare_after, cx.rng)
+        })
+    }
+
+    /// Brings fetched values back into memory. Tells whether none of them is still wanted.
+    pub(crate) fn bring_back(
+        &mut self,
+        cx: &mut Context,
+        wanted: &[Wanted],
+        values: Vec<Option<Bytes>>,
+    ) -> bool {
+        let (mut values, mut settled) = (values.into_iter(), true);
+        for wanted in wanted {
+            let value = values.next().flatten();
+            if self.replica.as_mut().is_some_and(|replica| replica.store.bring_back(wanted, value))
+            {
+                settled &= self.evict_lost(cx, &wanted.key);
+            }
+        }
+        settled
+    }
+
+    /// † A lost value is an eviction like any other, so "missing" is said only once it is
+    /// committed. That takes an owner whose streams are open.
+    fn evict_lost(&mut self, cx: &mut Context, key: &Bytes) -> bool {
+        let (Some(tenure), Some(replica)) = (&mut self.tenure, &mut self.replica) else {
+            return false;
+        };
+        match tenure.phase {
+            Phase::Serving => {}
+            Phase::Syncing => tenure.followers.leave_base(cx),
+            Phase::Waiting | Phase::Leaving { .. } => return false,
+        }
+        self.catalog.tier.iter().for_each(|tier| tier.note_loss());
+        self.catalog.of(key).ledger.evictions.add(1);
+        let removal = Change::Remove { key: key.clone(), cause: EventKind::Evicted };
+        replica.store.apply(cx.now, &removal);
+        tenure.publish(cx, replica, smallvec![removal]);
+        true
+    }
+
+    /// Gives up its entries, once the node serves no more.
+    pub(crate) fn take_store(&mut self) -> Option<Store> {
+        self.replica.take().map(|replica| replica.store)
+    }
+
+    /// Adds an entry that was saved `age` ago, before the partition is first served.
+    pub(crate) fn restore(&mut self, cx: &mut Context, entry: SavedEntry, age: Duration) {
+        let now = cx.now;
+        // † Other caches were not saved, so memory is complete only from when serving begins.
+        let serves_at = self.tenure.as_ref().map_or(now, |tenure| tenure.clear_at);
+        let replica = self
+            .replica
+            .get_or_insert_with(|| Replica::complete_since(serves_at, cx, &self.catalog));
+        replica.store.restore(now, entry, age);
+    }
+}

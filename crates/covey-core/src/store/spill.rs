@@ -1,0 +1,150 @@
+//! Moving values to the disk and back, and saving a store for a restart.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use fastrand::Rng;
+
+use super::Store;
+use super::entry::Entry;
+use crate::catalog::Excess;
+use crate::change::{Change, Remaining};
+use crate::disk::Wanted;
+use crate::id::Version;
+use crate::saved::{SavedEntry, SavedValue};
+use crate::time::Instant;
+
+/// How many entries of each cache are compared for one spill.
+const SAMPLE: usize = 8;
+
+fn wanted(entry: &Entry) -> Option<Wanted> {
+    entry.spilled().map(|value| Wanted { key: Bytes::copy_from_slice(entry.key()), value })
+}
+
+impl Store {
+    /// Moves about `excess` to the disk, but nothing written after `spare_after`. Tells whether
+    /// anything went.
+    pub(crate) fn spill(&mut self, excess: Excess, spare_after: Version, rng: &mut Rng) -> bool {
+        let mut freed = 0;
+        while freed < excess.bytes
+            && let Some((table, at)) = self.least_used(excess.cache, spare_after, rng)
+        {
+            freed += self.tables[table].spill(at);
+        }
+        freed > 0
+    }
+
+    fn least_used(
+        &self,
+        cache: Option<usize>,
+        spare_after: Version,
+        rng: &mut Rng,
+    ) -> Option<(usize, usize)> {
+        let tables = self.tables.iter().enumerate().filter(|(_, table)| {
+            table.largest_spilled > 0 && cache.is_none_or(|cache| cache == table.cache)
+        });
+        let sample = tables.flat_map(|(index, table)| {
+            let start = rng.usize(..=table.entries.len());
+            let may_go = move |&at: &usize| {
+                let entry = &table.entries[at];
+                entry.can_spill(table.largest_spilled) && entry.version().0 <= spare_after.0
+            };
+            (start..table.entries.len())
+                .chain(0..start)
+                .filter(may_go)
+                .take(SAMPLE)
+                .map(move |at| (index, at))
+        });
+        sample.min_by_key(|&(table, at)| {
+            let entry = &self.tables[table].entries[at];
+            (entry.uses, entry.version().0)
+        })
+    }
+
+    /// The value of `key`, if it is on the disk.
+    pub(crate) fn wanted(&self, key: &[u8]) -> Option<Wanted> {
+        self.get(key).and_then(wanted)
+    }
+
+    /// Nothing, if a walk from `cursor` can begin without the disk. Otherwise the spilled values
+    /// among its first `entries`, or its first `bytes`.
+    pub(crate) fn wanted_ahead(
+        &self,
+        tenure: u64,
+        prefix: &[u8],
+        cursor: u64,
+        mut entries: usize,
+        mut bytes: usize,
+    ) -> Vec<Wanted> {
+        let mut all = Vec::new();
+        self.walk(tenure, prefix, cursor, |entry| {
+            all.extend(wanted(entry));
+            entries = entries.saturating_sub(1);
+            bytes = bytes.saturating_sub(entry.weight() as usize + entry.value_len());
+            !all.is_empty() && entries > 0 && bytes > 0
+        });
+        all
+    }
+
+    /// Brings a value back into memory, unless its entry has changed. Tells whether the entry
+    /// is left without its value for good.
+    pub(crate) fn bring_back(&mut self, wanted: &Wanted, value: Option<Bytes>) -> bool {
+        let current = |&(table, at): &(usize, usize)| {
+            self.tables[table].entries[at].spilled() == Some(wanted.value)
+        };
+        let Some((table, at)) = self.find(&wanted.key).filter(current) else { return false };
+        let Some(value) = value.filter(|value| value.len() == wanted.value.len as usize) else {
+            return true;
+        };
+        self.tables[table].rewrite(at, |entry| entry.bring_back(&value));
+        self.tables[table].forget(Some(wanted.value));
+        false
+    }
+
+    /// The living entries of its disk caches.
+    pub(crate) fn save(&self, now: Instant) -> Vec<SavedEntry> {
+        let tables = self.tables.iter().filter(|table| self.catalog.at(table.cache).uses_disk());
+        let entries =
+            tables.flat_map(|table| &table.entries).filter(|entry| !entry.has_expired(now));
+        let save = |entry: &Entry| {
+            let value = match (entry.spilled(), entry.fields()) {
+                (Some(spilled), _) => SavedValue::Spilled(spilled),
+                (_, Some(fields)) => SavedValue::Hash(
+                    fields
+                        .map
+                        .iter()
+                        .map(|(field, value)| (Bytes::copy_from_slice(field), value.clone()))
+                        .collect(),
+                ),
+                _ => SavedValue::Plain {
+                    value: entry.to_bytes().unwrap_or_default(),
+                    pinned: entry.is_pinned(),
+                },
+            };
+            let (Remaining { ttl, idle }, left) = (entry.life(now), entry.expires.remaining(now));
+            SavedEntry { key: Bytes::copy_from_slice(entry.key()), value, ttl, idle, left }
+        };
+        entries.map(save).collect()
+    }
+
+    /// Adds an entry that was saved `age` ago.
+    pub(crate) fn restore(&mut self, now: Instant, entry: SavedEntry, age: Duration) {
+        let (spilled, key) = (entry.spilled(), entry.key.clone());
+        let life =
+            Remaining { ttl: entry.ttl.map(|ttl| ttl.saturating_sub(age)), idle: entry.idle };
+        let change = match entry.value {
+            SavedValue::Plain { value, pinned } => Change::Put { key, value, life, pinned },
+            SavedValue::Spilled(_) => Change::Put { key, value: Bytes::new(), life, pinned: false },
+            SavedValue::Hash(fields) => {
+                let edits = fields.into_iter().map(|(field, value)| (field, Some(value))).collect();
+                Change::Fields { key, edits, replace: true, life }
+            }
+        };
+        self.apply(now, &change);
+        if let Some(spilled) = spilled
+            && let Some((table, at)) = self.find(&entry.key)
+        {
+            self.tables[table].rewrite(at, |entry| entry.spill(spilled));
+        }
+    }
+}
