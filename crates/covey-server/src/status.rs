@@ -71,14 +71,12 @@ fn report(status: &Status) -> String {
     for obstacle in &status.obstacles {
         lines.push(printable(&format!("  {}: {}", obstacle.address, obstacle.reason)));
     }
-    if !status.members.is_empty() {
+    let mut members = Vec::from_iter(status.members.iter().map(member));
+    members.sort();
+    if !members.is_empty() {
         lines.extend([
             String::new(),
-            table(
-                ["MEMBER", "ADDRESS", "STATE", "OWNED", "BACKED"],
-                3,
-                status.members.iter().map(member),
-            ),
+            table(["MEMBER", "ADDRESS", "STATE", "OWNED", "BACKED"], 3, members),
             format!(
                 "Partitions: {} moving, {} under-copied, {} lost",
                 partitions.moving, partitions.under_copied, partitions.lost

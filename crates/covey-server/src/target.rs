@@ -30,7 +30,6 @@ impl Source {
 
 /// The cluster that a command acts on.
 #[derive(clap::Args)]
-#[command(next_help_heading = "Cluster")]
 pub(crate) struct Target {
     /// A node's cluster port [default: from the settings, or 127.0.0.1:7700]
     #[arg(long, short, value_name = "HOST:PORT")]
