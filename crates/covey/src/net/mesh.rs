@@ -211,6 +211,8 @@ impl Mesh {
         };
         match outcome.unwrap_or(Err(Failure::Silent)) {
             Ok(()) => obstacles.reached(address),
+            // It has dialled in meanwhile.
+            Err(Failure::Silent) if self.known_as(address).is_some() => {}
             Err(Failure::Silent) => obstacles.cannot_reach(address, knock.why_silent()),
             Err(failure) => {
                 if let Some(reason) = failure.reason(config) {
