@@ -47,7 +47,7 @@ enum Order {
 impl Driver {
     pub(crate) async fn start(config: Config, part: Part) -> Result<Self, Error> {
         let (order, orders) = watch::channel(Order::Run);
-        let (ended, end) = watch::channel(None);
+        let (ended, mut end) = watch::channel(None);
         let (started, start) = oneshot::channel();
         let thread = move || {
             // Timers and sockets are polled after this many tasks, however busy the lanes are.
@@ -63,7 +63,12 @@ impl Driver {
             }
         };
         std::thread::Builder::new().name("covey".into()).spawn(thread).map_err(cannot_start)?;
-        let (process, runtime) = start.await.map_err(cannot_start)??;
+        let started = start.await.map_err(cannot_start)?;
+        if started.is_err() {
+            // The caller may try again at once, so the port must be free by then.
+            let _ = end.changed().await;
+        }
+        let (process, runtime) = started?;
         Ok(Self { process, runtime, order, end })
     }
 
