@@ -68,16 +68,18 @@ fn plan(seed: u64, rng: &mut Rng) -> Plan {
     }
 }
 
-/// Gives the nodes disks, and the caches too little memory for two large values.
+/// Gives the nodes disks, and the caches too little memory for all their values.
 fn with_disks(mut plan: Plan, rng: &mut Rng) -> Plan {
     // Only a lone node restarts from its disk.
     if rng.u8(..4) == 0 {
         (plan.nodes, plan.seeds, plan.witnesses) = (plan.nodes.min(2), 1, 0);
     }
     let disk = Settings { disk: Some(true), ..Settings::default() };
-    let small = Settings { max_size: Some(80_000), ..disk };
+    let limited = |(name, bytes): (&str, u64)| {
+        Declaration::Code(name.into(), Settings { max_size: Some(bytes), ..disk })
+    };
     plan.declarations.push(Declaration::Defaults(disk));
-    plan.declarations.extend(["r", "t", "s"].map(|name| Declaration::Code(name.into(), small)));
+    plan.declarations.extend([("r", 1500), ("s", 20_000)].map(limited));
     // Only where memory is tight may any entry go, so only there may a disk fill up or fail.
     let (limit, losses) = if plan.memory < 1 << 20 { (8000, 20) } else { (1 << 20, 0) };
     Plan { disk: Some(DiskPlan { limit, delay: ms([1, 10, 100][rng.usize(..3)]), losses }), ..plan }

@@ -252,7 +252,7 @@ impl World {
             None => Life::default(),
         };
         // Leading zeros make a value large, and some large enough for a lane of their own.
-        let width = if self.workload.tight {
+        let width = if self.workload.tight || self.plan.disk.is_some() {
             900
         } else {
             [1, 1, 1, 1, 1, 1, 1, 1, 1, 70_000][self.rng.usize(..10)]
