@@ -7,6 +7,7 @@ mod dashboard;
 mod deploy;
 mod disk;
 mod http;
+mod memory;
 mod migrating;
 mod redis;
 mod run;

@@ -16,6 +16,9 @@ use crate::settings::Settings;
 use crate::store::{Entry, Fields, Store};
 use crate::time::{Instant, at_least};
 
+/// How far a hash may outgrow `max_value`. A snapshot queues it whole, so a lane must hold it.
+const HASH_ALLOWANCE: u64 = 112 << 20;
+
 /// A write's changes and, after them, its receipt.
 pub(super) type Changes = SmallVec<[Change; 2]>;
 
@@ -164,6 +167,7 @@ impl Planner<'_> {
         let cache = catalog.of(key);
         fits(weight as usize, cache.settings.max_size.unwrap_or(u64::MAX), "max_size")?;
         fits(weight as usize, catalog.budget, "memory")?;
+        fits(weight as usize, self.max_value.saturating_add(HASH_ALLOWANCE), "max_value")?;
         if pinned || cache.rejects() {
             *growth += weight.saturating_sub(
                 old.filter(|old| old.is_pinned() || cache.rejects()).map_or(0, Entry::weight),

@@ -4,20 +4,22 @@
 mod disk;
 mod journal;
 mod receive;
+mod room;
 mod steer;
 mod tick;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use ahash::RandomState;
 use bytes::Bytes;
 use fastrand::Rng;
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
-use crate::catalog::{Catalog, Excess, Relief};
+use self::room::Room;
+use crate::catalog::Catalog;
 use crate::change::CallerId;
 use crate::disk::{DiskSetup, Tier};
 use crate::error::Error;
@@ -56,14 +58,10 @@ pub struct Peer<W> {
     /// Whether the outlook has a refusal.
     refusing: AtomicBool,
     max_value: AtomicU64,
-    /// The next shard to evict from when a write's own has too little, or `NO_ROOM`.
-    next_to_evict: AtomicUsize,
+    room: Room,
     /// Taken before any shard's lock, and never on the way of a call.
     helm: Mutex<Helm>,
 }
-
-/// Nothing could be evicted anywhere, so nobody looks again before the next tick.
-const NO_ROOM: usize = usize::MAX;
 
 /// What steers the shards.
 struct Helm {
@@ -131,7 +129,7 @@ impl<W: Waiter> Peer<W> {
             owned: partitions.map(|_| AtomicBool::new(false)).collect(),
             refusing: AtomicBool::new(false),
             max_value: AtomicU64::new(setup.terms.max_value),
-            next_to_evict: AtomicUsize::new(0),
+            room: Room::default(),
             helm: Mutex::new(Helm {
                 saved: saved.flatten(),
                 expects_no_others: setup.expected_members == 1,
@@ -220,54 +218,6 @@ impl<W: Waiter> Peer<W> {
     fn admit(&self, op: &Op) -> Result<PartitionId, Error> {
         limits::check(op, self.max_value.load(Relaxed))?;
         limits::partition_for(op, self.partitions())
-    }
-
-    /// A write evicts from its own partition. When that has too little, others make up the rest.
-    fn after_write(
-        &self,
-        now: Instant,
-        partition: PartitionId,
-        shard: MutexGuard<Shard<W>>,
-        cache: Option<usize>,
-    ) {
-        let Some(cache) = cache.filter(|&cache| shard.partition.catalog.excess(cache).is_some())
-        else {
-            return;
-        };
-        let catalog = shard.partition.catalog.clone();
-        drop(shard);
-        self.make_room(now, Some(partition), || catalog.excess(cache));
-    }
-
-    /// Evicts from one partition after another, once round at most, until there is no `excess`.
-    fn make_room(
-        &self,
-        now: Instant,
-        spared: Option<PartitionId>,
-        excess: impl Fn() -> Option<Excess>,
-    ) {
-        /// The most that one partition gives at a turn, so that all give alike.
-        const AT_A_TURN: u64 = 1024;
-        let (first, mut evicted) = (self.next_to_evict.load(Relaxed), false);
-        if first == NO_ROOM {
-            return;
-        }
-        for index in (first..self.shards.len()).chain(0..first) {
-            let Some(excess) = excess() else { return self.next_to_evict.store(index, Relaxed) };
-            if excess.relief != Relief::Spill && !self.owned[index].load(Relaxed) {
-                continue;
-            }
-            let (partition, excess) = (
-                PartitionId(index as u16),
-                Excess { bytes: excess.bytes.min(AT_A_TURN), ..excess },
-            );
-            evicted |= self.shard(partition).act(now, &self.process, |owner, cx| {
-                owner.evict(cx, excess, spared == Some(partition))
-            });
-        }
-        if !evicted {
-            self.next_to_evict.store(NO_ROOM, Relaxed);
-        }
     }
 
     /// Asks the cluster for a cache's settings. This needs no quorum. The process's writes to the

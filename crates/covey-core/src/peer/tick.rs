@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::{Helm, NO_ROOM, Peer};
+use super::{Helm, Peer};
 use crate::error::Error;
 use crate::host::{Notice, TICK, Waiter};
 use crate::message::{Near, Report};
@@ -26,12 +26,7 @@ impl<W: Waiter> Peer<W> {
         helm.membership.tick(now, report, full);
         self.steer(now, helm);
 
-        _ = self.next_to_evict.compare_exchange(NO_ROOM, 0, Relaxed, Relaxed);
-        if let Some(cache) =
-            (0..helm.catalog.len()).find(|&cache| helm.catalog.excess(cache).is_some())
-        {
-            self.make_room(now, None, || helm.catalog.excess(cache));
-        }
+        self.keep_within_limits(now, &helm.catalog);
         self.renew_near_leases(now, helm);
         self.process.shared.subscribers.own_up(&self.process.shared.notices);
 

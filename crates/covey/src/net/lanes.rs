@@ -6,6 +6,7 @@
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
+use std::time::Duration;
 
 use bytes::Bytes;
 use covey_core::{Inbound, Instant, Lane, Malformed, Message, Outbound, Wire};
@@ -17,10 +18,16 @@ use crate::clock;
 
 /// Above this backlog a lane refuses what is only offered.
 const LONG_BACKLOG: usize = 4 << 20;
+/// The same for copies. It is more than an owner's uncommitted writes, which would otherwise keep a
+/// new replica from ever catching up.
+const LONG_COPIES_BACKLOG: usize = 64 << 20;
 /// With room for a few of the largest values on top, the backlog at which a link is given up.
 const HOPELESS_BACKLOG: usize = 128 << 20;
 /// How many packets' worth a reader handles before it lets other tasks run.
 const BATCH: usize = 16;
+/// Small messages can ask for much work, so after each run of this many it also looks at the clock.
+const RUN: usize = 32;
+const TURN: Duration = Duration::from_millis(1);
 
 /// The sending side of a link. Clones share it.
 #[derive(Clone)]
@@ -115,7 +122,8 @@ impl Wire for Lanes {
     }
 
     fn offer(&self, message: Message) -> bool {
-        self.push(&message, LONG_BACKLOG)
+        let copies = message.lane() == Lane::Copies;
+        self.push(&message, if copies { LONG_COPIES_BACKLOG } else { LONG_BACKLOG })
     }
 
     fn close(&self) {
@@ -141,11 +149,16 @@ pub(super) async fn read(
     let mut inbound = Inbound::new(max_value);
     let mut chunks = [const { Bytes::new() }; BATCH];
     while let Ok(Some(count)) = stream.read_chunks(&mut chunks).await {
-        let now = clock::now();
+        let (mut now, mut delivered) = (clock::now(), 0);
         for chunk in chunks[..count].iter_mut().map(std::mem::take) {
             let mut rest = &chunk[..];
             while let Some(message) = inbound.next(&mut rest)? {
                 deliver(now, message);
+                delivered += 1;
+                if delivered % RUN == 0 && clock::now() - now > TURN {
+                    tokio::task::yield_now().await;
+                    now = clock::now();
+                }
             }
         }
         after_batch();

@@ -5,7 +5,7 @@
 //! a lifeline counts only once the other end has confirmed, over the authenticated link, that it
 //! sees the same pair of addresses. No byte is ever sent or read on TCP.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,6 +16,7 @@ use quinn::Connection;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 
 use super::hello::{self, Failure, Knock, MAX_RECORD};
@@ -39,7 +40,7 @@ pub(crate) struct Lifelines {
     process: Arc<Process>,
     unclaimed: Mutex<VecDeque<(Ends, Instant, TcpStream)>>,
     /// The members to which this node has a confirmed lifeline.
-    watched: Mutex<HashSet<NodeId>>,
+    watched: Mutex<HashMap<SocketAddr, (NodeId, AbortHandle)>>,
 }
 
 impl Lifelines {
@@ -97,11 +98,14 @@ impl Lifelines {
     pub(super) async fn keep(self: Arc<Self>, link: Connection, id: NodeId, address: SocketAddr) {
         let mut pause = Duration::from_millis(100);
         loop {
-            if !self.watched.lock().contains(&id)
+            if self.watched.lock().get(&address).is_none_or(|(watched, _)| *watched != id)
                 && let Ok(Ok(stream)) = timeout(CLAIM_WITHIN, make(&link, address)).await
-                && self.watched.lock().insert(id)
             {
-                tokio::spawn(self.clone().watch(stream, id, address));
+                let watch = tokio::spawn(self.clone().watch(stream, id, address)).abort_handle();
+                // A member that joins again has a new id, and its process never ends the old line.
+                if let Some((_, old)) = self.watched.lock().insert(address, (id, watch)) {
+                    old.abort();
+                }
             }
             sleep(pause).await;
             pause = (pause * 2).min(MAX_RETRY);
@@ -112,7 +116,7 @@ impl Lifelines {
         if ends_in_death(stream, address).await {
             self.process.observe(Observation::LifelineCut(id));
         }
-        self.watched.lock().remove(&id);
+        self.watched.lock().remove(&address);
     }
 }
 
