@@ -85,9 +85,11 @@ fn end_of_broken_link(
         for other in report.unreachable.iter().filter(|other| !dropped.contains(other)) {
             match reports.get(other) {
                 Some(Report { woke: true, .. }) => continue,
-                // The fault may be at either end.
-                Some(_) => *broken.entry(*reporter).or_default() += 1,
-                None => {}
+                // When each misses the other, the fault may be at either end.
+                Some(theirs) if theirs.unreachable.contains(reporter) => {
+                    *broken.entry(*reporter).or_default() += 1
+                }
+                _ => {}
             }
             *broken.entry(*other).or_default() += 1;
         }

@@ -128,7 +128,12 @@ impl<W: Waiter> Peer<W> {
             due: partitions.clone().map(|_| SharedInstant::default()).collect(),
             owned: partitions.map(|_| AtomicBool::new(false)).collect(),
             refusing: AtomicBool::new(false),
-            max_value: AtomicU64::new(setup.terms.max_value),
+            // A client's calls are checked once it knows the cluster's limit.
+            max_value: AtomicU64::new(if setup.profile.is_some() {
+                setup.terms.max_value
+            } else {
+                u64::MAX
+            }),
             room: Room::default(),
             helm: Mutex::new(Helm {
                 saved: saved.flatten(),
