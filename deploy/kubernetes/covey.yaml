@@ -84,7 +84,7 @@ spec:
           # No CPU limit: a throttled node lets its lease lapse, and calls wait.
           resources:
             requests: { cpu: 250m, memory: 512Mi }
-            limits: { memory: 512Mi }
+            limits: { memory: 1Gi }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -64,8 +64,8 @@ fn beside_large_values() -> Case {
 }
 
 fn hash() -> Case {
-    let commands = |verb| Commands { keys: 1_000_000, ..Commands::new(Layout::Hash, verb, 1) };
-    Case::new("hash", "One hash of a million fields")
+    let commands = |verb| Commands { keys: 500_000, ..Commands::new(Layout::Hash, verb, 1) };
+    Case::new("hash", "One hash of 500,000 fields")
         .entrant("HGET", CoveyServer.times(3), commands(Verb::Get))
         .entrant("HSET", CoveyServer.times(3), commands(Verb::Set))
 }

@@ -209,11 +209,15 @@ impl<W> Calls<W> {
 
     /// Takes in an owner's answer, which may end the call.
     pub(crate) fn answered(&mut self, now: Instant, id: TryId, answer: Answer) -> Option<Ended<W>> {
-        let at = self.place(id.number)?;
+        let (at, memory) = (self.place(id.number)?, self.route.as_ref().map(Route::memory));
         let call = &mut self.open[at];
         let (result, keep_until) = match (answer, call.state) {
-            // A later try that is refused would tell nothing more than this one did.
-            (Answer::Done(Ok(reply @ Reply::Written(_))), _) => (Ok(reply), None),
+            // An earlier try's reply is as good as any, unless what it wrote has been left behind.
+            (Answer::Done(Ok(reply @ Reply::Written(_))), _)
+                if call.doubt.is_none_or(|then| Some(then) == memory) =>
+            {
+                (Ok(reply), None)
+            }
             _ if call.id != id => return None,
             (_, State::Due(_)) => return None,
             (Answer::Done(result), _) => (result, None),
@@ -222,7 +226,7 @@ impl<W> Calls<W> {
                 (Ok(Reply::Value(value)), Some(sent.after(lifetime.map(at_most))))
             }
             (Answer::Abandoned, _) => {
-                call.lose_try(self.route.as_ref().map(Route::memory));
+                call.lose_try(memory);
                 return None;
             }
             (refusal @ (Answer::NotApplied | Answer::Busy), _) => {

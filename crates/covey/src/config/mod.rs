@@ -2,6 +2,7 @@
 
 mod check;
 mod load;
+mod memory;
 #[cfg(test)]
 mod tests;
 mod units;
@@ -82,7 +83,7 @@ impl Default for NodeConfig {
             name: None,
             listen: DEFAULT_ADDRESS,
             advertise: None,
-            memory: 256 << 20,
+            memory: memory::default_budget(),
             data_dir: None,
             disk_size: 1 << 30,
             role: Role::Member,
