@@ -3,6 +3,7 @@
 # standalone and in cluster mode, while another node is killed.
 #
 # Usage: scripts/redis-clients.sh [CLIENT...]
+#        scripts/redis-clients.sh --check    only installs them, and checks their programs
 # Needs valkey-cli, valkey-benchmark, Python 3, npm, Go, Maven and a JDK.
 #
 # A client's program in tests/clients takes its name, its mode and a port. For each key on its
@@ -91,6 +92,7 @@ check() {
 mkdir -p "$work"
 cp "$root"/tests/clients/* "$work"
 (cd "$work" && install)
+[[ ${1-} != --check ]] || exit 0
 "$root/scripts/cluster.sh" start >/dev/null
 trap '"$root/scripts/cluster.sh" stop >/dev/null' EXIT
 status=0
