@@ -82,6 +82,7 @@ async fn a_cache_that_rejects_says_that_it_is_full_and_evicts_nothing() {
 #[tokio::test]
 async fn a_busy_cache_pushes_out_no_claim_no_record_of_work_and_no_entry_of_a_rejecting_cache() {
     let cluster = Cluster::start_with(2, |_, config| config.node.memory = 16 << 20).await;
+    super::until_claims_can_tell(&cluster).await;
     let node = cluster.node(0);
     let claims: Cache<u32, ()> = node.cache("claims").open().await.unwrap();
     let work: Cache<u32, covey::Once<u32>> = node.cache("work").open().await.unwrap();

@@ -45,3 +45,11 @@ async fn keep_near<K, V: Value>(cache: &Cache<K, V>, key: &(impl AsKey<K> + ?Siz
     })
     .await;
 }
+
+/// Waits until the cluster's memory is a second old. `claim` allows for clocks that drift, so it
+/// cannot tell about a token that was issued only just after the founding.
+async fn until_claims_can_tell(cluster: &Cluster) {
+    let probe: Cache<u32, ()> = cluster.node(0).cache("probe").open().await.unwrap();
+    let told = async || probe.claim(&0, SECOND, HOUR).await == Ok(covey::Claim::First);
+    covey::testing::eventually("a claim can tell", told).await;
+}

@@ -7,13 +7,14 @@ use covey::{Cache, Claim, Error};
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
-use super::{HOUR, SECOND, on_each_node, owner_of};
+use super::{HOUR, SECOND, on_each_node, owner_of, until_claims_can_tell};
 
 const FRESH: Duration = Duration::ZERO;
 
 #[tokio::test]
 async fn one_of_many_claims_is_the_first_and_a_crash_forgets_none() {
     let mut cluster = Cluster::start(3).await;
+    until_claims_can_tell(&cluster).await;
     let caches = on_each_node::<u32, ()>(&cluster, "ids").await;
     for id in 0..30 {
         let claims = join_all(caches.iter().map(|cache| cache.claim(&id, FRESH, HOUR))).await;
@@ -49,6 +50,7 @@ async fn a_token_older_than_the_cluster_s_memory_cannot_be_told() {
 #[tokio::test]
 async fn a_replay_that_waits_while_its_partition_is_lost_is_not_the_first() {
     let mut cluster = Cluster::start_with(3, |_, config| config.cluster.backups = 0).await;
+    until_claims_can_tell(&cluster).await;
     let client = cluster.client().await;
     let ids: Cache<String, ()> = client.cache("ids").open().await.unwrap();
     let owner = owner_of(&ids, "id").await;
