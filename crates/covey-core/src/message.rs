@@ -14,7 +14,7 @@ use crate::change::{CallerId, Change};
 use crate::error::Error;
 use crate::id::{ClusterId, Epoch, NodeId, PartitionId};
 use crate::limits;
-use crate::op::Op;
+use crate::op::{Op, Ticket};
 use crate::paxos::Ballot;
 use crate::reply::{Event, Reply};
 use crate::settings::{Declaration, Terms};
@@ -245,6 +245,8 @@ pub enum Copying {
     Handover {
         cluster: ClusterId,
         owner_since: Epoch,
+        /// The loads that are still running.
+        loads: Vec<(Bytes, Ticket)>,
     },
 }
 

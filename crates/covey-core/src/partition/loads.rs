@@ -1,7 +1,7 @@
 //! Who is loading which missing key, and who waits for a key to change.
 //!
-//! None of this is copied. After a change of owner a load's result is not stored, and its waiters
-//! ask again.
+//! Backups have none of this. A handover passes the loads on; after a crash their results are not
+//! stored. Either way, the waiters ask again.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::context::Context;
-use crate::change::Change;
+use crate::change::{Change, in_chunks};
 use crate::link::{Link, Origin};
 use crate::message::{Answer, Header, TryId};
 use crate::op::{LOAD_LEASE, Ticket};
@@ -111,9 +111,30 @@ impl Loads {
         }
     }
 
-    pub(super) fn release_under(&mut self, cx: &mut Context, prefix: &[u8]) {
+    fn release_under(&mut self, cx: &mut Context, prefix: &[u8]) {
         for (_, mut watched) in self.keys.extract_if(.., |key, _| key.starts_with(prefix)) {
             watched.wake(cx, Instant::NEVER);
+        }
+    }
+
+    pub(super) fn wake_all(&mut self, cx: &mut Context) {
+        self.keys.values_mut().for_each(|watched| watched.wake(cx, Instant::NEVER));
+    }
+
+    /// As many of the running loads as one message should carry.
+    pub(super) fn running(&self) -> Vec<(Bytes, Ticket)> {
+        let all = self
+            .keys
+            .iter()
+            .filter_map(|(key, watched)| Some((key.clone(), watched.load.as_ref()?.ticket)));
+        in_chunks(all, |(key, _)| key.len()).next().unwrap_or_default()
+    }
+
+    /// Takes over the former owner's loads. Nothing may have been written since it stopped.
+    pub(super) fn inherit(&mut self, cx: &Context, loads: Vec<(Bytes, Ticket)>) {
+        for (key, ticket) in loads {
+            let load = Load { ticket, holder: Origin::Local, until: cx.now + LOAD_LEASE };
+            self.keys.entry(key).or_default().load = Some(load);
         }
     }
 

@@ -28,7 +28,7 @@ use crate::host::TICK;
 use crate::id::{ClusterId, Epoch, NodeId, Version};
 use crate::link::{Link, Origin};
 use crate::message::{Answer, Copying, Header, Message, Report};
-use crate::op::Op;
+use crate::op::{Op, Ticket};
 use crate::time::{Instant, at_least};
 use crate::view::{Placement, View};
 
@@ -44,6 +44,12 @@ pub(crate) struct Seat {
     pub(crate) view: Arc<View>,
 }
 
+/// A former owner's word that it is done.
+struct Handed {
+    tenure: (ClusterId, Epoch),
+    loads: Vec<(Bytes, Ticket)>,
+}
+
 pub(crate) struct Partition {
     pub(crate) catalog: Arc<Catalog>,
     seat: Option<Arc<Seat>>,
@@ -53,7 +59,7 @@ pub(crate) struct Partition {
     /// While it is the owner, and until it has handed over.
     tenure: Option<Box<Tenure>>,
     /// The last tenure that was handed to this node. The word may come before the view does.
-    handed: Option<(ClusterId, Epoch)>,
+    handed: Option<Handed>,
     sweep_at: Instant,
     sweep_receipts_at: Instant,
 }
@@ -193,8 +199,14 @@ impl Partition {
             return;
         }
         let (epoch, placement) = (seat.view.epoch, &seat.view.placements[cx.partition.index()]);
-        if self.handed == Some((tenure.cluster, tenure.since)) {
+        // Only a tenure that has never served can know that the loads were not overtaken.
+        if let Some(handed) =
+            self.handed.take_if(|handed| handed.tenure == (tenure.cluster, tenure.since))
+        {
             tenure.clear_at = Instant::ZERO;
+            if tenure.phase == Phase::Waiting {
+                tenure.loads.inherit(cx, handed.loads);
+            }
         }
         if tenure.phase == Phase::Waiting && tenure.clear_at <= cx.now {
             self.feed = None;
@@ -278,8 +290,8 @@ impl Partition {
                 self.evict(cx, Excess { cache, bytes, relief }, true);
             }
             Copying::DiskBehind => link.slow_until.set(cx.now + 5 * TICK),
-            Copying::Handover { cluster, owner_since } => {
-                self.handed = Some((cluster, owner_since));
+            Copying::Handover { cluster, owner_since, loads } => {
+                self.handed = Some(Handed { tenure: (cluster, owner_since), loads });
                 self.progress(cx);
             }
         }

@@ -167,7 +167,7 @@ impl Tenure {
     /// † Stops serving. The revocations enter their streams before any later renewal can.
     pub(super) fn stop(&mut self, cx: &mut Context) {
         self.readers.revoke(cx, b"", self.next_seq());
-        self.loads.release_under(cx, b"");
+        self.loads.wake_all(cx);
     }
 
     /// Ends the tenure at once. Callers take their uncommitted writes to the next owner.
@@ -188,7 +188,11 @@ impl Tenure {
         if done && let Some(link) = cx.shared.link(to) {
             link.send(Message::Copy(
                 cx.partition,
-                Copying::Handover { cluster: self.cluster, owner_since },
+                Copying::Handover {
+                    cluster: self.cluster,
+                    owner_since,
+                    loads: self.loads.running(),
+                },
             ));
         }
         done || give_up <= cx.now

@@ -1,6 +1,6 @@
 //! Members that are asked to leave take nothing with them.
 
-use covey_core::{Error, Lane};
+use covey_core::{Condition, Error, Lane, Op, Reply};
 use covey_sim::{Plan, World, ms};
 
 use crate::cast::*;
@@ -56,5 +56,21 @@ fn a_leaver_stays_until_those_who_remain_have_the_view_without_it() {
         world.heal();
         world.settle();
         assert_eq!(world.missing(2), 0);
+    });
+}
+
+#[test]
+fn a_load_keeps_its_right_when_its_partition_is_handed_over() {
+    tell(with_client(3), |world| {
+        let load = Op::Load { key: "a:k".into(), unusable: None };
+        let Ok(Reply::Load(ticket)) = world.call(3, load.clone()) else {
+            panic!("it is the first")
+        };
+        let (owner, backup, _) = world.roles("a:k");
+        leave(world, owner..owner + 1);
+        let second = world.begin(backup, load);
+        world.run(ms(100));
+        world.write(3, put("a:k", "loaded").when(Condition::Loading(ticket)));
+        assert_eq!(world.result(second), Ok(Reply::Again));
     });
 }
