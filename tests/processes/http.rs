@@ -47,6 +47,17 @@ fn metrics_count_calls_under_the_caches_escaped_name() {
 }
 
 #[test]
+fn the_count_of_tasks_rises_and_falls_with_redis_connections() {
+    let cluster = Processes::start(COVEY, 1);
+    let tasks = || cluster.status(0).unwrap()["tasks"].as_u64().unwrap();
+    let connections = Vec::from_iter((0..100).map(|_| cluster.redis(0)));
+    until("they are counted", || (tasks() > 100).then_some(()));
+    drop(connections);
+    until("they have ended", || (tasks() < 100).then_some(()));
+    assert_has(&cluster.http(0, "/metrics").unwrap().1, &["covey_tasks "]);
+}
+
+#[test]
 fn it_is_read_only_and_shows_no_key_or_value() {
     let cluster = Processes::start(COVEY, 1);
     cluster.redis(0).call(&["SET", "private-prefix:private-key", "private-value"]).unwrap();

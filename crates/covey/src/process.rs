@@ -9,6 +9,7 @@ use std::sync::{Arc, OnceLock};
 use covey_core::{
     DiskSetup, Error, Instant, Observation, Op, PARTITIONS, Peer, Profile, Reply, Setup, Waiter,
 };
+use tokio::runtime::{Handle, RuntimeMetrics};
 use tokio::sync::oneshot;
 
 use crate::clock;
@@ -48,6 +49,7 @@ pub(crate) struct Process {
     pub(crate) latency: Arc<Histogram>,
     pub(crate) linked_nodes: AtomicUsize,
     pub(crate) linked_clients: AtomicUsize,
+    runtime: RuntimeMetrics,
 }
 
 impl Process {
@@ -78,6 +80,7 @@ impl Process {
             latency: Arc::default(),
             linked_nodes: AtomicUsize::new(0),
             linked_clients: AtomicUsize::new(0),
+            runtime: Handle::current().metrics(),
         })
     }
 
@@ -119,6 +122,7 @@ impl Process {
         status.node = name(&self.config, self.address);
         status.obstacles = self.obstacles.current();
         status.clients = self.linked_clients.load(Ordering::Relaxed);
+        status.tasks = self.runtime.num_alive_tasks();
         status.memory.near = self.copies.bytes();
         status.memory.used += status.memory.near;
         status.memory.limit = self.config.node.memory;

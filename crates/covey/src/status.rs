@@ -33,6 +33,9 @@ pub struct Status {
     pub members: Vec<MemberStatus>,
     /// How many remote clients are connected to it.
     pub clients: usize,
+    /// The tasks that are alive on its own thread. The HTTP port of `covey serve` adds those of the
+    /// Redis and HTTP ports.
+    pub tasks: usize,
     /// Where the partitions are.
     pub partitions: Partitions,
     /// What it stores.

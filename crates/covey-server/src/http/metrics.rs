@@ -26,6 +26,7 @@ const OF_NODE: &[Metric<Status>] = &[
     ("members", Gauge, "The members of its view.", |s| s.members.len() as u64),
     ("members_silent", Gauge, "Members that it does not hear.", |s| s.members.iter().filter(|m| m.silent).count() as u64),
     ("clients", Gauge, "Remote clients connected to it.", |s| s.clients as u64),
+    ("tasks", Gauge, "Tasks that are alive in its process.", |s| s.tasks as u64),
     ("partitions_moving", Gauge, "Partitions on their way to other members.", |s| s.partitions.moving as u64),
     ("partitions_under_copied", Gauge, "Partitions that are short of a copy.", |s| s.partitions.under_copied as u64),
     ("partitions_lost_total", Counter, "Times that a partition lost its last copy.", |s| s.partitions.lost),

@@ -13,8 +13,9 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get};
 use axum::{Json, Router};
-use covey::Node;
+use covey::{Node, Status};
 use tokio::net::TcpListener;
+use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 /// Serves until the process ends. `/readyz` fails from the moment that the node is `leaving`.
@@ -30,8 +31,8 @@ pub(crate) async fn serve(listener: TcpListener, node: Node, leaving: Cancellati
         .route("/logo.svg", file("image/svg+xml", include_str!("logo.svg")))
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(async move |State(node)| readiness(&node, leaving.is_cancelled())))
-        .route("/status", get(async |State::<Node>(node)| Json(node.status())))
-        .route("/metrics", get(async |State::<Node>(node)| metrics::respond(node.status())))
+        .route("/status", get(async |State::<Node>(node)| Json(status(&node))))
+        .route("/metrics", get(async |State::<Node>(node)| metrics::respond(status(&node))))
         .layer(middleware::from_fn_with_state(is_private, guard))
         .with_state(node);
     listener::serve(listener, router).await;
@@ -39,6 +40,13 @@ pub(crate) async fn serve(listener: TcpListener, node: Node, leaving: Cancellati
 
 fn file(kind: &'static str, text: &'static str) -> MethodRouter<Node> {
     get(([(header::CONTENT_TYPE, kind)], text))
+}
+
+/// The ports' connections are tasks of this runtime, which the node knows nothing of.
+fn status(node: &Node) -> Status {
+    let mut status = node.status();
+    status.tasks += Handle::current().metrics().num_alive_tasks();
+    status
 }
 
 fn readiness(node: &Node, is_leaving: bool) -> (StatusCode, String) {
