@@ -59,6 +59,15 @@ fn json_logs_tell_of_members_and_never_of_calls() {
 }
 
 #[test]
+fn the_log_tells_when_the_quorum_is_lost_and_when_it_is_back() {
+    let mut cluster = Processes::start(COVEY, 2);
+    cluster.pause(1);
+    let lost = until("the loss is logged", || cluster.log(0).rfind("unavailable: no quorum"));
+    cluster.resume(1);
+    until("the return is logged", || cluster.log(0)[lost..].find("taking calls again"));
+}
+
+#[test]
 fn eight_of_ten_nodes_stop_at_once_and_nothing_is_lost() {
     let mut cluster = Processes::start(COVEY, 10);
     let keys = || (0..500).map(|n| format!("cache:{n}"));

@@ -1,7 +1,8 @@
-//! What the log says of a new view: one line for each change that matters.
+//! What the log says of views and health: one line for each change that matters.
 
 use tracing::{info, warn};
 
+use crate::error::Error;
 use crate::id::NodeId;
 use crate::view::View;
 
@@ -44,6 +45,14 @@ pub(super) fn tell(me: NodeId, old: Option<&View>, new: &View) {
     }
     if new.declarations != old.declarations {
         settings(old, new);
+    }
+}
+
+/// Tells that this process has begun to refuse calls, or has ceased to.
+pub(super) fn tell_refusal(refusal: Option<&Error>) {
+    match refusal {
+        Some(refusal) => warn!("refusing calls: {refusal}"),
+        None => info!("taking calls again"),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::{Helm, Peer};
+use super::{Helm, Peer, journal};
 use crate::error::Error;
 use crate::host::{Notice, TICK, Waiter};
 use crate::message::{Near, Report};
@@ -83,6 +83,9 @@ impl<W: Waiter> Peer<W> {
                 .clone()
                 .filter(|_| helm.membership.is_hopeless(now))
                 .map(Error::Unavailable);
+            if refusal.is_some() != self.refusing.load(Relaxed) {
+                journal::tell_refusal(refusal.as_ref());
+            }
             self.set_outlook(Outlook { trouble, refusal });
         }
     }
