@@ -1,4 +1,4 @@
-//! A peer-to-peer clustered cache that never serves a stale read.
+#![doc = include_str!("../README.md")]
 
 pub mod admin;
 mod blocking;

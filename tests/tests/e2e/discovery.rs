@@ -116,7 +116,7 @@ async fn seeds_may_be_ipv6() {
     assert_forms(&mut cluster).await;
 }
 
-fn add_lan(name: &str, address: &str) {
+pub(crate) fn add_lan(name: &str, address: &str) {
     run(&format!("ip link add {name} type veth peer name {name}-far"));
     run(&format!("ip address add {address}/24 dev {name}"));
     run(&format!("ip link set {name}-far up"));

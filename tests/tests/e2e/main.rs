@@ -7,6 +7,7 @@ mod credentials;
 mod discovery;
 mod isolated;
 mod manual;
+mod migrating;
 mod rotation;
 mod strain;
 mod traffic;

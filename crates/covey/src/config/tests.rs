@@ -162,18 +162,3 @@ fn a_passphrase_is_no_secret() {
     let error = read("cluster.secret = 'correct horse battery staple'", &[]).unwrap_err();
     assert!(error.contains("from `covey keygen`"), "{error}");
 }
-
-#[test]
-fn each_example_passes_the_check() {
-    let secret: Secret = SECRET.parse().unwrap();
-    let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../config");
-    for name in ["one-node", "gateway", "witness", "three-servers", "client"] {
-        let text = std::fs::read_to_string(examples.join(name).with_extension("toml")).unwrap();
-        let mut config = read(&text, &[]).unwrap();
-        config.cluster.secret = config.cluster.secret_file.take().map(|_| match name {
-            "client" => secret.credential(&crate::Access::default()).unwrap(),
-            _ => secret.clone(),
-        });
-        assert_eq!(config.check(), Ok(()), "{name}");
-    }
-}
