@@ -12,7 +12,7 @@ x-node: &node
   restart: unless-stopped
   # A node hands its partitions on before it exits, which takes 25 s at most.
   stop_grace_period: 30s
-  mem_limit: 512m
+  mem_limit: 1g
   read_only: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
