@@ -11,7 +11,9 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use crate::config::Config;
-use crate::net::hello::{self, DONE, Failure, Knock, Opening};
+use crate::net::failure::{DONE, Failure};
+use crate::net::hello::{self, Opening};
+use crate::net::knock::Knock;
 use crate::net::{address, quic};
 use crate::rights::MEMBER_NAME;
 use crate::status::Status;

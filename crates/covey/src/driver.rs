@@ -218,7 +218,7 @@ async fn tick<Never>(mesh: &Arc<Mesh>) -> Never {
     loop {
         let pause = mesh.process.peer.tick(clock::now());
         mesh.heed_notices();
-        sleep(pause).await;
+        mesh.rest(pause).await;
     }
 }
 

@@ -1,14 +1,20 @@
 //! The memory that a node may use when nobody has said.
 
+use std::sync::LazyLock;
+
 use sysinfo::System;
 
 const USUAL: u64 = 256 << 20;
 
 /// 256 MiB, or less in a small container.
 pub(super) fn default_budget() -> u64 {
-    let mut system = System::new();
-    system.refresh_memory();
-    budget_within(system.cgroup_limits().map(|limits| limits.total_memory))
+    // Reading a file makes a default `Config` for each of its settings.
+    static BUDGET: LazyLock<u64> = LazyLock::new(|| {
+        let mut system = System::new();
+        system.refresh_memory();
+        budget_within(system.cgroup_limits().map(|limits| limits.total_memory))
+    });
+    *BUDGET
 }
 
 /// A quarter of a container's limit leaves room for the host, and for the allocator's holes.

@@ -35,7 +35,9 @@ pub(crate) fn start(mesh: &Arc<Mesh>, local: SocketAddr) -> Result<(), Error> {
     let tell = |index: usize| {
         let found = found.clone();
         move |mut addresses: Option<Vec<SocketAddr>>| {
-            addresses.iter_mut().for_each(|addresses| addresses.truncate(MAX_ADDRESSES));
+            if let Some(addresses) = &mut addresses {
+                addresses.truncate(MAX_ADDRESSES);
+            }
             found.send_modify(|found: &mut Found| found[index] = addresses);
         }
     };
@@ -71,7 +73,9 @@ async fn follow(
         match resolved {
             Ok(mut addresses) => {
                 process.obstacles.reached(&seed);
-                addresses.truncate(if one_node { 1 } else { usize::MAX });
+                if one_node {
+                    addresses.truncate(1);
+                }
                 tell(Some(addresses));
                 let starting = process.peer.view().is_none();
                 sleep(if starting { RESOLVE_FAILING } else { RESOLVE }).await;
@@ -89,6 +93,7 @@ async fn follow(
 /// advertises, by which the core knows it.
 async fn report(mesh: Arc<Mesh>, found: watch::Sender<Found>) {
     let mut changes = found.subscribe();
+    let mut told = Vec::new();
     loop {
         let found = changes.borrow_and_update().clone();
         let mut addresses = Vec::new();
@@ -99,6 +104,10 @@ async fn report(mesh: Arc<Mesh>, found: watch::Sender<Found>) {
             }
         }
         let complete = found.iter().all(Option::is_some);
+        if addresses != told {
+            told.clone_from(&addresses);
+            mesh.hasten_tick();
+        }
         mesh.process.observe(Observation::Seeds { addresses, complete });
         tokio::select! {
             _ = changes.changed() => {}

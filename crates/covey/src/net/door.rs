@@ -11,9 +11,11 @@ use quinn::{Connection, Incoming};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::hello::{self, Failure, MAX_RECORD, Opening};
+use super::failure::Failure;
+use super::hello::{self, MAX_RECORD, Opening};
 use super::mesh::{Greeted, Mesh};
 use crate::clock;
+use crate::process::Process;
 use crate::rights::Rights;
 
 /// How many handshakes may be under way, in all and from one IP address.
@@ -25,7 +27,6 @@ const PROVE_ADDRESS_ABOVE: usize = 16;
 const MAX_CLIENTS: usize = 10_000;
 
 pub(crate) async fn run(mesh: Arc<Mesh>) {
-    let patience = mesh.process.config.cluster.suspicion.max(Duration::from_secs(3));
     let mut handshakes = JoinSet::new();
     let mut sources = HashMap::<tokio::task::Id, IpAddr>::new();
     while let Some(incoming) = mesh.endpoint.accept().await {
@@ -40,22 +41,24 @@ pub(crate) async fn run(mesh: Arc<Mesh>) {
         } else if sources.len() >= PROVE_ADDRESS_ABOVE && !incoming.remote_address_validated() {
             let _ = incoming.retry();
         } else {
-            let (mesh, admitted) = (mesh.clone(), admit(mesh.clone(), incoming));
-            let task = handshakes.spawn(async move {
-                if let Ok(Err(failure)) = timeout(patience, admitted).await
-                    && let Some(reason) = failure.reason(&mesh.process.config)
-                {
-                    mesh.process.obstacles.turned_away(from, &reason);
-                }
-            });
-            sources.insert(task.id(), from);
+            sources.insert(handshakes.spawn(admit(mesh.clone(), incoming)).id(), from);
         }
     }
 }
 
-async fn admit(mesh: Arc<Mesh>, incoming: Incoming) -> Result<(), Failure> {
-    let connection = incoming.await?;
-    answer(&mesh, &connection).await.inspect_err(|failure| failure.close(&connection))
+async fn admit(mesh: Arc<Mesh>, incoming: Incoming) {
+    let Process { config, obstacles, .. } = &*mesh.process;
+    let from = incoming.remote_address().ip();
+    let handshake = async {
+        let connection = incoming.await?;
+        answer(&mesh, &connection).await.inspect_err(|failure| failure.close(&connection))
+    };
+    let patience = config.cluster.suspicion.max(Duration::from_secs(3));
+    if let Ok(Err(failure)) = timeout(patience, handshake).await
+        && let Some(reason) = failure.reason(config)
+    {
+        obstacles.turned_away(from, &reason);
+    }
 }
 
 async fn answer(mesh: &Arc<Mesh>, connection: &Connection) -> Result<(), Failure> {

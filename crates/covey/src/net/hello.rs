@@ -1,30 +1,24 @@
-//! What two processes say before anything else, and why a connection came to nothing.
+//! What two processes say before anything else.
 //!
 //! Each record is the protocol's version, a length and MessagePack. That layout never changes, so
 //! any two releases can tell each other their versions.
 
 use std::io;
 use std::net::SocketAddr;
-use std::time::Duration;
 
 use covey_core::NodeId;
-use quinn::{Connection, ConnectionError, RecvStream, SendStream, TransportErrorCode, VarInt};
+use quinn::{Connection, RecvStream, SendStream};
 use rustls::pki_types::CertificateDer;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncReadExt;
-use tokio::net::TcpStream;
 
-use crate::config::Config;
+use super::failure::Failure;
 
-pub(crate) const PROTOCOL: u16 = 1;
+pub(super) const PROTOCOL: u16 = 1;
 
 /// The longest record that a node reads. Only the answer to [`Opening::Status`] is longer.
-pub(crate) const MAX_RECORD: u32 = 4096;
-
-/// A connection's closing code when all is well, and when its reason is for the operator.
-pub(crate) const DONE: VarInt = VarInt::from_u32(0);
-const REFUSED: VarInt = VarInt::from_u32(1);
+pub(super) const MAX_RECORD: u32 = 4096;
 
 /// What the dialling end wants.
 #[derive(Serialize, Deserialize)]
@@ -48,7 +42,7 @@ pub(crate) struct Hello {
 
 impl Hello {
     /// Whether the process that said `self` may link with the one that said `theirs`.
-    pub(crate) fn admits(&self, theirs: &Self, certified_member: bool) -> Result<(), Failure> {
+    pub(super) fn admits(&self, theirs: &Self, certified_member: bool) -> Result<(), Failure> {
         if let (Some(ours), Some(theirs)) = (&self.cluster, &theirs.cluster)
             && ours != theirs
         {
@@ -59,80 +53,6 @@ impl Hello {
             (false, Some(_)) if certified_member => Ok(()),
             _ => Err(Failure::Refused("a client's credential cannot join".into())),
         }
-    }
-}
-
-#[derive(Debug)]
-pub(crate) enum Failure {
-    /// One end will not have the other, and trying again will not help.
-    Refused(String),
-    /// TLS did not accept a certificate.
-    Untrusted(String),
-    /// Nothing answered in time.
-    Silent,
-    /// The other end closed, restarted or changed its mind.
-    Gone,
-}
-
-impl Failure {
-    /// What an operator should be told, if anything.
-    pub(crate) fn reason(&self, config: &Config) -> Option<String> {
-        match self {
-            Self::Refused(reason) => Some(reason.clone()),
-            Self::Untrusted(detail) if config.tls.cert_file.is_some() => {
-                Some(format!("wrong secret or certificate: {detail}"))
-            }
-            Self::Untrusted(_) if config.is_secured() => Some("wrong secret".into()),
-            Self::Untrusted(_) => Some("wrong secret: none is set here".into()),
-            Self::Silent | Self::Gone => None,
-        }
-    }
-
-    /// Closes the connection, and tells the other end why.
-    pub(crate) fn close(&self, connection: &Connection) {
-        match self {
-            Self::Refused(reason) => connection.close(REFUSED, reason.as_bytes()),
-            _ => connection.close(DONE, b""),
-        }
-    }
-
-    fn of_transport(code: TransportErrorCode, detail: String) -> Self {
-        const NO_APPLICATION_PROTOCOL: u8 = 120;
-        if code == TransportErrorCode::crypto(NO_APPLICATION_PROTOCOL) {
-            Self::Refused("the other end is not Covey".into())
-        } else if u64::from(code) >> 8 == 1 {
-            Self::Untrusted(detail)
-        } else {
-            Self::Gone
-        }
-    }
-}
-
-impl From<ConnectionError> for Failure {
-    fn from(error: ConnectionError) -> Self {
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        match error {
-            ConnectionError::ApplicationClosed(close) if close.error_code == REFUSED => {
-                Self::Refused(text(&close.reason))
-            }
-            ConnectionError::TransportError(error) => Self::of_transport(error.code, error.reason),
-            ConnectionError::ConnectionClosed(close) => {
-                Self::of_transport(close.error_code, text(&close.reason))
-            }
-            ConnectionError::TimedOut => Self::Silent,
-            _ => Self::Gone,
-        }
-    }
-}
-
-impl From<io::Error> for Failure {
-    fn from(error: io::Error) -> Self {
-        let mut causes = std::iter::successors(
-            error.get_ref().map(|inner| inner as &dyn std::error::Error),
-            |cause| cause.source(),
-        );
-        let lost = causes.find_map(|cause| cause.downcast_ref::<ConnectionError>());
-        lost.cloned().map_or(Self::Gone, Self::from)
     }
 }
 
@@ -152,7 +72,10 @@ pub(crate) async fn read<T: DeserializeOwned>(
         return Err(Failure::Refused(reason));
     }
     let malformed = || Failure::Refused("malformed hello".into());
-    let length = Some(from.read_u32().await?).filter(|&n| n <= limit).ok_or_else(malformed)?;
+    let length = from.read_u32().await?;
+    if length > limit {
+        return Err(malformed());
+    }
     let mut body = vec![0; length as usize];
     AsyncReadExt::read_exact(from, &mut body).await?;
     let mut decoder = rmp_serde::Deserializer::from_read_ref(&body);
@@ -161,35 +84,7 @@ pub(crate) async fn read<T: DeserializeOwned>(
 }
 
 /// The certificates that the other end showed, its own first.
-pub(crate) fn chain(connection: &Connection) -> Vec<CertificateDer<'static>> {
-    connection.peer_identity().and_then(|any| any.downcast().ok()).map_or(Vec::new(), |all| *all)
-}
-
-/// What a host says to a TCP connection, which tells why its UDP port is silent.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Knock {
-    Accepted,
-    Refused,
-    Unanswered,
-}
-
-impl Knock {
-    pub(crate) async fn at(address: SocketAddr, patience: Duration) -> Self {
-        match tokio::time::timeout(patience, TcpStream::connect(address)).await {
-            Ok(Ok(_)) => Self::Accepted,
-            Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused => Self::Refused,
-            _ => Self::Unanswered,
-        }
-    }
-
-    pub(crate) fn why_silent(self) -> &'static str {
-        match self {
-            Self::Accepted => {
-                "it answers on TCP but not on UDP: UDP is blocked, the process is stalled, or this \
-                 is not a cluster port"
-            }
-            Self::Refused => "nothing is listening there",
-            Self::Unanswered => "no answer on UDP or TCP: the host is down, or the port is blocked",
-        }
-    }
+pub(super) fn chain(connection: &Connection) -> Vec<CertificateDer<'static>> {
+    let chain = connection.peer_identity().and_then(|identity| identity.downcast().ok());
+    chain.map_or_else(Vec::new, |chain| *chain)
 }

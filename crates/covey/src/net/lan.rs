@@ -57,9 +57,11 @@ pub(super) fn start<F: Fn(Option<Vec<SocketAddr>>)>(
                 Some(Ok(ServiceEvent::ServiceResolved(node))) => {
                     let ours = cluster.is_none()
                         || node.get_property_val_str("cluster") == cluster.as_deref();
-                    let address =
-                        node.get_property_val_str("address").map(str::parse::<SocketAddr>);
-                    if let (true, Some(Ok(address))) = (ours && nodes.len() < limit, address) {
+                    if ours
+                        && nodes.len() < limit
+                        && let Some(address) = node.get_property_val_str("address")
+                        && let Ok(address) = address.parse::<SocketAddr>()
+                    {
                         // A restarted node takes the place of its former life.
                         nodes.insert(address, node.fullname);
                     }

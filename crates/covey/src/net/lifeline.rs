@@ -19,7 +19,9 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 
-use super::hello::{self, Failure, Knock, MAX_RECORD};
+use super::failure::Failure;
+use super::hello::{self, MAX_RECORD};
+use super::knock::Knock;
 use crate::process::Process;
 
 /// Anyone can connect, so connections that no member has claimed are few and short-lived.

@@ -7,34 +7,25 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use covey_core::{Access, Lane, Link, Message, NodeId, Notice, Observation, Remote, Wire};
+use covey_core::{Access, Message, NodeId, Notice, Remote, Wire};
 use parking_lot::Mutex;
-use quinn::{Connection, Endpoint, RecvStream};
+use quinn::{Connection, Endpoint};
 use tokio::sync::{Notify, mpsc};
-use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::hello::{self, DONE, Failure, Hello, Knock, MAX_RECORD, Opening};
-use super::lanes::{self, Lanes};
+use super::failure::DONE;
+use super::hello::{self, Hello};
+use super::lanes::Lanes;
 use super::lifeline::Lifelines;
-use super::{address, quic};
+use super::link::Running;
+use super::{dial, quic};
 use crate::clock;
 use crate::process::Process;
-use crate::rights::MEMBER_NAME;
 use crate::trust::Trust;
 
 /// Two dials in opposite directions within this time count as simultaneous.
 const CROSSING: Duration = Duration::from_secs(1);
-/// How long a closed link may take to deliver what it was given.
-const FLUSH: Duration = Duration::from_millis(500);
-/// The pauses before an address is dialled again, and before one that refused is.
-const REDIAL: Duration = Duration::from_millis(50);
-const REDIAL_REFUSED: Duration = Duration::from_secs(1);
-/// A dial that is answered sooner than this needs no knock on TCP.
-const KNOCK_AFTER: Duration = Duration::from_millis(10);
-/// The core believes a refusal only for a few seconds, and a dial may last longer.
-const KNOCK_EVERY: Duration = Duration::from_secs(2);
 
 /// A gossip message, with the advertised address of its sender.
 pub(crate) type Rumour = (SocketAddr, Bytes);
@@ -43,10 +34,12 @@ pub(crate) struct Mesh {
     pub(crate) process: Arc<Process>,
     pub(crate) endpoint: Endpoint,
     /// `None` for a client.
-    member: Option<Membership>,
+    pub(super) member: Option<Membership>,
     state: Mutex<State>,
     /// Signalled when a dialled address turns out to be another name for a node.
     pub(super) alias_found: Notify,
+    /// Signalled when the core has learned something that its next tick will act on.
+    news: Notify,
     /// Cancelled when the core has finished leaving.
     pub(crate) left: CancellationToken,
 }
@@ -91,23 +84,41 @@ impl Mesh {
         trust: Trust,
         member: Option<Membership>,
     ) -> Arc<Self> {
-        let (links, dialling, own_aliases) = Default::default();
-        let state = Mutex::new(State { trust: Arc::new(trust), links, dialling, own_aliases });
-        let (alias_found, left) = Default::default();
-        let mesh = Self { process, endpoint, member, state, alias_found, left };
+        let state = State {
+            trust: Arc::new(trust),
+            links: HashMap::new(),
+            dialling: HashSet::new(),
+            own_aliases: HashSet::new(),
+        };
+        let mesh = Self {
+            process,
+            endpoint,
+            member,
+            state: Mutex::new(state),
+            alias_found: Notify::new(),
+            news: Notify::new(),
+            left: CancellationToken::new(),
+        };
         mesh.accept_by_trust();
         Arc::new(mesh)
     }
 
+    pub(super) fn trust(&self) -> Arc<Trust> {
+        self.state.lock().trust.clone()
+    }
+
+    /// A client accepts no connection.
     fn accept_by_trust(&self) {
-        let accepting = |_| quic::accepting(&self.process.config, &self.state.lock().trust);
-        self.endpoint.set_server_config(self.member.as_ref().map(accepting));
+        if self.member.is_some() {
+            let accepting = quic::accepting(&self.process.config, &self.trust());
+            self.endpoint.set_server_config(Some(accepting));
+        }
     }
 
     /// Uses `trust` from now on, and closes the links that it would not have let in. Returns
     /// whether it differs from the last.
     pub(crate) async fn retrust(&self, trust: Trust) -> bool {
-        if self.state.lock().trust.same_as(&trust) {
+        if self.trust().same_as(&trust) {
             return false;
         }
         let trust = Arc::new(trust);
@@ -133,13 +144,27 @@ impl Mesh {
         for notice in self.process.peer.notices() {
             match notice {
                 Notice::Dial(address) => self.dial(address),
-                Notice::View(view) => self.process.feeds.tell_view(view),
+                Notice::View(view) => {
+                    self.process.feeds.tell_view(view);
+                    self.hasten_tick();
+                }
                 Notice::Event(event) => self.process.feeds.tell_event(event),
                 Notice::Left => self.left.cancel(),
                 // Each hello reads the id afresh.
                 Notice::Reborn => {}
             }
         }
+    }
+
+    /// The core dials, and sends the calls that waited for a route, only at a tick. So new seeds, a
+    /// new view or a new link should not wait for the usual one.
+    pub(super) fn hasten_tick(&self) {
+        self.news.notify_one();
+    }
+
+    /// Waits until the next tick is due: for `pause` at most.
+    pub(crate) async fn rest(&self, pause: Duration) {
+        let _ = timeout(pause, self.news.notified()).await;
     }
 
     pub(super) fn hello(&self) -> Hello {
@@ -184,73 +209,13 @@ impl Mesh {
         }
         let mesh = self.clone();
         tokio::spawn(async move {
-            let pause = mesh.dial_once(address).await;
-            sleep(pause).await;
+            dial::run(&mesh, address).await;
             mesh.state.lock().dialling.remove(&address);
         });
     }
 
-    /// Returns how long to leave the address alone.
-    async fn dial_once(self: &Arc<Self>, address: SocketAddr) -> Duration {
-        let Process { config, obstacles, .. } = &*self.process;
-        let patience = config.cluster.suspicion.max(Duration::from_secs(1));
-        let mut knock = Knock::Unanswered;
-        let knocking = async {
-            sleep(KNOCK_AFTER).await;
-            loop {
-                knock = Knock::at(address, patience).await;
-                if knock == Knock::Refused {
-                    self.process.observe(Observation::Refused(address));
-                }
-                sleep(KNOCK_EVERY).await;
-            }
-        };
-        let outcome = tokio::select! {
-            outcome = timeout(patience, self.greet(address)) => outcome,
-            never = knocking => never,
-        };
-        match outcome.unwrap_or(Err(Failure::Silent)) {
-            Ok(()) => obstacles.reached(address),
-            // It has dialled in meanwhile.
-            Err(Failure::Silent) if self.known_as(address).is_some() => {}
-            Err(Failure::Silent) => obstacles.cannot_reach(address, knock.why_silent()),
-            Err(failure) => {
-                if let Some(reason) = failure.reason(config) {
-                    obstacles.cannot_reach(address, &reason);
-                    return REDIAL_REFUSED;
-                }
-            }
-        }
-        REDIAL
-    }
-
-    async fn greet(self: &Arc<Self>, address: SocketAddr) -> Result<(), Failure> {
-        let config = &self.process.config;
-        address::allowed(config, address).map_err(Failure::Refused)?;
-        let dialling = quic::dialling(config, &self.state.lock().trust);
-        let connecting = self.endpoint.connect_with(dialling, address, MEMBER_NAME);
-        let connection = connecting.map_err(|error| Failure::Refused(error.to_string()))?.await?;
-        let (mut send, mut receive) = connection.open_bi().await?;
-        let ours = self.hello();
-        hello::write(&mut send, &Opening::Link(ours.clone())).await?;
-        let theirs: Hello = hello::read(&mut receive, MAX_RECORD).await?;
-        if let Some(name) = &theirs.cluster {
-            self.process.cluster.get_or_init(|| name.clone());
-        }
-        // TLS has checked that the certificate names a member.
-        self.hello().admits(&theirs, true)?;
-        if theirs.address != Some(address) {
-            self.alias_found.notify_one();
-        }
-        if theirs.id == ours.id {
-            self.state.lock().own_aliases.insert(address);
-            connection.close(DONE, b"");
-            return Ok(());
-        }
-        // Dropping `send` ends its stream, which tells the other end to go ahead.
-        let access = Access::default();
-        self.adopt(Greeted { connection, ours, theirs, access, dialled: Some(address) });
-        Ok(())
+    pub(super) fn note_own_alias(&self, address: SocketAddr) {
+        self.state.lock().own_aliases.insert(address);
     }
 
     /// Makes the connection a link, or closes it if there is a better one.
@@ -282,11 +247,24 @@ impl Mesh {
         self.count_links(&state);
         drop(state);
 
-        theirs.address.inspect(|address| self.process.obstacles.reached(address));
+        if let Some(address) = theirs.address {
+            self.process.obstacles.reached(address);
+            self.hasten_tick();
+        }
         let remote = Remote { id: theirs.id, address: theirs.address, dialled, access };
         let link = self.process.peer.connected(clock::now(), remote, Box::new(lanes.clone()));
         let running = Running { mesh: self.clone(), connection, lanes, link, theirs, max_value };
         tokio::spawn(Arc::new(running).run());
+    }
+
+    /// Forgets the link with `id`, unless a newer connection has taken the place of `connection`.
+    pub(super) fn forget(&self, id: NodeId, connection: &Connection) {
+        let mut state = self.state.lock();
+        let current = state.links.get(&id).map(|link| link.connection.stable_id());
+        if current == Some(connection.stable_id()) {
+            state.links.remove(&id);
+            self.count_links(&state);
+        }
     }
 
     fn count_links(&self, state: &State) {
@@ -318,91 +296,5 @@ impl Entry {
     fn gives_way(&self, new_is_dialled: bool, we_are_lower: bool) -> bool {
         let crossed = self.dialled && self.since.elapsed() < CROSSING;
         !(new_is_dialled || (crossed && we_are_lower))
-    }
-}
-
-/// One link, from its adoption to its end.
-struct Running {
-    mesh: Arc<Mesh>,
-    connection: Connection,
-    lanes: Lanes,
-    link: Arc<Link>,
-    theirs: Hello,
-    max_value: u64,
-}
-
-impl Running {
-    async fn run(self: Arc<Self>) {
-        let Self { mesh, connection, lanes, theirs, .. } = &*self;
-        let mut writers: JoinSet<_> = Lane::ALL
-            .map(|lane| lanes.clone().write(lane, connection.clone()))
-            .into_iter()
-            .collect();
-        let mut lifelines = JoinSet::new();
-        if let (Some(member), Some(address)) = (&mesh.member, theirs.address) {
-            let confirm = member.lifelines.clone().confirm(connection.clone());
-            lifelines.spawn(async { drop(confirm.await) });
-            lifelines.spawn(member.lifelines.clone().keep(connection.clone(), theirs.id, address));
-        }
-        tokio::select! {
-            () = self.read_lanes() => lanes.close(),
-            () = lanes.closed() => {}
-        }
-        mesh.process.peer.disconnected(clock::now(), &self.link);
-        let _ = timeout(FLUSH, async { while writers.join_next().await.is_some() {} }).await;
-        connection.close(DONE, b"");
-
-        let mut state = mesh.state.lock();
-        let current = state.links.get(&theirs.id).map(|link| link.connection.stable_id());
-        if current == Some(connection.stable_id()) {
-            state.links.remove(&theirs.id);
-            mesh.count_links(&state);
-        }
-    }
-
-    /// Ends when the connection has closed and all that arrived is read, or a reader fails.
-    async fn read_lanes(self: &Arc<Self>) {
-        let mut readers = JoinSet::new();
-        loop {
-            tokio::select! {
-                stream = self.connection.accept_uni() => match stream {
-                    Ok(stream) => drop(readers.spawn(self.clone().read_lane(stream))),
-                    Err(error) => break self.report(&error.into()),
-                },
-                Some(ended) = readers.join_next() => if ended.is_err() { return },
-            }
-        }
-        while readers.join_next().await.is_some() {}
-    }
-
-    async fn read_lane(self: Arc<Self>, stream: RecvStream) {
-        let Self { mesh, link, theirs, .. } = &*self;
-        let deliver = |now, message| match message {
-            Message::Gossip(rumour) => {
-                // Only a member's certificate lets a hello carry an address.
-                if let (Some(member), Some(from)) = (&mesh.member, theirs.address) {
-                    let _ = member.rumours.try_send((from, rumour));
-                }
-            }
-            message => mesh.process.peer.receive(now, link, message),
-        };
-        if let Err(fault) =
-            lanes::read(stream, self.max_value, deliver, || mesh.heed_notices()).await
-        {
-            let failure = Failure::Refused(fault.to_string());
-            self.report(&failure);
-            failure.close(&self.connection);
-        }
-    }
-
-    fn report(&self, failure: &Failure) {
-        let Process { config, obstacles, .. } = &*self.mesh.process;
-        match (failure.reason(config), self.theirs.address) {
-            (Some(reason), Some(address)) => obstacles.cannot_reach(address, &reason),
-            (Some(reason), None) => {
-                obstacles.turned_away(self.connection.remote_address().ip(), &reason)
-            }
-            (None, _) => {}
-        }
     }
 }

@@ -9,7 +9,8 @@ use quinn::{Connection, RecvStream, SendStream};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 
-use super::hello::{self, Failure, Hello, MAX_RECORD, Opening, PROTOCOL};
+use super::failure::Failure;
+use super::hello::{self, Hello, MAX_RECORD, Opening, PROTOCOL};
 use super::quic;
 use crate::rights::MEMBER_NAME;
 use crate::testing::{Cluster, FreePort, eventually};

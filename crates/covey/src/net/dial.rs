@@ -1,0 +1,88 @@
+//! Outgoing connections, from the first packet until they are links.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use covey_core::{Access, Observation};
+use tokio::time::{sleep, timeout};
+
+use super::failure::{DONE, Failure};
+use super::hello::{self, Hello, MAX_RECORD, Opening};
+use super::knock::Knock;
+use super::mesh::{Greeted, Mesh};
+use super::{address, quic};
+use crate::process::Process;
+use crate::rights::MEMBER_NAME;
+
+/// The pauses before an address is dialled again, and before one that refused is.
+const REDIAL: Duration = Duration::from_millis(50);
+const REDIAL_REFUSED: Duration = Duration::from_secs(1);
+/// A dial that is answered sooner than this needs no knock on TCP.
+const KNOCK_AFTER: Duration = Duration::from_millis(10);
+/// The core believes a refusal only for a few seconds, and a dial may last longer.
+const KNOCK_EVERY: Duration = Duration::from_secs(2);
+
+/// Dials once, and ends when `address` may be dialled again.
+pub(super) async fn run(mesh: &Arc<Mesh>, address: SocketAddr) {
+    let Process { config, obstacles, .. } = &*mesh.process;
+    let patience = config.cluster.suspicion.max(Duration::from_secs(1));
+    let mut knock = Knock::Unanswered;
+    let knocking = async {
+        sleep(KNOCK_AFTER).await;
+        loop {
+            knock = Knock::at(address, patience).await;
+            if knock == Knock::Refused {
+                mesh.process.observe(Observation::Refused(address));
+            }
+            sleep(KNOCK_EVERY).await;
+        }
+    };
+    let outcome = tokio::select! {
+        outcome = timeout(patience, greet(mesh, address)) => outcome,
+        never = knocking => never,
+    };
+    let mut pause = REDIAL;
+    match outcome.unwrap_or(Err(Failure::Silent)) {
+        Ok(()) => obstacles.reached(address),
+        // It has dialled in meanwhile.
+        Err(Failure::Silent) if mesh.known_as(address).is_some() => {}
+        Err(Failure::Silent) => obstacles.cannot_reach(address, knock.why_silent()),
+        Err(failure) => {
+            if let Some(reason) = failure.reason(config) {
+                obstacles.cannot_reach(address, &reason);
+                pause = REDIAL_REFUSED;
+            }
+        }
+    }
+    sleep(pause).await;
+}
+
+async fn greet(mesh: &Arc<Mesh>, address: SocketAddr) -> Result<(), Failure> {
+    let config = &mesh.process.config;
+    address::allowed(config, address).map_err(Failure::Refused)?;
+    let dialling = quic::dialling(config, &mesh.trust());
+    let connecting = mesh.endpoint.connect_with(dialling, address, MEMBER_NAME);
+    let connection = connecting.map_err(|error| Failure::Refused(error.to_string()))?.await?;
+    let (mut send, mut receive) = connection.open_bi().await?;
+    let ours = mesh.hello();
+    hello::write(&mut send, &Opening::Link(ours.clone())).await?;
+    let theirs: Hello = hello::read(&mut receive, MAX_RECORD).await?;
+    if let Some(name) = &theirs.cluster {
+        mesh.process.cluster.get_or_init(|| name.clone());
+    }
+    // TLS has checked that the certificate names a member.
+    mesh.hello().admits(&theirs, true)?;
+    if theirs.address != Some(address) {
+        mesh.alias_found.notify_one();
+    }
+    if theirs.id == ours.id {
+        mesh.note_own_alias(address);
+        connection.close(DONE, b"");
+        return Ok(());
+    }
+    // Dropping `send` ends its stream, which tells the other end to go ahead.
+    let access = Access::default();
+    mesh.adopt(Greeted { connection, ours, theirs, access, dialled: Some(address) });
+    Ok(())
+}

@@ -1,0 +1,101 @@
+//! One link, from its adoption to its end.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use covey_core::{Lane, Link, Message, Wire};
+use quinn::{Connection, RecvStream};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::failure::{DONE, Failure};
+use super::hello::Hello;
+use super::lanes::{self, Lanes};
+use super::mesh::Mesh;
+use crate::clock;
+use crate::process::Process;
+
+/// How long a closed link may take to deliver what it was given.
+const FLUSH: Duration = Duration::from_millis(500);
+
+pub(super) struct Running {
+    pub(super) mesh: Arc<Mesh>,
+    pub(super) connection: Connection,
+    pub(super) lanes: Lanes,
+    pub(super) link: Arc<Link>,
+    pub(super) theirs: Hello,
+    pub(super) max_value: u64,
+}
+
+impl Running {
+    pub(super) async fn run(self: Arc<Self>) {
+        let Self { mesh, connection, lanes, theirs, .. } = &*self;
+        let write = |lane| lanes.clone().write(lane, connection.clone());
+        let mut writers = JoinSet::from_iter(Lane::ALL.map(write));
+        let mut lifelines = JoinSet::new();
+        if let (Some(member), Some(address)) = (&mesh.member, theirs.address) {
+            let confirm = member.lifelines.clone().confirm(connection.clone());
+            lifelines.spawn(async { drop(confirm.await) });
+            lifelines.spawn(member.lifelines.clone().keep(connection.clone(), theirs.id, address));
+        }
+        tokio::select! {
+            () = self.read_lanes() => lanes.close(),
+            () = lanes.closed() => {}
+        }
+        mesh.process.peer.disconnected(clock::now(), &self.link);
+        let _ = timeout(FLUSH, async { while writers.join_next().await.is_some() {} }).await;
+        connection.close(DONE, b"");
+        mesh.forget(theirs.id, connection);
+    }
+
+    /// Ends when the other end has ended its lanes or the connection, and all that arrived is read;
+    /// or when a reader fails.
+    ///
+    /// An end that closes waits to hear that its lanes have arrived. To end ours at once tells it
+    /// so, where a bare acknowledgement would be delayed.
+    async fn read_lanes(self: &Arc<Self>) {
+        let mut readers = JoinSet::new();
+        loop {
+            tokio::select! {
+                biased;
+                stream = self.connection.accept_uni() => match stream {
+                    Ok(stream) => drop(readers.spawn(self.clone().read_lane(stream))),
+                    Err(error) => break self.report(&error.into()),
+                },
+                Some(ended) = readers.join_next() => if ended.is_err() || readers.is_empty() { return },
+            }
+        }
+        while readers.join_next().await.is_some() {}
+    }
+
+    async fn read_lane(self: Arc<Self>, stream: RecvStream) {
+        let Self { mesh, link, theirs, .. } = &*self;
+        let deliver = |now, message| match message {
+            Message::Gossip(rumour) => {
+                // Only a member's certificate lets a hello carry an address.
+                if let (Some(member), Some(from)) = (&mesh.member, theirs.address) {
+                    let _ = member.rumours.try_send((from, rumour));
+                }
+            }
+            message => mesh.process.peer.receive(now, link, message),
+        };
+        if let Err(fault) =
+            lanes::read(stream, self.max_value, deliver, || mesh.heed_notices()).await
+        {
+            let failure = Failure::Refused(fault.to_string());
+            self.report(&failure);
+            failure.close(&self.connection);
+        }
+    }
+
+    fn report(&self, failure: &Failure) {
+        let Process { config, obstacles, .. } = &*self.mesh.process;
+        match (failure.reason(config), self.theirs.address) {
+            (Some(reason), Some(address)) => obstacles.cannot_reach(address, &reason),
+            (Some(reason), None) => {
+                obstacles.turned_away(self.connection.remote_address().ip(), &reason)
+            }
+            (None, _) => {}
+        }
+    }
+}
