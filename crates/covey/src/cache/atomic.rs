@@ -1,11 +1,9 @@
 //! Writes that depend on what the key holds.
 
-use std::time::Duration;
-
 use covey_core::{Action, Condition, Error, Query, Step};
 
+use super::contest::Contest;
 use super::handle::{Cache, plain_value};
-use crate::clock;
 use crate::key::AsKey;
 use crate::value::{AsValue, Value};
 
@@ -32,13 +30,14 @@ impl<K, V: Value> Cache<K, V> {
     {
         let step = self.put_step(key, new)?.fetch();
         let mut expected = expected.encode()?;
-        let mut contest = Contest::new(self);
+        let mut contest = Contest::new(self.raw(), &step.key, self.patience);
         loop {
             let attempt =
                 self.write(step.clone().when(Condition::Equals(expected.clone()))).await?;
-            let (false, Some(stored)) = (attempt.applied, attempt.effect.previous) else {
-                return Ok(attempt.applied);
-            };
+            if attempt.applied {
+                return Ok(true);
+            }
+            let Some(stored) = attempt.effect.previous else { return Ok(false) };
             // Equal values can have different bytes: a map's order, or a field that was added.
             if self.decode::<V>(&step.key, stored.clone())? != self.decode(&step.key, expected)? {
                 return Ok(false);
@@ -53,8 +52,8 @@ impl<K, V: Value> Cache<K, V> {
     ///
     /// `change` runs here, and again whenever another write got in first. If that goes on for the
     /// handle's [patience](Self::with_patience), nothing is written and the error is
-    /// [`Error::Timeout`]. Callers on the key's owner need no round trip, so they can starve the
-    /// others by updating one key without a break. [`incr`](Self::incr) never has to retry.
+    /// [`Error::Timeout`]. Callers of `update` take turns at a busy key, but other writes never
+    /// wait, so an unbroken run of those can keep it out. [`incr`](Self::incr) never has to retry.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), covey::Error> {
@@ -74,8 +73,9 @@ impl<K, V: Value> Cache<K, V> {
         mut change: impl FnMut(Option<V>) -> Option<V>,
     ) -> Result<Option<V>, Error> {
         let key = self.identity(key)?;
-        let mut contest = Contest::new(self);
+        let mut contest = Contest::new(self.raw(), &key, self.patience);
         loop {
+            contest.give_way().await?;
             let seen = self.inspect(key.clone(), Query::Value).await?;
             let stored = seen.found.map(plain_value).transpose()?;
             // A missing key's version also moves when its neighbours are removed.
@@ -113,35 +113,5 @@ impl<K> Cache<K, i64> {
     pub async fn incr(&self, key: &(impl AsKey<K> + ?Sized), by: i64) -> Result<i64, Error> {
         let step = Step::new(self.identity(key)?, Action::Incr { by, life: self.life });
         Ok(self.write(step).await?.effect.number)
-    }
-}
-
-/// Paces a conditional write that other writers keep getting ahead of.
-struct Contest<'a, K, V> {
-    cache: &'a Cache<K, V>,
-    deadline: covey_core::Instant,
-    losses: u32,
-}
-
-impl<'a, K, V> Contest<'a, K, V> {
-    fn new(cache: &'a Cache<K, V>) -> Self {
-        Self { cache, deadline: clock::now() + cache.patience, losses: 0 }
-    }
-
-    /// Waits before the next try: not at all the first time, and then for a random time that
-    /// doubles up to 64 ms, so that rivals spread out.
-    async fn lost(&mut self) -> Result<(), Error> {
-        self.losses += 1;
-        let pause = Duration::from_micros(fastrand::u64(..500 << self.losses.min(7)));
-        if clock::now() + pause > self.deadline {
-            return Err(Error::Timeout);
-        }
-        if self.losses > 1 {
-            // The caller may have no timer of its own.
-            let timer =
-                self.cache.raw().runtime().spawn(async move { tokio::time::sleep(pause).await });
-            timer.await.map_err(|_| Error::Stopped)?;
-        }
-        Ok(())
     }
 }

@@ -1,11 +1,13 @@
 //! The typed cache. Each method is a translation onto the core's operations.
 //!
-//! The handle is in `handle.rs`, and every other file adds one family of methods to it.
+//! The handle is in `handle.rs`, and `contest.rs` and `hold.rs` serve the methods that wait for
+//! other callers. Every other file adds one family of methods.
 
 mod atomic;
 mod batch;
 mod builder;
 mod claim;
+mod contest;
 mod entry;
 mod events;
 mod handle;

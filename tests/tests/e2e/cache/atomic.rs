@@ -1,12 +1,14 @@
 //! Callers that race for one key.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use covey::testing::Cluster;
+use covey::testing::{Cluster, eventually};
 use covey::{Cache, Error};
 use futures_util::future::join_all;
 
-use super::{HOUR, on_each_node};
+use super::{HOUR, SECOND, on_each_node, owner_of};
 
 #[tokio::test]
 async fn of_callers_that_race_one_puts_one_swaps_and_one_takes() {
@@ -44,6 +46,40 @@ async fn no_update_or_increment_is_lost() {
     });
     join_all(callers).await.into_iter().for_each(Result::unwrap);
     assert_eq!(caches[0].get("k").await, Ok(Some(300_300)));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn callers_on_the_owner_that_update_without_a_break_do_not_starve_a_remote_one() {
+    let cluster = Cluster::start(2).await;
+    let caches = on_each_node::<String, (u64, u64)>(&cluster, "c").await;
+    let on_owner = caches[owner_of(&caches[0], "k").await].with_patience(HOUR);
+    let done = Arc::new(AtomicBool::new(false));
+    let rivals = [(); 4].map(|()| {
+        let (cache, done) = (on_owner.clone(), done.clone());
+        tokio::spawn(async move {
+            while !done.load(SeqCst) {
+                let count_local = |old: Option<_>| old.map(|(local, remote)| (local + 1, remote));
+                cache.update("k", count_local).await.unwrap();
+            }
+        })
+    });
+    on_owner.put("k", &(0, 0)).await.unwrap();
+    eventually("the rivals run", async || on_owner.get("k").await != Ok(Some((0, 0)))).await;
+
+    let client = cluster.client().await;
+    let far: Cache<String, (u64, u64)> = client.cache("c").open().await.unwrap();
+    let count_remote = |old: Option<_>| {
+        // Stands in for a longer round trip than loopback has.
+        std::thread::sleep(SECOND / 50);
+        old.map(|(local, remote)| (local, remote + 1))
+    };
+    for count in 1..=5 {
+        let updated = far.with_patience(30 * SECOND).update("k", count_remote).await;
+        assert_eq!(updated.unwrap().unwrap().1, count);
+    }
+    done.store(true, SeqCst);
+    join_all(rivals).await.into_iter().for_each(Result::unwrap);
+    assert_eq!(far.len().await, Ok(1), "taking turns stores nothing");
 }
 
 #[tokio::test]
