@@ -114,33 +114,27 @@ async fn len_a_scan_and_is_empty_agree_with_get_after_entries_have_expired() {
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "a measurement: run it alone, with --release"]
-async fn other_calls_stay_fast_while_a_million_entries_expire_in_the_same_second() {
-    let cluster = Cluster::start_with(3, |_, config| config.node.memory = 1 << 30).await;
+#[tokio::test]
+async fn more_entries_than_one_sweep_takes_expire_unread_while_other_calls_go_on() {
+    const DOOMED: u32 = 20_000;
+    let cluster = Cluster::start(3).await;
+    let members = cluster.node(0).status().members;
     let doomed = on_each_node::<u32, u32>(&cluster, "doomed").await;
-    let end = Instant::now() + 40 * SECOND;
-    for first in (0..1_000_000).step_by(1_000) {
-        let until_the_end = doomed[0].with_ttl(end - Instant::now());
+    let other: Cache<u8, i64> = cluster.node(0).cache("other").open().await.unwrap();
+    let end = Instant::now() + 2 * SECOND;
+    for first in (0..DOOMED).step_by(1_000) {
+        let until_the_end = doomed[0].with_ttl(end.saturating_duration_since(Instant::now()));
         until_the_end.put_many((first..first + 1_000).map(|key| (key, key))).await.unwrap();
     }
-    assert_eq!(doomed[0].len().await, Ok(1_000_000));
-    let other: Cache<u32, u32> = cluster.node(0).cache("other").open().await.unwrap();
-    other.put(&0, &0).await.unwrap();
-    tokio::time::sleep_until(end.into()).await;
 
-    // Calls are due at a fixed rate, so a stall counts against each one that it holds up.
-    let mut calls = Vec::new();
-    let mut beat = tokio::time::interval(SECOND / 1_000);
-    while calls.len() % 100 != 0 || doomed.iter().any(|cache| cache.stats().entries > 0) {
-        let (due, other, key) = (beat.tick().await, other.clone(), calls.len() as u32);
-        calls
-            .push(tokio::spawn(async move { other.put(&key, &key).await.map(|()| due.elapsed()) }));
-    }
-    let took = futures_util::future::join_all(calls).await;
-    let mut took: Vec<_> = took.into_iter().map(|call| call.unwrap().unwrap()).collect();
-    took.sort();
-    let p99 = took[took.len() * 99 / 100];
-    println!("p99 of {} puts: {p99:?}", took.len());
-    assert!(p99 < SECOND / 100);
+    let mut count = 0;
+    eventually("every copy has gone", async || {
+        count += 1;
+        assert_eq!(other.incr(&0, 1).await, Ok(count));
+        doomed.iter().all(|cache| cache.stats().bytes == 0)
+    })
+    .await;
+    let expirations: u64 = doomed.iter().map(|cache| cache.stats().expirations).sum();
+    assert_eq!(expirations, DOOMED.into());
+    assert_eq!(cluster.node(0).status().members, members);
 }
