@@ -96,12 +96,10 @@ impl Addresses {
     pub(super) fn note_dropped(&mut self, old: &View, new: &View, contacts: &Contacts) {
         self.former
             .retain(|address| new.members.iter().all(|member| member.profile.address != *address));
-        for member in old
-            .members
-            .iter()
-            .filter(|member| !new.has(member.id) && !member.leaving && !contacts.is_dead(member.id))
-        {
-            self.former.push_front(member.profile.address);
+        for member in &old.members {
+            if !new.has(member.id) && !member.leaving && !contacts.is_dead(member.id) {
+                self.former.push_front(member.profile.address);
+            }
         }
         self.former.truncate(MAX_FORMER);
     }
@@ -132,7 +130,8 @@ impl Addresses {
         for address in wanted {
             let (at, pause) = self.dials.entry(address).or_insert((now, FIRST_PAUSE));
             if *at <= now {
-                (*at, *pause) = (now + *pause, LONGEST_PAUSE.min(*pause * 2));
+                *at = now + *pause;
+                *pause = LONGEST_PAUSE.min(*pause * 2);
                 due.push(address);
             }
         }

@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::id::{ClusterId, Epoch, NodeId};
+use super::ViewId;
+use crate::id::{ClusterId, NodeId};
 use crate::link::Link;
 use crate::message::{Control, Seated, Stance, Standing};
 use crate::quorum::Electorate;
@@ -21,7 +22,7 @@ struct Contact {
     /// Its last word on itself, and when that came.
     standing: Option<(Standing, Instant)>,
     /// The latest view that it is known to have.
-    knows: Option<(ClusterId, Epoch)>,
+    knows: Option<ViewId>,
     /// When the last ping that it answered was sent.
     answered: Option<Instant>,
     /// Since when this process has known it as a member.
@@ -30,11 +31,11 @@ struct Contact {
     cut: Option<Instant>,
     dead_since: Option<Instant>,
     /// The view that it was last asked for, and when.
-    asked: Option<((ClusterId, Epoch), Instant)>,
+    asked: Option<(ViewId, Instant)>,
 }
 
 pub(super) struct Contacts {
-    pub(super) suspicion: Duration,
+    suspicion: Duration,
     nodes: BTreeMap<NodeId, Contact>,
     clients: BTreeMap<NodeId, Arc<Link>>,
     /// The addresses that gossip takes to be alive.
@@ -73,11 +74,11 @@ impl Contacts {
         then.is_some_and(|then| now - then < self.suspicion)
     }
 
-    /// Tells which link this one replaces.
-    pub(super) fn connected(&mut self, link: &Arc<Link>) -> Option<Arc<Link>> {
-        match link.id() {
-            id if id.is_client() => self.clients.insert(id, link.clone()),
-            id => self.nodes.entry(id).or_default().link.replace(link.clone()),
+    pub(super) fn connected(&mut self, link: &Arc<Link>) {
+        if link.id().is_client() {
+            self.clients.insert(link.id(), link.clone());
+        } else {
+            self.nodes.entry(link.id()).or_default().link = Some(link.clone());
         }
     }
 
@@ -89,10 +90,7 @@ impl Contacts {
     }
 
     pub(super) fn link(&self, id: NodeId) -> Option<&Arc<Link>> {
-        self.nodes
-            .get(&id)
-            .and_then(|contact| contact.link.as_ref())
-            .or_else(|| self.clients.get(&id))
+        if id.is_client() { self.clients.get(&id) } else { self.nodes.get(&id)?.link.as_ref() }
     }
 
     pub(super) fn node_links(&self) -> impl Iterator<Item = &Arc<Link>> {
@@ -126,6 +124,11 @@ impl Contacts {
         });
     }
 
+    /// One of the times that are kept for a node.
+    fn time(&self, id: NodeId, which: fn(&Contact) -> Option<Instant>) -> Option<Instant> {
+        self.nodes.get(&id).and_then(which)
+    }
+
     fn update(&mut self, id: NodeId, update: impl FnOnce(&mut Contact)) {
         self.nodes.entry(id).and_modify(update);
     }
@@ -147,7 +150,8 @@ impl Contacts {
 
     pub(super) fn pinged(&mut self, now: Instant, id: NodeId, standing: Standing) {
         self.update(id, |contact| {
-            (contact.knows, contact.standing) = (standing.knows, Some((standing, now)))
+            contact.knows = standing.knows;
+            contact.standing = Some((standing, now));
         });
     }
 
@@ -158,7 +162,7 @@ impl Contacts {
         now: Instant,
         link: &Link,
         echo: Instant,
-        knows: Option<(ClusterId, Epoch)>,
+        knows: Option<ViewId>,
         view: Option<&View>,
     ) {
         self.update(link.id(), |contact| {
@@ -173,25 +177,15 @@ impl Contacts {
             member.id != link.id() && Some(member.profile.address) == link.remote.address
         };
         for member in view.iter().flat_map(|view| &view.members).filter(replaced) {
-            if self
-                .nodes
-                .get(&member.id)
-                .and_then(|contact| contact.member_since)
-                .is_some_and(|since| since <= echo)
-            {
+            let since = self.time(member.id, |contact| contact.member_since);
+            if since.is_some_and(|since| since <= echo) {
                 self.died(now, member.id);
             }
         }
     }
 
     /// Asks `id` for the view that it has, unless it was asked for that one less than `pause` ago.
-    pub(super) fn ask_for_view(
-        &mut self,
-        now: Instant,
-        id: NodeId,
-        view: (ClusterId, Epoch),
-        pause: Duration,
-    ) {
+    pub(super) fn ask_for_view(&mut self, now: Instant, id: NodeId, view: ViewId, pause: Duration) {
         let asked = |contact: &Contact| {
             contact.asked.is_some_and(|(asked, at)| asked == view && now - at < pause)
         };
@@ -218,10 +212,7 @@ impl Contacts {
 
     /// Whether it answered a ping that was sent less than `period` ago.
     pub(super) fn answered_within(&self, now: Instant, id: NodeId, period: Duration) -> bool {
-        self.nodes
-            .get(&id)
-            .and_then(|contact| contact.answered)
-            .is_some_and(|sent| now - sent < period)
+        self.time(id, |contact| contact.answered).is_some_and(|sent| now - sent < period)
     }
 
     /// Whether it is dead, or silent both here and by gossip.
@@ -232,16 +223,12 @@ impl Contacts {
 
     /// The members of `view` as they stood at `time`.
     pub(super) fn electorate(&self, view: &View, time: Instant) -> Electorate {
-        let dead = view.ids().filter(|id| {
-            self.nodes
-                .get(id)
-                .and_then(|contact| contact.dead_since)
-                .is_some_and(|since| since <= time)
-        });
+        let dead_since = |id| self.time(id, |contact| contact.dead_since);
+        let dead = view.ids().filter(|&id| dead_since(id).is_some_and(|since| since <= time));
         Electorate { size: view.members.len(), dead: dead.collect() }
     }
 
-    pub(super) fn knows(&self, id: NodeId) -> Option<(ClusterId, Epoch)> {
+    pub(super) fn knows(&self, id: NodeId) -> Option<ViewId> {
         self.nodes.get(&id)?.knows
     }
 
@@ -253,10 +240,6 @@ impl Contacts {
         self.nodes
             .iter()
             .filter_map(move |(id, contact)| Some((*id, self.recent_standing(now, contact)?)))
-    }
-
-    pub(super) fn standing(&self, now: Instant, id: NodeId) -> Option<&Standing> {
-        self.recent_standing(now, self.nodes.get(&id)?)
     }
 
     fn recent_standing<'a>(&self, now: Instant, contact: &'a Contact) -> Option<&'a Standing> {
@@ -272,10 +255,8 @@ impl Contacts {
 
     /// What `id` has lately said of itself as a member of `cluster`.
     pub(super) fn seated(&self, now: Instant, id: NodeId, cluster: ClusterId) -> Option<Seated> {
-        self.standing(now, id)?
-            .seated()
-            .filter(|(theirs, _)| *theirs == cluster)
-            .map(|(_, seated)| seated)
+        let (theirs, seated) = self.recent_standing(now, self.nodes.get(&id)?)?.seated()?;
+        (theirs == cluster).then_some(seated)
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use fastrand::Rng;
 
@@ -66,7 +65,7 @@ impl Election {
     /// The time is random, so that two proposers do not keep outbidding each other.
     fn keep_quiet(&mut self, poll: &mut Poll) {
         let beats = (1.5 + poll.rng.f32()) * (1 + self.failures.min(3)) as f32;
-        self.quiet_until = poll.now + Duration::mul_f32(poll.view.terms.beat(), beats);
+        self.quiet_until = poll.now + poll.view.terms.beat().mul_f32(beats);
     }
 
     fn broadcast(&mut self, poll: &mut Poll, ballot: Ballot, vote: &Vote) {
@@ -116,21 +115,20 @@ impl Election {
 
     /// Begins the second phase, once every member that may be alive has had its time to answer.
     fn propose(&mut self, poll: &mut Poll) {
-        let Some(Running { round, began, reports }) =
-            self.running.as_mut().filter(|running| running.round.may_propose())
-        else {
+        let Some(Running { round, began, reports }) = &mut self.running else { return };
+        if !round.may_propose() {
             return;
-        };
+        }
         let all_answered =
             poll.view.ids().all(|id| reports.contains_key(&id) || poll.contacts.is_dead(id));
         if !all_answered && poll.now - *began < poll.view.terms.beat() {
             return;
         }
         let ballot = round.ballot();
-        match round.propose(|| {
-            proposal::propose(poll.now, poll.view, poll.contacts, reports).map(Arc::new)
-        }) {
+        let fresh = || proposal::propose(poll.now, poll.view, poll.contacts, reports).map(Arc::new);
+        match round.propose(fresh) {
             Some(view) => self.broadcast(poll, ballot, &Vote::Accept(view)),
+            // There is nothing to change.
             None => (self.running, self.failures) = (None, 0),
         }
     }

@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::{Membership, State};
-use crate::id::{ClusterId, Epoch};
+use super::{Membership, State, ViewId};
 use crate::link::Link;
 use crate::message::{Control, Seated, Stance, Standing};
 use crate::settings::Declaration;
@@ -17,7 +16,7 @@ const CLIENT_PINGS: u32 = 3;
 /// What was last said, and when it is due again.
 #[derive(Default)]
 pub(super) struct Heartbeat {
-    said: Option<(Option<(ClusterId, Epoch)>, Stance)>,
+    said: Option<(Option<ViewId>, Stance)>,
     nodes_at: Instant,
     clients_at: Instant,
     declared: Vec<Declaration>,
@@ -25,7 +24,7 @@ pub(super) struct Heartbeat {
 }
 
 impl Membership {
-    fn knows(&self) -> Option<(ClusterId, Epoch)> {
+    fn knows(&self) -> Option<ViewId> {
         self.view().map(|view| (view.cluster, view.epoch))
     }
 
@@ -47,10 +46,9 @@ impl Membership {
     }
 
     fn stance(&self, now: Instant) -> Stance {
-        let (State::Outside(outsider), Some(profile), false) =
-            (&self.state, &self.setup.profile, self.leaving)
-        else {
-            return self.seated(now).map_or(Stance::Aside, Stance::Member);
+        let (outsider, profile) = match (&self.state, &self.setup.profile) {
+            (State::Outside(outsider), Some(profile)) if !self.leaving => (outsider, profile),
+            _ => return self.seated(now).map_or(Stance::Aside, Stance::Member),
         };
         let (view, terms) = (self.view().map(|view| &**view), self.setup.terms);
         if outsider.may_found(now, profile.address, view, &self.contacts, &self.addresses).is_some()
@@ -59,13 +57,10 @@ impl Membership {
         }
         match &self.known {
             Some(known) if outsider.join_at <= now && known.view.terms == terms => {
+                let answers = |&id: &_| self.contacts.answered_within(now, id, terms.lease);
                 Stance::Joining {
                     profile: profile.clone(),
-                    reached: known
-                        .view
-                        .ids()
-                        .filter(|&id| self.contacts.answered_within(now, id, terms.lease))
-                        .collect(),
+                    reached: known.view.ids().filter(answers).collect(),
                     written: outsider.written_beside(known.view.cluster, known.founded),
                 }
             }
@@ -73,14 +68,14 @@ impl Membership {
         }
     }
 
+    fn standing(&self, now: Instant) -> Standing {
+        Standing { sent: now, knows: self.knows(), stance: self.stance(now) }
+    }
+
     /// Pings one link now. Clients never ping: members need to know nothing of them.
     pub(super) fn greet(&self, now: Instant, link: &Link) {
         if !self.id.is_client() && !matches!(self.state, State::Gone) {
-            link.send(Control::Ping(Standing {
-                sent: now,
-                knows: self.knows(),
-                stance: self.stance(now),
-            }));
+            link.send(Control::Ping(self.standing(now)));
         }
     }
 
@@ -90,19 +85,18 @@ impl Membership {
         if self.id.is_client() {
             return;
         }
-        let standing = Standing { sent: now, knows: self.knows(), stance: self.stance(now) };
+        let standing = self.standing(now);
+        let ping = |link: &Arc<Link>| link.send(Control::Ping(standing.clone()));
         let said = self.heartbeat.said.replace((standing.knows, standing.stance.clone()));
-        let (new_view, new_stance) =
-            said.map_or((true, true), |said| (said.0 != standing.knows, said.1 != standing.stance));
+        let new_view = said.as_ref().is_none_or(|(knew, _)| *knew != standing.knows);
+        let new_stance = said.as_ref().is_none_or(|(_, stood)| *stood != standing.stance);
         if new_view || self.heartbeat.clients_at <= now {
             self.heartbeat.clients_at = now + self.setup.suspicion / CLIENT_PINGS;
-            self.contacts
-                .client_links()
-                .for_each(|link| link.send(Control::Ping(standing.clone())));
+            self.contacts.client_links().for_each(ping);
         }
         if new_view || new_stance || self.heartbeat.nodes_at <= now {
             self.heartbeat.nodes_at = now + self.period();
-            self.contacts.node_links().for_each(|link| link.send(Control::Ping(standing.clone())));
+            self.contacts.node_links().for_each(ping);
             if let State::Seated(seat) = &mut self.state
                 && seat.election.grants_leases()
             {
@@ -113,11 +107,10 @@ impl Membership {
 
     /// A process that is not a member has a member report its declarations.
     fn send_declarations(&mut self, now: Instant) {
-        let Some(view) =
-            self.view().filter(|_| self.seat().is_none() && !self.report.declarations.is_empty())
-        else {
+        if self.seat().is_some() || self.report.declarations.is_empty() {
             return;
-        };
+        }
+        let Some(view) = self.view() else { return };
         let serves = |id: &_| {
             self.contacts.seated(now, *id, view.cluster).is_some_and(|seated| !seated.stranded)
         };
@@ -144,15 +137,16 @@ impl Membership {
             if let State::Outside(outsider) = &mut self.state {
                 outsider.heard_member = Some((now, seated.members));
             }
-            if let Some(known) = self
-                .known
-                .as_mut()
-                .filter(|known| known.view.cluster == cluster && !seated.stranded)
+            if let Some(known) = &mut self.known
+                && known.view.cluster == cluster
+                && !seated.stranded
             {
                 known.served = now;
             }
         }
-        knows.into_iter().for_each(|knows| self.heard_of(now, link.id(), knows));
+        if let Some(knows) = knows {
+            self.heard_of(now, link.id(), knows);
+        }
     }
 
     pub(super) fn ponged(
@@ -160,7 +154,7 @@ impl Membership {
         now: Instant,
         link: &Link,
         echo: Instant,
-        knows: Option<(ClusterId, Epoch)>,
+        knows: Option<ViewId>,
         lease: bool,
     ) {
         let view = self.view().cloned();
@@ -172,6 +166,8 @@ impl Membership {
         {
             seat.granted(link.id(), echo, &self.contacts);
         }
-        knows.into_iter().for_each(|knows| self.heard_of(now, link.id(), knows));
+        if let Some(knows) = knows {
+            self.heard_of(now, link.id(), knows);
+        }
     }
 }

@@ -68,15 +68,10 @@ impl Outsider {
 
     /// The partitions that it saw written elsewhere after `cluster` was `founded`.
     pub(super) fn written_beside(&self, cluster: ClusterId, founded: Instant) -> Vec<PartitionId> {
-        let last = self
-            .writes
-            .iter()
-            .filter(|writes| writes.cluster != cluster)
-            .flat_map(|writes| &writes.last);
-        (0..)
-            .zip(last)
-            .filter(|(_, last)| **last >= Some(founded))
-            .map(|(index, _)| PartitionId(index))
-            .collect()
+        let Some(writes) = self.writes.as_ref().filter(|writes| writes.cluster != cluster) else {
+            return Vec::new();
+        };
+        let partitions = (0..).map(PartitionId).zip(&writes.last);
+        partitions.filter(|(_, last)| **last >= Some(founded)).map(|(id, _)| id).collect()
     }
 }

@@ -7,7 +7,7 @@ use super::successor::Amendment;
 use crate::id::{NodeId, PartitionId};
 use crate::message::{Report, Stance};
 use crate::time::Instant;
-use crate::view::{Member, View};
+use crate::view::{Member, Placement, View};
 
 /// The next view, unless it would change nothing. `reports` came with the first phase's promises.
 pub(super) fn propose(
@@ -31,11 +31,8 @@ pub(super) fn propose(
             amendment.leaving.insert(id);
         }
         let own = |(partition, learner): &&(PartitionId, NodeId)| {
-            view.has(*learner)
-                && view
-                    .placements
-                    .get(partition.index())
-                    .is_some_and(|placement| placement.owner() == Some(id))
+            let owner = view.placements.get(partition.index()).and_then(Placement::owner);
+            owner == Some(id) && view.has(*learner)
         };
         amendment.caught_up.extend(report.caught_up.iter().filter(own));
         amendment.declarations.extend(report.declarations.iter().cloned());
@@ -96,21 +93,13 @@ fn end_of_broken_link(
     }
     // Those who remain must be able to go on.
     let remaining = view.ids().filter(|id| !dropped.contains(id)).count();
-    let leaves_a_quorum = |id: &NodeId| {
-        2 * reports.keys().filter(|other| *other != id && !dropped.contains(other)).count()
-            >= remaining
+    let stays = |id: NodeId| reports.contains_key(&id) && !dropped.contains(&id);
+    let leaves_a_quorum = |&id: &NodeId| {
+        2 * reports.keys().filter(|&&other| other != id && stays(other)).count() >= remaining
     };
-    let is_spare = |id: &NodeId| {
-        let mut held = view
-            .placements
-            .iter()
-            .map(|placement| &placement.replicas)
-            .filter(|replicas| replicas.contains(id));
-        held.all(|replicas| {
-            replicas
-                .iter()
-                .any(|other| other != id && !dropped.contains(other) && reports.contains_key(other))
-        })
+    let is_spare = |&id: &NodeId| {
+        let mut held = view.placements.iter().filter(|placement| placement.replicas.contains(&id));
+        held.all(|placement| placement.replicas.iter().any(|&other| other != id && stays(other)))
     };
     view.ids()
         .filter(|id| broken.contains_key(id))

@@ -46,9 +46,8 @@ impl Seat {
         self.grants.record(member, sent);
         let end = |start| start + self.view.terms.lease;
         if self.lease_end < Some(end(sent)) {
-            self.lease_end = self.lease_end.max(
-                self.grants.lease_start(|time| contacts.electorate(&self.view, time)).map(end),
-            );
+            let start = self.grants.lease_start(|time| contacts.electorate(&self.view, time));
+            self.lease_end = self.lease_end.max(start.map(end));
         }
     }
 

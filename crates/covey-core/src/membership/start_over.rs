@@ -6,6 +6,8 @@ use super::contacts::Contacts;
 use super::proposal;
 use super::seat::Seat;
 use super::successor::{Amendment, split_off};
+use super::{Membership, State};
+use crate::error::Error;
 use crate::id::{ClusterId, NodeId};
 use crate::settings::WhenSplit;
 use crate::time::Instant;
@@ -16,34 +18,74 @@ pub(super) const GIVE_UP_AFTER: Duration = Duration::from_secs(30);
 
 /// How a stranded member goes on.
 #[derive(Clone, Copy)]
-pub(super) enum Way {
+enum Way {
     /// As a new and empty cluster.
     StartOver,
     /// As a new cluster with the copies that it has.
     SplitOff,
 }
 
+impl Membership {
+    /// The operator's word.
+    pub(crate) fn start_over(&mut self, now: Instant) -> Result<(), Error> {
+        if self.stranded(now).is_some() {
+            self.go_on(now, Way::StartOver);
+            return Ok(());
+        }
+        // A node outside stops waiting for the cluster that it once heard of.
+        if let State::Outside(outsider) = &mut self.state
+            && outsider.heard_member.is_some()
+            && !self.contacts.anyone_seated(now)
+        {
+            outsider.heard_member = None;
+            return Ok(());
+        }
+        let refusal = if self.seat().is_some() {
+            "this node has a quorum, so there is no need to start over; `clear` empties a cache"
+        } else {
+            "this node is not a member of a cluster; ask a member, or lower `expected_members`"
+        };
+        Err(Error::Invalid(refusal.into()))
+    }
+
+    pub(super) fn go_on_if_due(&mut self, now: Instant) {
+        if let Some(stranded) = self.stranded(now)
+            && let Some(way) = stranded.way(self.setup.expected_members)
+        {
+            self.go_on(now, way);
+        }
+    }
+
+    fn go_on(&mut self, now: Instant, way: Way) {
+        let cluster = ClusterId(self.rng.u32(..));
+        if let Some(view) = self.stranded(now).map(|stranded| stranded.first_view(way, cluster)) {
+            self.announce(now, view.into());
+        }
+    }
+
+    fn stranded(&self, now: Instant) -> Option<Stranded<'_>> {
+        let seat = self.seat().filter(|seat| seat.stranded_since.is_some() && !self.leaving)?;
+        Some(Stranded { now, me: self.id, seat, contacts: &self.contacts })
+    }
+}
+
 /// A member without a quorum, and what it can reach.
-pub(super) struct Stranded<'a> {
-    pub(super) now: Instant,
-    pub(super) me: NodeId,
-    pub(super) seat: &'a Seat,
-    pub(super) contacts: &'a Contacts,
+struct Stranded<'a> {
+    now: Instant,
+    me: NodeId,
+    seat: &'a Seat,
+    contacts: &'a Contacts,
 }
 
 impl Stranded<'_> {
     /// This member and those that are stranded with it, oldest first.
     fn companions(&self) -> Vec<NodeId> {
-        let stranded = |id| {
-            self.contacts
-                .seated(self.now, id, self.seat.view.cluster)
-                .is_some_and(|seated| seated.stranded)
+        let Self { now, me, seat, contacts } = *self;
+        let is_stranded = |id| {
+            contacts.reaches(now, id)
+                && contacts.seated(now, id, seat.view.cluster).is_some_and(|seated| seated.stranded)
         };
-        self.seat
-            .view
-            .ids()
-            .filter(|&id| id == self.me || (self.contacts.reaches(self.now, id) && stranded(id)))
-            .collect()
+        seat.view.ids().filter(|&id| id == me || is_stranded(id)).collect()
     }
 
     fn amendment(&self) -> Amendment {
@@ -58,7 +100,7 @@ impl Stranded<'_> {
     }
 
     /// The way on that this member should lead now, without an operator.
-    pub(super) fn way(&self, expected_members: usize) -> Option<Way> {
+    fn way(&self, expected_members: usize) -> Option<Way> {
         let (view, waited) = (&*self.seat.view, self.now - self.seat.stranded_since?);
         let companions = self.companions();
         // Give every reachable member the time to find itself stranded too.
@@ -71,18 +113,15 @@ impl Stranded<'_> {
             return Some(Way::SplitOff);
         }
         // † Only a known death frees a place. Silence, or absence from DNS, proves nothing.
-        let (fresh, dead) = (
-            self.amendment().joiners.len(),
-            view.ids().filter(|&id| self.contacts.is_dead(id)).count(),
-        );
+        let fresh = self.amendment().joiners.len();
+        let dead = view.ids().filter(|&id| self.contacts.is_dead(id)).count();
         let replaced = 2 * (companions.len() + fresh.min(dead)) > view.members.len();
         let outnumbered =
             waited >= GIVE_UP_AFTER && 2 * fresh > view.members.len().max(expected_members);
         (replaced || outnumbered).then_some(Way::StartOver)
     }
 
-    /// The first view of the new cluster.
-    pub(super) fn go_on(&self, way: Way, cluster: ClusterId) -> View {
+    fn first_view(&self, way: Way, cluster: ClusterId) -> View {
         let mut amendment = self.amendment();
         if let Way::StartOver = way {
             amendment.cleared =

@@ -44,9 +44,9 @@ impl Amendment {
     pub(super) fn apply_to(self, view: &View) -> View {
         let mut next = View { epoch: view.epoch.next(), ..view.clone() };
         next.members.retain(|member| !self.dropped.contains(&member.id));
-        next.members
-            .iter_mut()
-            .for_each(|member| member.leaving |= self.leaving.contains(&member.id));
+        for member in &mut next.members {
+            member.leaving |= self.leaving.contains(&member.id);
+        }
         next.members.extend(self.joiners);
         for declaration in &self.declarations {
             Arc::make_mut(&mut next.declarations).take_in(declaration);
@@ -55,16 +55,13 @@ impl Amendment {
         let holders = holders(&next.members);
         if holders != self::holders(&view.members) {
             let targets = ring::targets(&holders, view.placements.len(), view.terms.backups.into());
-            next.placements
-                .iter_mut()
-                .zip(targets)
-                .for_each(|(placement, targets)| placement.targets = targets);
+            for (placement, targets) in next.placements.iter_mut().zip(targets) {
+                placement.targets = targets;
+            }
         }
         for (partition, id) in self.caught_up {
-            if let Some(placement) = next
-                .placements
-                .get_mut(partition.index())
-                .filter(|placement| !placement.replicas.contains(&id))
+            if let Some(placement) = next.placements.get_mut(partition.index())
+                && !placement.replicas.contains(&id)
             {
                 placement.replicas.push(id);
             }
@@ -75,7 +72,8 @@ impl Amendment {
             placement.replicas.retain(|id| !cleared && !self.dropped.contains(id));
             if placement.replicas.is_empty() && (had_copy || !placement.targets.is_empty()) {
                 next.lost += u64::from(had_copy);
-                (placement.replicas, placement.born) = (placement.targets.clone(), next.epoch);
+                placement.replicas = placement.targets.clone();
+                placement.born = next.epoch;
             }
             approach_targets(&mut placement.replicas, &placement.targets);
             if placement.owner() != owner || placement.born == next.epoch {

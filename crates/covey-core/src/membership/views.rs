@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::outsider::Outsider;
 use super::seat::Seat;
-use super::{Effect, Known, Membership, State};
-use crate::id::{ClusterId, Epoch, NodeId};
+use super::{Effect, Known, Membership, State, ViewId};
+use crate::id::{ClusterId, NodeId};
 use crate::message::{Control, Report, Seated};
 use crate::time::{Instant, at_least};
 use crate::view::View;
@@ -18,38 +18,26 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 const PAUSES_FORGOTTEN_AFTER: Duration = Duration::from_secs(30);
 
 /// Of two clusters that meet, the one with a lease wins, then the larger, then the lower id.
-fn rank((cluster, seated): (ClusterId, Seated)) -> impl Ord {
+fn rank(cluster: ClusterId, seated: Seated) -> impl Ord {
     (seated.able, seated.members, Reverse(cluster))
 }
 
 impl Membership {
     /// Whether `from` is a member of another cluster, to which this process should go over.
     fn is_outranked_by(&self, now: Instant, from: NodeId, cluster: ClusterId) -> bool {
-        let Some(theirs) = self.contacts.seated(now, from, cluster).map(|seated| (cluster, seated))
-        else {
-            return false;
-        };
+        let Some(seated) = self.contacts.seated(now, from, cluster) else { return false };
+        let theirs = rank(cluster, seated);
         let Some(own) = self.view().map(|view| view.cluster) else { return true };
         if let Some(ours) = self.seated(now) {
-            return theirs.1.able
-                && rank(theirs) > rank((own, ours))
-                && !self.contacts.just_woke(now);
+            return seated.able && theirs > rank(own, ours) && !self.contacts.just_woke(now);
         }
-        let mut ours = self
-            .contacts
-            .standings(now)
-            .filter_map(|(_, standing)| standing.seated())
-            .filter(|(cluster, _)| *cluster == own);
-        ours.all(|ours| rank(theirs) > rank(ours))
+        let mut members =
+            self.contacts.standings(now).filter_map(|(_, standing)| standing.seated());
+        members.all(|(cluster, ours)| cluster != own || theirs > rank(own, ours))
     }
 
     /// Asks `from` for its view, if that one could be of use.
-    pub(super) fn heard_of(
-        &mut self,
-        now: Instant,
-        from: NodeId,
-        (cluster, epoch): (ClusterId, Epoch),
-    ) {
+    pub(super) fn heard_of(&mut self, now: Instant, from: NodeId, (cluster, epoch): ViewId) {
         let wanted = match self.view() {
             Some(view) if view.cluster == cluster => view.epoch < epoch,
             // A member without a lease may have been taken into a cluster that started over.
@@ -155,7 +143,8 @@ impl Membership {
             );
         } else {
             tracing::warn!(
-                "a cluster of the same name outranks this one, so this node discards its data and joins that"
+                "a cluster of the same name outranks this one, so this node discards its data and \
+                 joins that"
             );
         }
         self.contacts.node_links().for_each(|link| link.send(Control::Goodbye));
