@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use covey_core::{Profile, View};
+use covey_core::{Member, Profile, View};
 use futures_util::{StreamExt as _, stream};
 
 use crate::feed::{self, Feed};
@@ -22,29 +22,36 @@ pub enum Membership {
 }
 
 pub(crate) fn changes(raw: &Raw) -> Feed<Membership> {
+    // Listening starts first, so that no view falls between the two.
     let later = feed::received(raw.views());
-    let mut told: Option<Arc<View>> = None;
-    Feed::new(stream::iter(raw.view().map(Some)).chain(later).flat_map(move |view| {
-        stream::iter(match (view, told.as_deref()) {
-            (None, _) => vec![Membership::Skipped],
-            // The view that the feed starts from can be ahead of those that were on their way.
-            (Some(new), Some(old)) if new.cluster == old.cluster && new.epoch <= old.epoch => {
-                vec![]
-            }
-            (Some(new), old) => {
-                let left = only_in(old, Some(&new)).map(Membership::Left);
-                let changes =
-                    left.chain(only_in(Some(&new), old).map(Membership::Joined)).collect();
-                told = Some(new);
-                changes
-            }
-        })
+    let views = stream::iter(raw.view().map(Some)).chain(later);
+    let mut told = Told::default();
+    Feed::new(views.flat_map(move |view| {
+        stream::iter(view.map_or(vec![Membership::Skipped], |view| told.advance_to(view)))
     }))
 }
 
-fn only_in(view: Option<&View>, other: Option<&View>) -> impl Iterator<Item = Profile> {
-    let members = view.into_iter().flat_map(|view| &view.members);
-    members
-        .filter(move |member| other.is_none_or(|other| other.member(member.id).is_none()))
-        .map(|member| member.profile.clone())
+/// The last view that a listener was told of.
+#[derive(Default)]
+struct Told(Option<Arc<View>>);
+
+impl Told {
+    fn advance_to(&mut self, new: Arc<View>) -> Vec<Membership> {
+        let old = self.0.as_deref();
+        // The view that the feed starts from can be ahead of those that were on their way.
+        if old.is_some_and(|old| old.cluster == new.cluster && old.epoch >= new.epoch) {
+            return Vec::new();
+        }
+        let before = old.map_or(&[][..], |old| &old.members);
+        let left = only_in(before, &new.members).map(Membership::Left);
+        let joined = only_in(&new.members, before).map(Membership::Joined);
+        let changes = left.chain(joined).collect();
+        self.0 = Some(new);
+        changes
+    }
+}
+
+fn only_in(these: &[Member], others: &[Member]) -> impl Iterator<Item = Profile> {
+    let unmatched = these.iter().filter(|one| others.iter().all(|other| other.id != one.id));
+    unmatched.map(|member| member.profile.clone())
 }

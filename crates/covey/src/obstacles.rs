@@ -78,9 +78,11 @@ impl<const MAX: usize> Table<MAX> {
         let reason: String =
             reason.chars().map(|c| if c.is_control() { ' ' } else { c }).take(MAX_REASON).collect();
         let last = entries.remove(&address).and_then(|entry| entry.logged);
-        let due = last
-            .as_ref()
-            .is_none_or(|(at, told)| now - *at >= if *told == reason { REPEAT } else { CHANGE });
+        let due = match &last {
+            None => true,
+            Some((at, told)) if *told == reason => now - *at >= REPEAT,
+            Some((at, _)) => now - *at >= CHANGE,
+        };
         let logged = if due { Some((now, reason.clone())) } else { last };
         entries.insert(address.clone(), Entry { reason: reason.clone(), met: now, logged });
         due.then_some(Obstacle { address, reason })

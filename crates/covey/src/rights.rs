@@ -35,11 +35,10 @@ impl Rights {
         let mut access = Access::default();
         for uri in certificate.valid_uri_names().filter(|uri| uri.starts_with(URI_SCHEME)) {
             if let Some(name) = uri.strip_prefix(CACHE_URI) {
-                let name = percent_decode_str(name).decode_utf8_lossy();
-                access
-                    .caches
-                    .get_or_insert_default()
-                    .extend((!name.is_empty()).then(|| name.into()));
+                let caches = access.caches.get_or_insert_default();
+                if !name.is_empty() {
+                    caches.push(percent_decode_str(name).decode_utf8_lossy().into());
+                }
             } else if uri == READ_ONLY_URI {
                 access.read_only = true;
             } else {

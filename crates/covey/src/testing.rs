@@ -3,7 +3,6 @@
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 use std::time::{Duration, Instant};
 
-use crate::secret::random;
 use crate::{Client, Config, Node, Status};
 
 /// Long enough for a machine that is busy with other tests.
@@ -57,7 +56,7 @@ impl Cluster {
     pub fn plan(size: usize, tweak: impl Fn(usize, &mut Config) + Send + Sync + 'static) -> Self {
         let ports: Vec<_> = (0..size).map(|_| FreePort::claim()).collect();
         let mut shared = Config::default();
-        shared.cluster.name = Some(format!("test-{}", hex::encode(&random()[..4])));
+        shared.cluster.name = Some(format!("test-{:08x}", fastrand::u32(..)));
         shared.cluster.seeds = ports.iter().map(|port| port.address().to_string()).collect();
         let mut cluster = Self { shared, tweak: Box::new(tweak), places: Vec::new() };
         ports.into_iter().for_each(|port| cluster.place(port));
@@ -195,8 +194,7 @@ impl FreePort {
     /// Finds one, and keeps it until this is dropped.
     pub fn claim() -> Self {
         let attempt = |_| {
-            let [high, low, ..] = random();
-            let port = 12_000 + u16::from_be_bytes([high, low]) % 10_000 * 2;
+            let port = 2 * fastrand::u16(6_000..16_000);
             let _claim = UdpSocket::bind((Ipv4Addr::LOCALHOST, port + 1)).ok()?;
             let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
             let free = UdpSocket::bind(address).is_ok() && TcpListener::bind(address).is_ok();

@@ -11,7 +11,7 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::{RootCertStore, version};
 
-use crate::config::{Config, Faults, TlsConfig};
+use crate::config::{ClusterConfig, Config, Faults, TlsConfig};
 use crate::rights::Rights;
 use crate::secret::{Certificates, Secret, derive};
 
@@ -56,17 +56,15 @@ impl Trust {
 
     /// Reads the files that `config` names.
     pub(crate) fn load(config: &Config) -> Result<Self, Error> {
-        let certificates = match (&config.cluster.secret, &config.cluster.secret_file, &config.tls)
-        {
-            (None, None, tls) if *tls != TlsConfig::default() => Ok(read_own(tls)?),
-            (secret, file, tls)
-                if *tls != TlsConfig::default() || secret.is_some() && file.is_some() =>
-            {
-                Err(Error::Config("set only one of `secret_file`, `secret` and `[tls]`".into()))
-            }
-            (Some(keys), ..) => keys.certificates(),
-            (_, Some(file), _) => Secret::read(file).and_then(|keys| keys.certificates()),
-            (None, None, _) => Secret::built_in().certificates(),
+        let ClusterConfig { secret, secret_file, .. } = &config.cluster;
+        let has_tls = config.tls != TlsConfig::default();
+        let certificates = match (secret, secret_file, has_tls) {
+            (None, None, false) => Secret::built_in().certificates(),
+            (Some(secret), None, false) => secret.certificates(),
+            (None, Some(file), false) => Secret::read(file).and_then(|read| read.certificates()),
+            // Its errors name their own settings.
+            (None, None, true) => Ok(read_own(&config.tls)?),
+            _ => Err(Error::Config("set only one of `secret_file`, `secret` and `[tls]`".into())),
         };
         let trust = certificates.map_err(anyhow::Error::new).and_then(Self::new);
         trust.map_err(|error| Error::Config(format!("`{}`: {error:#}", source(config))))

@@ -1,4 +1,4 @@
-//! What a client's credential, or its own setting, keeps it from doing.
+//! What a client's credential keeps it from doing.
 
 use std::time::Duration;
 
@@ -40,22 +40,17 @@ async fn a_credential_serves_a_client_but_cannot_join_or_start_over() {
 }
 
 #[tokio::test]
-async fn a_read_only_credential_and_get_only_both_read_and_change_nothing() {
+async fn a_read_only_credential_reads_and_changes_nothing() {
     let cluster = secured().await;
     let own: Cache<u64, u64> = cluster.node(0).cache("a").open().await.unwrap();
     own.put(&1, &1).await.unwrap();
     let read_only = Access { read_only: true, caches: None };
-    let clients = [
-        cluster.client_with(|config| limit(config, &read_only)).await,
-        cluster.client_with(|config| config.client.get_only = true).await,
-    ];
-    for client in &clients {
-        let cache = open(client, "a").await;
-        assert_denied(cache.put(&1, &2).await);
-        assert_denied(cache.remove(&1).await);
-        assert_denied(cache.clear().await);
-        assert_eq!(cache.get(&1).await, Ok(Some(1)));
-    }
+    let client = cluster.client_with(|config| limit(config, &read_only)).await;
+    let cache = open(&client, "a").await;
+    assert_denied(cache.put(&1, &2).await);
+    assert_denied(cache.remove(&1).await);
+    assert_denied(cache.clear().await);
+    assert_eq!(cache.get(&1).await, Ok(Some(1)));
     assert!(cluster.node(0).status().caches.iter().all(|cache| cache.settings.ttl.is_none()));
 }
 

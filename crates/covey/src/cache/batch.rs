@@ -77,14 +77,12 @@ impl<K, V> Cache<K, V> {
 
     /// Counts the entries. It asks every partition, so it is not for a hot path.
     pub async fn len(&self) -> Result<u64, Error> {
-        let prefix = self.prefix(b"");
-        self.sum(|partition| Op::Count { partition, prefix: prefix.clone() }, u64::MAX).await
+        self.count_until(u64::MAX).await
     }
 
     /// Whether there is no entry.
     pub async fn is_empty(&self) -> Result<bool, Error> {
-        let prefix = self.prefix(b"");
-        Ok(self.sum(|partition| Op::Count { partition, prefix: prefix.clone() }, 1).await? == 0)
+        Ok(self.count_until(1).await? == 0)
     }
 
     /// Removes every entry, and tells how many there were. Loads that are running store nothing.
@@ -117,6 +115,11 @@ impl<K, V> Cache<K, V> {
     /// What the identities of the keys that begin with `start` begin with.
     pub(super) fn prefix(&self, start: &[u8]) -> Bytes {
         [self.name().as_bytes(), b":", start].concat().into()
+    }
+
+    async fn count_until(&self, enough: u64) -> Result<u64, Error> {
+        let prefix = self.prefix(b"");
+        self.sum(|partition| Op::Count { partition, prefix: prefix.clone() }, enough).await
     }
 
     /// Adds up what the partitions answer, until the sum is `enough`.

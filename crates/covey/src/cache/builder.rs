@@ -75,9 +75,11 @@ impl CacheBuilder {
     pub async fn open<K, V>(self) -> Result<Cache<K, V>, Error> {
         let cache = Cache::new(self.raw, &self.name)?;
         let Settings { ttl, idle, max_size, .. } = self.settings;
-        let (no_time, no_room) = (Some(Duration::ZERO), Some(0));
-        let zeros =
-            [("ttl", ttl == no_time), ("idle", idle == no_time), ("max_size", max_size == no_room)];
+        let zeros = [
+            ("ttl", ttl == Some(Duration::ZERO)),
+            ("idle", idle == Some(Duration::ZERO)),
+            ("max_size", max_size == Some(0)),
+        ];
         if let Some((setting, _)) = zeros.into_iter().find(|&(_, is_zero)| is_zero) {
             let name = self.name;
             return Err(Error::Config(format!("`{setting}` of cache {name:?} must be above zero")));

@@ -53,10 +53,11 @@ impl<K> Cache<K, ()> {
         let life = Life { ttl: Limit::After(remember), idle: Limit::Never };
         let put = Action::Put { value: AsValue::<()>::encode(&())?, life, pinned: true };
         let attempt = self.write(Step::new(key, put).when(Condition::Unseen(age))).await?;
+        // Past this, an earlier claim may have expired while this one was on its way.
+        let in_time = clock::now() < too_old_from;
         Ok(if attempt.effect.existed {
             Claim::Repeat
-        // An earlier claim may have expired while this one was on its way.
-        } else if attempt.applied && clock::now() < too_old_from {
+        } else if attempt.applied && in_time {
             Claim::First
         } else {
             Claim::CannotTell

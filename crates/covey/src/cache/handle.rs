@@ -49,9 +49,7 @@ struct Shared {
 
 impl<K, V> Cache<K, V> {
     pub(super) fn new(raw: Raw, name: &str) -> Result<Self, Error> {
-        if !key::is_cache_name(name) {
-            return Err(Error::Invalid(format!("{name:?} is refused: {}", key::CACHE_NAME_RULE)));
-        }
+        key::check_cache_name(name)?;
         let patience = raw.timeout();
         let shared = Arc::new(Shared { raw, name: name.into() });
         Ok(Self { shared, life: Life::default(), patience, types: PhantomData })

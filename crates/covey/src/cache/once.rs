@@ -4,19 +4,18 @@
 //! of that lifetime tells a duplicate how long the runner has been silent, with no shared clock.
 
 use std::marker::PhantomData;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-use covey_core::{Action, Condition, Error, Life, Limit, NodeId, Op, Query, Step};
+use covey_core::{Action, Condition, Error, Life, Limit, Op, Query, Step};
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
 use super::handle::{Cache, plain_value};
 use super::hold::Hold;
-use crate::clock;
 use crate::key::AsKey;
 use crate::value::{self, AsValue, Value};
+use crate::{clock, secret};
 
 /// A runner that is silent for this long may have died. It outlasts a failover.
 const SILENCE: Duration = Duration::from_secs(3);
@@ -57,7 +56,7 @@ enum State {
     /// Each heartbeat gives the record `ttl` again. `runner` makes its bytes unique, so a runner
     /// can only ever change its own record.
     Running {
-        runner: (NodeId, u64),
+        runner: [u64; 2],
         ttl: Duration,
     },
     Abandoned,
@@ -93,7 +92,7 @@ impl<K, T: Value> Cache<K, Once<T>> {
         work: impl FnOnce() -> F,
     ) -> Result<Outcome<T>, Error> {
         let deadline = clock::now() + self.patience;
-        let run = Run::new(self.identity(key)?, fingerprint.as_ref(), remember, self.raw().id())?;
+        let run = Run::new(self.identity(key)?, fingerprint.as_ref(), remember)?;
         loop {
             // If the write's fate is unknown, or the caller goes away, no work has started.
             let unstarted = Hold::new(self.raw(), run.if_still_ours(Action::Remove).into());
@@ -117,9 +116,10 @@ impl<K, T: Value> Cache<K, Once<T>> {
         let hold =
             Hold::new(self.raw(), run.end(State::Abandoned)?.into()).renewed_by(heartbeat.into());
         let result = work().await;
-        let done = AsValue::<T>::encode(&result).and_then(|result| run.end(State::Done(result)));
+        let done = AsValue::<T>::encode(&result);
+        let record = async { self.write(run.end(State::Done(done?))?).await };
         // The work has had its effect, so its caller gets the result whatever becomes of the record.
-        match async { self.write(done?).await }.await {
+        match record.await {
             Ok(_) => hold.settle(),
             Err(error) => {
                 tracing::warn!(cache = self.name(), %error, "finished work may stay in doubt");
@@ -142,8 +142,10 @@ impl<K, T: Value> Cache<K, Once<T>> {
             };
             let left = found.ttl.unwrap_or_default();
             let theirs: Record = self.decode(key, plain_value(found)?)?;
+            if theirs.fingerprint != ours.fingerprint {
+                return Ok(Some(Outcome::Conflict));
+            }
             return Ok(Some(match theirs.state {
-                _ if theirs.fingerprint != ours.fingerprint => Outcome::Conflict,
                 State::Done(result) => Outcome::Shared(self.decode(key, result)?),
                 State::Abandoned => Outcome::InDoubt,
                 State::Running { ttl, .. } if ttl.saturating_sub(left) >= SILENCE => {
@@ -169,9 +171,9 @@ struct Run {
 }
 
 impl Run {
-    fn new(key: Bytes, request: &[u8], remember: Duration, process: NodeId) -> Result<Self, Error> {
-        static RUNS: AtomicU64 = AtomicU64::new(0);
-        let runner = (process, RUNS.fetch_add(1, Ordering::Relaxed));
+    fn new(key: Bytes, request: &[u8], remember: Duration) -> Result<Self, Error> {
+        let random = secret::random();
+        let runner = [0, 1].map(|word| u64::from_le_bytes(random.as_chunks().0[word]));
         let remember = remember.min(CENTURY);
         let fingerprint = Bytes::copy_from_slice(digest(&SHA256, request).as_ref());
         let state = State::Running { runner, ttl: remember + SILENCE };

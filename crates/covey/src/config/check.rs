@@ -90,7 +90,7 @@ impl Config {
     fn check_host(&self, setting: &str, text: &str, faults: &mut Faults) {
         match Host::of(text) {
             Some(Host::Ip(ip)) => {
-                let allowed = self.is_secured() || ip.to_canonical().is_loopback();
+                let allowed = self.is_secured() || ip.is_loopback();
                 faults.require(allowed, setting, format_args!("{text}: {NEEDS_SECRET}"));
             }
             Some(Host::Name) => {}
@@ -124,7 +124,7 @@ impl Config {
 
     /// What is wrong only for a node.
     pub(crate) fn check_node(&self, faults: &mut Faults) {
-        let Self { node, cluster, redis, http, .. } = self;
+        let Self { node, cluster, .. } = self;
         let local = node.listen.ip().to_canonical().is_loopback();
         let cause = format_args!("{}: {NEEDS_SECRET}", node.listen);
         faults.require(local || self.is_secured(), "node.listen", cause);
@@ -143,7 +143,11 @@ impl Config {
         faults.require(used, "cluster.interfaces", r#"this is only for `discovery = "lan"`"#);
         faults.require(!self.client.get_only, "client.get_only", "this is only for a client");
         self.check_disk(faults);
+        self.check_ports(faults);
+    }
 
+    fn check_ports(&self, faults: &mut Faults) {
+        let Self { node, redis, http, .. } = self;
         let paired = redis.cert_file.is_some() == redis.key_file.is_some();
         faults.require(paired, "redis.cert_file", "TLS needs both this and `redis.key_file`");
         faults.require(redis.max_connections > 0, "redis.max_connections", "expected 1 or more");
@@ -194,7 +198,7 @@ impl Host {
     fn of(text: &str) -> Option<Self> {
         if let Ok(address) = text.parse::<SocketAddr>() {
             let usable = address.port() != 0 && !address.ip().is_unspecified();
-            return usable.then_some(Self::Ip(address.ip()));
+            return usable.then_some(Self::Ip(address.ip().to_canonical()));
         }
         let (name, port) = text.split_once(':')?;
         let letters = name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));

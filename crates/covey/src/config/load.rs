@@ -3,7 +3,7 @@
 //! Serde stops at the first fault, so each setting is tried on its own before all are put
 //! together. That gives every fault, each with its place.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use covey_core::Error;
 use toml::de::{DeTable, DeValue};
@@ -55,12 +55,9 @@ impl Reader {
             let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
             format!("{}:{line}", file.display())
         };
-        let (table, spans) = match text.parse::<Table>().and_then(|table| {
-            let spans = DeTable::parse(text)?;
-            Ok((table, spans.into_inner()))
-        }) {
-            Ok(parsed) => parsed,
-            Err(error) => {
+        let (table, spans) = match (text.parse::<Table>(), DeTable::parse(text)) {
+            (Ok(table), Ok(spans)) => (table, spans.into_inner()),
+            (Err(error), _) | (_, Err(error)) => {
                 let place = place(error.span().map_or(0, |span| span.start));
                 return self.faults.push(format!("{place}: {}", error.message().trim_end()));
             }
@@ -72,7 +69,7 @@ impl Reader {
             if let (Value::String(text), Some(folder)) = (&mut value, file.parent())
                 && path.last().is_some_and(|key| key.ends_with("_file") || key.ends_with("_dir"))
             {
-                *text = PathBuf::from(folder).join(&text).to_string_lossy().into();
+                *text = folder.join(&text).to_string_lossy().into();
             }
             match fault_of(&path, &value) {
                 None => set(&mut self.settings, &path, value),
@@ -90,6 +87,7 @@ impl Reader {
                 continue;
             };
             let mut path: Vec<String> = rest.split("__").map(str::to_lowercase).collect();
+            // A variable cannot show the case of a cache's name, so the file's spelling is taken.
             if let [table, cache, ..] = &mut path[..]
                 && table == "caches"
                 && let Some(Value::Table(caches)) = self.settings.get("caches")

@@ -53,7 +53,8 @@ pub(super) fn save(
     let mut count = 0;
     records.change(SAVED, |saved| {
         for list in entries {
-            (head.lists, count) = (head.lists + 1, count + list.len());
+            head.lists += 1;
+            count += list.len();
             saved.put(head.lists, &postcard::to_stdvec(&list)?)?;
         }
         saved.put(0, &postcard::to_stdvec(&head)?)

@@ -103,11 +103,19 @@ impl fmt::Debug for Key {
     }
 }
 
-pub(crate) const CACHE_NAME_RULE: &str = "a cache's name is not empty and has no `:`, `{` or `}`";
+pub(crate) const CACHE_NAME_RULE: &str = "a cache's name has 1 to 255 bytes and no `:`, `{` or `}`";
 
-/// A colon would end the name early, and a brace could put the whole cache into one slot.
+/// A colon would end the name early, and a brace could put the whole cache into one slot. Every
+/// view carries all declared names, and must fit in one message.
 pub(crate) fn is_cache_name(name: &str) -> bool {
-    !name.is_empty() && !name.contains([':', '{', '}'])
+    (1..=255).contains(&name.len()) && !name.contains([':', '{', '}'])
+}
+
+pub(crate) fn check_cache_name(name: &str) -> Result<(), Error> {
+    if is_cache_name(name) {
+        return Ok(());
+    }
+    Err(Error::Invalid(format!("{name:?} is refused: {CACHE_NAME_RULE}")))
 }
 
 thread_local! {

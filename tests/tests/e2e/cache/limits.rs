@@ -12,7 +12,7 @@ use super::{HOUR, SECOND, on_each_node};
 async fn bad_names_settings_and_keys_are_refused_and_the_node_goes_on() {
     let cluster = Cluster::start(1).await;
     let node = cluster.node(0);
-    for name in ["", "a:b", "{a", "a}"] {
+    for name in ["", "a:b", "{a", "a}", &"n".repeat(256)] {
         let error = node.cache(name).open::<u8, u8>().await.unwrap_err();
         assert!(error.to_string().contains(&format!("{name:?}")), "{error}");
     }

@@ -1,24 +1,22 @@
-//! The cluster's secret, the clients' credentials, and the certificates that both stand for.
+//! The cluster's secret and the clients' credentials, as a secret file holds them.
+
+mod authority;
 
 use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 
 use covey_core::{Access, Error};
-use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, PKCS_ED25519,
-};
 use ring::hkdf;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use serde::{Deserialize, Deserializer};
 
+use self::authority::{Credential, Root};
+use crate::key::check_cache_name;
 use crate::rights::Rights;
 
 const SECRET_PREFIX: &str = "covey-secret-";
 const CREDENTIAL_PREFIX: &str = "covey-client-";
-
-/// What PKCS #8 puts before the seed of an Ed25519 key (RFC 8410).
-const ED25519_PKCS8: [u8; 16] = [48, 46, 2, 1, 0, 48, 5, 6, 3, 43, 101, 112, 4, 34, 4, 32];
 
 /// The contents of a secret file: a secret or a client's credential on each line.
 ///
@@ -42,16 +40,6 @@ pub struct Secret {
 enum Line {
     Root(Root),
     Credential(Credential),
-}
-
-#[derive(Clone, PartialEq)]
-struct Root([u8; 32]);
-
-#[derive(Clone, PartialEq)]
-struct Credential {
-    authority: Vec<u8>,
-    certificate: Vec<u8>,
-    key: Vec<u8>,
 }
 
 /// What TLS needs: whom to trust, and how to prove oneself.
@@ -82,6 +70,7 @@ impl Secret {
         let Line::Root(secret) = &self.first else {
             return Err(Error::Config("only a secret can issue a credential".into()));
         };
+        access.caches.iter().flatten().try_for_each(|name| check_cache_name(name))?;
         let credential = secret.issue(&Rights::Client(access.clone()), random())?;
         Ok(Self::only(Line::Credential(credential)))
     }
@@ -126,43 +115,6 @@ impl Secret {
     }
 }
 
-impl Root {
-    /// Every holder of the secret derives the same authority, so no certificate is handed round.
-    fn issue(&self, rights: &Rights, seed: [u8; 32]) -> Result<Credential, Error> {
-        let issue = || {
-            let mut authority = timeless("Covey authority");
-            authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-            let authority_key = key_pair(derive(&self.0, b"authority"))?;
-            let authority = CertifiedIssuer::self_signed(authority, authority_key)?;
-            let mut leaf = timeless("Covey");
-            leaf.subject_alt_names = rights.names()?;
-            let key = key_pair(seed)?;
-            Ok(Credential {
-                certificate: leaf.signed_by(&key, &authority)?.der().to_vec(),
-                authority: authority.der().to_vec(),
-                key: key.serialize_der(),
-            })
-        };
-        issue().map_err(|error: rcgen::Error| {
-            Error::Config(format!("cannot make a certificate: {error}"))
-        })
-    }
-}
-
-/// Valid from 1970 on, so that a node whose clock is not set yet can still join.
-fn timeless(name: &str) -> CertificateParams {
-    let mut params = CertificateParams::default();
-    params.distinguished_name.push(DnType::CommonName, name);
-    params.not_before = rcgen::date_time_ymd(1970, 1, 1);
-    params.not_after = rcgen::date_time_ymd(9999, 12, 31);
-    params
-}
-
-fn key_pair(seed: [u8; 32]) -> Result<KeyPair, rcgen::Error> {
-    let der = PrivatePkcs8KeyDer::from([&ED25519_PKCS8[..], &seed].concat());
-    KeyPair::from_pkcs8_der_and_sign_algo(&der, &PKCS_ED25519)
-}
-
 /// A key for one purpose, which tells nothing about `secret`.
 pub(crate) fn derive(secret: &[u8], purpose: &[u8]) -> [u8; 32] {
     let mut key = [0; 32];
@@ -199,19 +151,23 @@ impl FromStr for Secret {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
-        let mut keys = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')).map(
-            |(number, line)| {
-                // A certificate lets its secret be guessed offline, so no passphrase will do.
-                Line::parse(line).ok_or_else(|| {
-                    Error::Config(format!(
-                        "line {number} is not a whole secret or credential from `covey keygen`"
-                    ))
-                })
-            },
-        );
-        let empty = || Error::Config("there is no secret; make one with `covey keygen`".into());
-        Ok(Self { first: keys.next().ok_or_else(empty)??, others: keys.collect::<Result<_, _>>()? })
+        let mut keys = Vec::new();
+        for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+            let line = line.trim();
+            if line.is_empty() || line.starts_with('#') {
+                continue;
+            }
+            // A certificate lets its secret be guessed offline, so no passphrase will do.
+            let Some(key) = Line::parse(line) else {
+                let cause = "is not a whole secret or credential from `covey keygen`";
+                return Err(Error::Config(format!("line {number} {cause}")));
+            };
+            keys.push(key);
+        }
+        if keys.is_empty() {
+            return Err(Error::Config("there is no secret; make one with `covey keygen`".into()));
+        }
+        Ok(Self { first: keys.remove(0), others: keys })
     }
 }
 
