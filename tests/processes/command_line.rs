@@ -52,6 +52,15 @@ fn caches_are_listed_scanned_and_cleared_one_at_a_time() {
 }
 
 #[test]
+fn a_scan_of_values_goes_on_past_a_hash() {
+    let cluster = Processes::start(COVEY, 1);
+    cluster.redis(0).call(&["HSET", "a:hash", "field", "1"]).unwrap();
+    cluster.redis(0).call(&["SET", "a:plain", "2"]).unwrap();
+    let listed = cluster.command(0, &["scan", "a", "--values"]).prints();
+    assert_has(&listed, &["hash (it is a hash)", "plain 2"]);
+}
+
+#[test]
 fn where_names_the_members_that_store_a_key() {
     let cluster = Processes::start_with(COVEY, 3, "caches.tokens = {}");
     cluster.command(0, &["put", "tokens", "abc", "1"]).exits(0);
@@ -131,6 +140,8 @@ fn bad_input_exits_2_and_names_the_cause() {
     cluster.command(0, &["get", "a:b", "key"]).fails_with(&["a:b"]);
     cluster.command(0, &["get", "a", &"k".repeat(70_000)]).fails_with(&["65536"]);
     cluster.command(0, &["put", "a", "k", "v", "--ttl", "60"]).fails_with(&["unit"]);
+    cluster.command(0, &["put", "a", "k", "v", "--ttl", "15M"]).fails_with(&["months"]);
+    cluster.command(0, &["put", "a", "k", "v", "--ttl", "0s"]).fails_with(&["over 0"]);
     cluster.command(0, &["start-over"]).fails_with(&["quorum"]);
     covey(&["get", "a", "k", "--config", "no-such.toml"]).fails_with(&["no-such.toml"]);
 
@@ -141,16 +152,19 @@ fn bad_input_exits_2_and_names_the_cause() {
     }
 }
 
+/// The path of a new file with what `covey keygen ARGS` prints.
+fn keygen(folder: &TempDir, name: &str, args: &[&str]) -> String {
+    let file = folder.path().join(name).display().to_string();
+    fs::write(&file, covey(&["keygen"]).args(args).prints()).unwrap();
+    file
+}
+
 #[test]
 fn keygen_makes_a_secret_and_credentials_that_the_node_enforces() {
     let folder = TempDir::new().unwrap();
-    let keygen = |name: &str, args: &[&str]| {
-        let file = folder.path().join(name).display().to_string();
-        fs::write(&file, covey(&["keygen"]).args(args).prints()).unwrap();
-        file
-    };
-    let (secret, other) = (keygen("secret", &[]), keygen("other", &[]));
-    let reader = keygen("reader", &["--client", &secret, "--read-only", "--caches", "a,b"]);
+    let (secret, other) = (keygen(&folder, "secret", &[]), keygen(&folder, "other", &[]));
+    let reader =
+        keygen(&folder, "reader", &["--client", &secret, "--read-only", "--caches", "a,b"]);
     let cluster = Processes::start_with(COVEY, 1, &format!("cluster.secret_file = '{secret}'"));
     let with =
         |file: &str, args: &[&str]| cluster.command(0, &[args, &["--secret-file", file]].concat());
@@ -161,6 +175,30 @@ fn keygen_makes_a_secret_and_credentials_that_the_node_enforces() {
     with(&reader, &["get", "c", "k"]).fails_with(&["not allowed"]);
     with(&reader, &["start-over"]).fails_with(&["not allowed"]);
     with(&other, &["get", "a", "k"]).fails_with(&["wrong secret"]);
+    covey(&["keygen", "--client", &secret, "--caches", "a:b"]).fails_with(&["a cache's name"]);
+}
+
+#[test]
+fn a_secret_in_a_flag_beats_certificates_in_the_settings() {
+    let folder = TempDir::new().unwrap();
+    let secret = keygen(&folder, "secret", &[]);
+    let cluster = Processes::start_with(COVEY, 1, &format!("cluster.secret_file = '{secret}'"));
+    let mut status = cluster.command(0, &["status", "--secret-file", &secret]);
+    status.env("COVEY_TLS__CA_FILE", "unused.pem").exits(0);
+}
+
+#[test]
+fn a_client_s_settings_for_the_lan_are_not_taken_for_those_of_a_local_node() {
+    let folder = TempDir::new().unwrap();
+    let secret = keygen(&folder, "secret", &[]);
+    let on_lan = |args: &[&str]| {
+        let mut command = covey(&[args, &["--secret-file", &secret]].concat());
+        command.env("COVEY_CLUSTER__DISCOVERY", "lan").env("COVEY_CLUSTER__INTERFACES", "none0");
+        command
+    };
+    on_lan(&["get", "a", "k"]).fails_with(&["no address on \"none0\""]);
+    on_lan(&["status"]).fails_with(&["--node"]);
+    on_lan(&["start-over"]).fails_with(&["--node"]);
 }
 
 #[test]

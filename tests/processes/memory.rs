@@ -27,6 +27,17 @@ fn write(redis: &mut Redis, size: usize, total: usize) {
     }
 }
 
+#[test]
+fn a_request_with_many_patterns_takes_little_memory() {
+    let mut cluster = Processes::start(crate::COVEY, 1);
+    let before = peak(cluster.process(0).id());
+    let mut redis = cluster.redis(0);
+    redis.send(&Redis::encode(&[vec!["CONFIG", "GET"], vec!["data*"; 100_000]].concat())).unwrap();
+    assert_eq!(redis.receive().unwrap().to_string(), "[databases, 1]");
+    let grown = peak(cluster.process(0).id()).saturating_sub(before);
+    assert!(grown < 64 << 20, "{grown}");
+}
+
 /// The node's peak as a share of its budget, after ten budgets of one size and one of each other.
 fn share_after(other_sizes: &[usize]) -> f64 {
     let settings = format!("node.memory = '{BUDGET}B'");

@@ -61,8 +61,8 @@ pub(crate) struct Args {
 }
 
 fn duration(text: &str) -> Result<Duration> {
-    let duration = humantime::parse_duration(text)?;
-    ensure!(!duration.is_zero() && duration <= LONGEST, "it must be over 0 and at most 24h");
+    let duration = crate::duration::parse(text)?;
+    ensure!(duration <= LONGEST, "it must be at most 24h");
     Ok(duration)
 }
 

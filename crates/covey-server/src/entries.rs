@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
-use covey::raw::{Op, PARTITIONS, PartitionId, Reply, partition_of, slot_of, unpack};
-use covey::{Cache, Client, Config, Error};
+use covey::raw::{Op, PARTITIONS, PartitionId, Reply, partition_of, slot_of};
+use covey::{Cache, Client, Config, Error, Key};
 use futures_util::future::try_join_all;
 
 use crate::status;
 use crate::target::Target;
-use crate::terminal::{printable, table};
+use crate::terminal::{as_json, printable, readable, table};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -26,7 +26,7 @@ pub(crate) enum Command {
         #[arg(allow_negative_numbers = true)]
         value: Option<OsString>,
         /// Its lifetime, such as 60s [default: the cache's]
-        #[arg(long, value_parser = humantime::parse_duration)]
+        #[arg(long, value_parser = crate::duration::parse)]
         ttl: Option<Duration>,
     },
     /// Print a value: byte for byte, or readably on a terminal
@@ -107,38 +107,12 @@ pub(crate) async fn run(command: Command) -> anyhow::Result<ExitCode> {
 async fn act(command: Command, client: &Client, config: &Config) -> anyhow::Result<ExitCode> {
     let mut out = BufWriter::new(io::stdout());
     match command {
-        Command::Put { entry: Entry { cache, key }, value, ttl } => {
-            let cache = cache.on(client)?;
-            let value = match value.filter(|value| value != "-") {
-                Some(value) => value.into_vec().into(),
-                None => {
-                    // After one answer, the client knows the cluster's limit.
-                    cache.holders(&key).await?;
-                    read_input(client.raw().view().ok_or(Error::Timeout)?.terms.max_value)?
-                }
-            };
-            match ttl {
-                Some(ttl) => cache.put_with_ttl(&key, &value, ttl).await?,
-                None => cache.put(&key, &value).await?,
-            }
-        }
+        Command::Put { entry, value, ttl } => put(client, entry, value, ttl).await?,
         Command::Get { entry: Entry { cache, key }, json } => {
             let Some(value) = cache.on(client)?.get(&key).await? else {
                 return Ok(ExitCode::from(1));
             };
-            if json {
-                writeln!(
-                    out,
-                    "{}",
-                    as_json(&value).context("the value is neither text nor MessagePack")?
-                )?;
-            } else if io::stdout().is_terminal() {
-                readable(&value)
-                    .lines()
-                    .try_for_each(|line| writeln!(out, "{}", printable(line)))?;
-            } else {
-                out.write_all(&value)?;
-            }
+            print_value(&mut out, &value, json)?;
         }
         Command::Remove(Entry { cache, key }) => drop(cache.on(client)?.remove(&key).await?),
         Command::Clear(cache) => drop(cache.on(client)?.clear().await?),
@@ -150,8 +124,8 @@ async fn act(command: Command, client: &Client, config: &Config) -> anyhow::Resu
         }
         Command::Scan { cache, pattern, values: true } => {
             let mut entries = cache.on(client)?.scan(pattern);
-            while let Some((key, value)) = entries.next().await.transpose()? {
-                writeln!(out, "{}\t{}", printable(&key.to_string()), printable(&readable(&value)))?;
+            while let Some(entry) = entries.next().await {
+                writeln!(out, "{}", line_of(entry)?)?;
             }
         }
         Command::Where(entry) => writeln!(out, "{}", locate(entry, client).await?)?,
@@ -159,6 +133,28 @@ async fn act(command: Command, client: &Client, config: &Config) -> anyhow::Resu
     }
     out.flush()?;
     Ok(ExitCode::SUCCESS)
+}
+
+async fn put(
+    client: &Client,
+    Entry { cache, key }: Entry,
+    value: Option<OsString>,
+    ttl: Option<Duration>,
+) -> anyhow::Result<()> {
+    let cache = cache.on(client)?;
+    let value = match value.filter(|value| value != "-") {
+        Some(value) => value.into_vec().into(),
+        None => {
+            // After one answer, the client knows the cluster's limit.
+            cache.holders(&key).await?;
+            read_input(client.raw().view().ok_or(Error::Timeout)?.terms.max_value)?
+        }
+    };
+    match ttl {
+        Some(ttl) => cache.put_with_ttl(&key, &value, ttl).await?,
+        None => cache.put(&key, &value).await?,
+    }
+    Ok(())
 }
 
 fn read_input(limit: u64) -> anyhow::Result<Bytes> {
@@ -171,19 +167,27 @@ fn read_input(limit: u64) -> anyhow::Result<Bytes> {
     Ok(value.into())
 }
 
-/// Text comes first, since a digit or a letter is also a MessagePack number.
-fn as_json(value: &[u8]) -> Option<String> {
-    match str::from_utf8(value) {
-        Ok(text) => serde_json::to_string(text).ok(),
-        Err(_) => serde_json::to_string(&unpack::<rmpv::Value>(value).ok()?).ok(),
+fn print_value(out: &mut impl Write, value: &[u8], json: bool) -> anyhow::Result<()> {
+    if json {
+        let json = as_json(value).context("the value is neither text nor MessagePack")?;
+        writeln!(out, "{json}")?;
+    } else if io::stdout().is_terminal() {
+        readable(value).lines().try_for_each(|line| writeln!(out, "{}", printable(line)))?;
+    } else {
+        out.write_all(value)?;
     }
+    Ok(())
 }
 
-fn readable(value: &[u8]) -> String {
-    match str::from_utf8(value) {
-        Ok(text) => text.into(),
-        Err(_) => as_json(value).unwrap_or_else(|| value.escape_ascii().to_string()),
-    }
+/// What `scan --values` prints for an entry.
+fn line_of(entry: Result<(Key, Bytes), Error>) -> Result<String, Error> {
+    let (key, value) = match entry {
+        Ok((key, value)) => (key.to_string(), readable(&value)),
+        // A Redis hash has no plain value, and is no reason to end the list.
+        Err(Error::Decode { key, cause, .. }) => (key, format!("({cause})")),
+        Err(error) => return Err(error),
+    };
+    Ok(format!("{}\t{}", printable(&key), printable(&value)))
 }
 
 async fn locate(Entry { cache, key }: Entry, client: &Client) -> Result<String, Error> {

@@ -1,6 +1,7 @@
 //! The `covey` command: a standalone node, and the tools to use and watch a cluster.
 
 mod bench;
+mod duration;
 mod entries;
 mod http;
 mod keygen;
@@ -78,7 +79,7 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
         }
         Command::StartOver(target) => {
             let config = target.config()?;
-            covey::admin::start_over(&config, &config.cluster.seeds[0]).await?;
+            covey::admin::start_over(&config, &target::nodes(&config)?[0]).await?;
             writeln!(io::stdout(), "The cluster is starting over, empty.")?;
         }
         Command::Completions { shell } => {

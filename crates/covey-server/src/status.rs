@@ -10,7 +10,7 @@ use covey::config::{Role, WhenFull};
 use covey::status::{CacheStats, MemberStatus};
 use covey::{Config, Status};
 
-use crate::target::Target;
+use crate::target::{self, Target};
 use crate::terminal::{printable, table};
 
 #[derive(clap::Args)]
@@ -49,7 +49,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
 /// The status of the first seed that answers.
 pub(crate) async fn fetch(config: &Config) -> anyhow::Result<Status> {
     let mut failures = Vec::new();
-    for node in &config.cluster.seeds {
+    for node in target::nodes(config)? {
         match covey::admin::status(config, node).await {
             Ok(status) => return Ok(status),
             Err(error) => failures.push(error.to_string()),
@@ -74,6 +74,10 @@ fn report(status: &Status) -> String {
     let mut members = Vec::from_iter(status.members.iter().map(member));
     members.sort();
     if !members.is_empty() {
+        let disk = match memory.disk {
+            0 => String::new(),
+            bytes => format!(" Disk: {}.", ByteSize(bytes)),
+        };
         lines.extend([
             String::new(),
             table(["MEMBER", "ADDRESS", "STATE", "OWNED", "BACKED"], 3, members),
@@ -88,7 +92,7 @@ fn report(status: &Status) -> String {
                 status.caches.iter().map(cache),
             ),
             format!(
-                "On {node}, backups included. Memory: {} of {}. Clients: {clients}.",
+                "On {node}, backups included. Memory: {} of {}.{disk} Clients: {clients}.",
                 ByteSize(memory.used),
                 ByteSize(memory.limit)
             ),
@@ -138,6 +142,7 @@ pub(crate) fn settings(CacheStats { settings, .. }: &CacheStats) -> String {
         (settings.when_full == Some(WhenFull::Reject)).then(|| "reject".into()),
         (settings.near == Some(false)).then(|| "no near".into()),
         (settings.refresh == Some(true)).then(|| "refresh".into()),
+        (settings.disk == Some(true)).then(|| "disk".into()),
     ];
     words.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }

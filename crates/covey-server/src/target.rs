@@ -3,8 +3,9 @@
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 
+use anyhow::ensure;
 use covey::Config;
-use covey::config::{DEFAULT_ADDRESS, Discovery};
+use covey::config::{ClusterConfig, DEFAULT_ADDRESS, Discovery, TlsConfig};
 
 /// Where settings come from.
 #[derive(clap::Args)]
@@ -23,6 +24,7 @@ impl Source {
         if let Some(file) = &self.secret_file {
             config.cluster.secret_file = Some(file.clone());
             config.cluster.secret = None;
+            config.tls = TlsConfig::default();
         }
         Ok(config)
     }
@@ -39,7 +41,7 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    /// A client's settings. There is at least one seed, and the first is the node to ask.
+    /// A client's settings.
     pub(crate) fn config(&self) -> anyhow::Result<Config> {
         let mut config = self.source.load()?;
         if self.node.is_some() {
@@ -54,12 +56,20 @@ impl Target {
     }
 }
 
-/// Where the node that runs with these settings is found from its own host. `None` if they only
-/// name other nodes, as a client's do.
-fn own_node(config: &Config) -> Option<String> {
+/// The nodes to put an operator's request to, in order. There is at least one.
+pub(crate) fn nodes(config: &Config) -> anyhow::Result<&[String]> {
     let seeds = &config.cluster.seeds;
+    ensure!(!seeds.is_empty(), "this command does not search the LAN; name a node with --node");
+    Ok(seeds)
+}
+
+/// Where the node that runs with these settings is found from its own host. `None` if they only
+/// say how to find other nodes, as a client's do.
+fn own_node(config: &Config) -> Option<String> {
+    let ClusterConfig { seeds, discovery, .. } = &config.cluster;
     let mut address = config.node.listen;
-    if address == DEFAULT_ADDRESS && !seeds.is_empty() && !seeds.contains(&address.to_string()) {
+    let finds_others = *discovery == Discovery::Lan || !seeds.is_empty();
+    if address == DEFAULT_ADDRESS && finds_others && !seeds.contains(&address.to_string()) {
         return None;
     }
     if address.ip().is_unspecified() {

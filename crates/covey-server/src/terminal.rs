@@ -1,6 +1,7 @@
 //! Text for a person at a terminal.
 
 use comfy_table::{CellAlignment, Table, presets};
+use covey::raw::unpack;
 
 /// Aligned, [printable] columns. Those from `first_number` on hold numbers.
 pub(crate) fn table<const N: usize>(
@@ -27,4 +28,20 @@ pub(crate) fn printable(text: &str) -> String {
         if c.is_control() { safe.extend(c.escape_default()) } else { safe.push(c) }
     }
     safe
+}
+
+/// A stored value as JSON. Text comes first, since a digit or a letter is also a MessagePack number.
+pub(crate) fn as_json(value: &[u8]) -> Option<String> {
+    match str::from_utf8(value) {
+        Ok(text) => serde_json::to_string(text).ok(),
+        Err(_) => serde_json::to_string(&unpack::<rmpv::Value>(value).ok()?).ok(),
+    }
+}
+
+/// A stored value as text, JSON or escaped bytes: the first of these that fits.
+pub(crate) fn readable(value: &[u8]) -> String {
+    match str::from_utf8(value) {
+        Ok(text) => text.into(),
+        Err(_) => as_json(value).unwrap_or_else(|| value.escape_ascii().to_string()),
+    }
 }

@@ -10,6 +10,7 @@ use tempfile::TempDir;
 
 use super::talk::Talk;
 use crate::COVEY;
+use crate::run::{Run, covey};
 
 /// Writes each text to a file, and returns settings of `[redis]` that name them.
 fn with_files(files: &[(&str, &str)]) -> (TempDir, String) {
@@ -32,11 +33,9 @@ fn assert_closed(redis: &mut Redis) {
 #[test]
 fn a_port_beyond_loopback_needs_a_password() {
     let cluster = Processes::plan(COVEY, vec![Site::on_loopback()], 1, "");
-    let mut check = cluster.site(0).command(COVEY);
-    check.arg("check-config").arg(cluster.config(0)).env("COVEY_REDIS__LISTEN", "0.0.0.0:6379");
-    let output = check.output().unwrap();
-    assert_eq!(output.status.code(), Some(2));
-    assert!(String::from_utf8_lossy(&output.stderr).contains("`redis.password_file` must be set"));
+    let mut check = covey(&["check-config"]);
+    check.arg(cluster.config(0)).env("COVEY_REDIS__LISTEN", "0.0.0.0:6379");
+    check.fails_with(&["`redis.password_file` must be set"]);
 }
 
 #[test]

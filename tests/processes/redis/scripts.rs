@@ -45,9 +45,17 @@ fn a_script_is_remembered_by_its_digest_until_flushed() {
         (&format!("EVALSHA {} 0", sha.to_uppercase()), "1"),
         (&format!("SCRIPT EXISTS {sha} other"), "[1, 0]"),
         ("SCRIPT LOAD 'return ('", "ERR Error compiling script..."),
+        ("SCRIPT FLUSH SOON", "ERR syntax error"),
         ("SCRIPT FLUSH", "OK"),
         (&format!("EVALSHA {sha} 0"), "NOSCRIPT..."),
     ]);
+}
+
+#[test]
+fn a_script_s_error_may_quote_bytes_that_are_not_text() {
+    let cluster = Processes::start(COVEY, 1);
+    let script = "EVAL 'return redis.error_reply(\"BAD key \" .. string.char(255))' 0";
+    cluster.redis(0).expect(&[(script, "BAD key ...")]);
 }
 
 #[test]

@@ -25,21 +25,14 @@ fn exec_runs_nothing_once_a_watched_key_has_changed_through_another_node() {
 fn transfers_from_every_node_are_atomic_and_readers_never_see_half_of_one() {
     let cluster = Processes::start(COVEY, 3);
     cluster.redis(0).expect(&[("MSET {a}x 0 {a}y 0", "OK")]);
+    let transfer = ["MULTI", "INCR {a}x", "DECR {a}y", "EXEC"];
+    let read = ["MULTI", "GET {a}y", "GET {a}x", "EXEC"];
     thread::scope(|scope| {
         for client in 0..6 {
             let mut redis = cluster.redis(client % 3);
             scope.spawn(move || {
                 for _ in 0..50 {
-                    let replies = redis.pipeline(&[
-                        "MULTI",
-                        "INCR {a}x",
-                        "DECR {a}y",
-                        "EXEC", //
-                        "MULTI",
-                        "GET {a}y",
-                        "GET {a}x",
-                        "EXEC",
-                    ]);
+                    let replies = redis.pipeline(&[transfer, read].concat());
                     for pair in [&replies[3], &replies[7]] {
                         let numbers = items(pair).iter().map(|n| n.to_string().parse::<i64>());
                         assert_eq!(numbers.sum::<Result<i64, _>>(), Ok(0));

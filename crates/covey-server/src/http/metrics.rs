@@ -1,6 +1,6 @@
 //! A [`Status`] as Prometheus metrics.
 
-use std::{fmt, mem};
+use std::fmt;
 
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
@@ -81,10 +81,11 @@ impl Collector for Figures {
 fn histogram(mut to: MetricEncoder, latency: &Latency) -> fmt::Result {
     // The encoder takes each bucket's own count, and calls a bound of `f64::MAX` infinite.
     let totals = latency.buckets.iter().map(|&(bound, total)| (bound.as_secs_f64(), total));
-    let mut below = 0;
-    let buckets = totals.chain([(f64::MAX, latency.count)]);
-    let buckets = buckets.map(|(bound, total)| (bound, total - mem::replace(&mut below, total)));
-    let buckets: Vec<_> = buckets.collect();
+    let (mut buckets, mut below) = (Vec::new(), 0);
+    for (bound, total) in totals.chain([(f64::MAX, latency.count)]) {
+        buckets.push((bound, total - below));
+        below = total;
+    }
     to.encode_histogram::<NoLabelSet>(latency.sum.as_secs_f64(), latency.count, &buckets, None)
 }
 

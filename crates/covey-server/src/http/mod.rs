@@ -20,7 +20,8 @@ use tokio_util::sync::CancellationToken;
 
 /// Serves until the process ends. `/readyz` fails from the moment that the node is `leaving`.
 pub(crate) async fn serve(listener: TcpListener, node: Node, leaving: CancellationToken) {
-    let is_private = listener.local_addr().is_ok_and(|address| address.ip().is_loopback());
+    let is_private =
+        listener.local_addr().is_ok_and(|address| address.ip().to_canonical().is_loopback());
     let router = Router::new()
         .route("/", file("text/html; charset=utf-8", include_str!("dashboard.html")))
         .route("/dashboard.css", file("text/css; charset=utf-8", include_str!("dashboard.css")))
@@ -50,7 +51,9 @@ fn status(node: &Node) -> Status {
 }
 
 fn readiness(node: &Node, is_leaving: bool) -> (StatusCode, String) {
-    match is_leaving.then(|| "this node is leaving".into()).or_else(|| node.status().trouble) {
+    let trouble =
+        if is_leaving { Some("this node is leaving".into()) } else { node.status().trouble };
+    match trouble {
         Some(trouble) => (StatusCode::SERVICE_UNAVAILABLE, trouble + "\n"),
         None => (StatusCode::OK, "ready\n".into()),
     }

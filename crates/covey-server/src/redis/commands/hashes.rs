@@ -55,9 +55,11 @@ fn edit<'a>(
     edits: impl ExactSizeIterator<Item = (&'a Bytes, Option<&'a Bytes>)>,
 ) -> Outcome<i64> {
     let edits = edits.map(|(name, value)| (name.clone(), value.cloned()));
-    let edits = match edits.len() {
-        1 => edits.collect(),
-        _ => Vec::from_iter(IndexMap::<_, _, ahash::RandomState>::from_iter(edits)),
+    let edits = if edits.len() == 1 {
+        edits.collect()
+    } else {
+        let last_of_each: IndexMap<_, _, ahash::RandomState> = edits.collect();
+        last_of_each.into_iter().collect()
     };
     let action = Action::Fields { edits, replace: false, life: Life::KEEP };
     Ok(keys.write(Step::new(key.clone(), action))?.effect.number)

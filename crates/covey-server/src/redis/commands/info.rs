@@ -50,8 +50,7 @@ pub(crate) fn config(session: &mut Session, args: &[Bytes]) -> Outcome {
         }
         _ => return Err(Halt::subcommand(&args[0])),
     };
-    let patterns = Vec::from_iter(patterns.iter().map(|one| Glob::new(&one.to_ascii_lowercase())));
-    let settings = [
+    let mut unasked = vec![
         ("appendonly", "no".into()),
         ("cluster-enabled", "no".into()),
         ("databases", "1".into()),
@@ -61,6 +60,11 @@ pub(crate) fn config(session: &mut Session, args: &[Bytes]) -> Outcome {
         ("save", String::new()),
         ("timeout", "0".into()),
     ];
-    let is_wanted = |name: &str| patterns.iter().any(|pattern| pattern.matches(name.as_bytes()));
-    Ok(Value::map(settings.into_iter().filter(|(name, _)| is_wanted(name))))
+    let mut asked = Vec::new();
+    // One at a time, since a compiled pattern takes kilobytes however short it is.
+    for pattern in patterns {
+        let glob = Glob::new(&pattern.to_ascii_lowercase());
+        asked.extend(unasked.extract_if(.., |(name, _)| glob.matches(name.as_bytes())));
+    }
+    Ok(Value::map(asked))
 }

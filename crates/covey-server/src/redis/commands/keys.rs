@@ -130,9 +130,12 @@ impl Only {
 
     fn allows(&self, old: Option<Duration>, new: Duration) -> bool {
         match old {
+            // No limit is longer than any.
             None => !self.if_some && !self.if_longer,
-            Some(old) if new > old => !self.if_none && !self.if_shorter,
-            Some(old) => !self.if_none && !self.if_longer && (new < old || !self.if_shorter),
+            Some(_) if self.if_none => false,
+            Some(old) if self.if_longer => new > old,
+            Some(old) if self.if_shorter => new < old,
+            Some(_) => true,
         }
     }
 }

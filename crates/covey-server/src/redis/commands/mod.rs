@@ -7,6 +7,7 @@ pub(crate) mod hashes;
 pub(crate) mod info;
 pub(crate) mod keys;
 pub(crate) mod lcs;
+mod search;
 pub(crate) mod strings;
 pub(crate) mod sweep;
 pub(crate) mod unsupported;

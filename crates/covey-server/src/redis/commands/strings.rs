@@ -205,7 +205,8 @@ fn set_all(
     keys.atomically()?;
     for pair in pairs.chunks(2) {
         let exists = keys.inspect(&pair[0], Query::Head)?.is_some();
-        if *when == if exists { Condition::Missing } else { Condition::Present } {
+        let unmet = if exists { Condition::Missing } else { Condition::Present };
+        if *when == unmet {
             return Ok(false.into());
         }
     }
@@ -235,11 +236,8 @@ pub(crate) fn setrange(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
 fn splice(keys: &mut dyn Keyspace, key: &Bytes, old: &[u8], offset: u64, part: &[u8]) -> Outcome {
     let (end, limit) = (offset + part.len() as u64, max_value(keys.raw()));
     if end > limit {
-        return Err(Halt::err(Error::ValueTooLarge {
-            size: end,
-            limit,
-            setting: "max_value".into(),
-        }));
+        let setting = "max_value".into();
+        return Err(Halt::err(Error::ValueTooLarge { size: end, limit, setting }));
     }
     let mut new = vec![0; old.len().max(end as usize)];
     new[..old.len()].copy_from_slice(old);

@@ -4,32 +4,31 @@ use bytes::Bytes;
 use covey::raw::{
     Action, Content, Glob, Listed, Op, PARTITIONS, PartitionId, Query, Raw, Reply, Step,
 };
-use indexmap::IndexMap;
 
 use super::hashes::{Fields, Sample, scanned};
+use super::search::{Search, WIDTH};
 use crate::redis::argument::{ScanOptions, lower, scan_cursor};
-use crate::redis::halt::{Halt, Outcome, SYNTAX, TOO_LARGE, UNEXPECTED, quote};
+use crate::redis::halt::{Halt, Outcome, SYNTAX, UNEXPECTED, quote};
 use crate::redis::merge::{Merge, Parts};
 use crate::redis::request::Args;
-use crate::redis::value::{MAX_REPLY, Value};
-
-/// The most partitions that are asked at once.
-const WIDTH: u16 = 64;
-
-/// How many entries a listing of everything asks each partition for at a time.
-const PAGE: u32 = 1_000;
+use crate::redis::value::Value;
 
 pub(crate) async fn dbsize(raw: Raw, _: Args) -> Outcome {
     count(&raw, Bytes::new()).await
 }
 
 pub(crate) async fn flush(raw: Raw, args: Args) -> Outcome {
-    match args.as_slice() {
-        [] => {}
-        [mode] if matches!(&*lower(mode), b"sync" | b"async") => {}
-        _ => return Err(SYNTAX),
-    }
+    flush_mode(&args)?;
     clear(&raw, Bytes::new()).await.map(|_| Value::OK)
+}
+
+/// Checks the option of a flush, which makes no difference here.
+pub(crate) fn flush_mode(args: &[Bytes]) -> Outcome<()> {
+    match args {
+        [] => Ok(()),
+        [mode] if matches!(&*lower(mode), b"sync" | b"async") => Ok(()),
+        _ => Err(SYNTAX),
+    }
 }
 
 pub(crate) async fn keys(raw: Raw, args: Args) -> Outcome {
@@ -53,7 +52,8 @@ pub(crate) async fn scan(raw: Raw, args: Args) -> Outcome {
     };
     let search = Search { prefix: Bytes::copy_from_slice(pattern.prefix()), values: false };
     let (mut found, cursor) = search.page(&raw, cursor, count).await?;
-    found.retain(|entry| pattern.matches(&entry.key) && if entry.hash { hashes } else { strings });
+    found.retain(|entry| if entry.hash { hashes } else { strings });
+    found.retain(|entry| pattern.matches(&entry.key));
     let keys = Value::array(found.into_iter().map(|entry| entry.key));
     Ok(Value::array([cursor.to_string().into(), keys]))
 }
@@ -168,76 +168,4 @@ async fn sum(raw: &Raw, merge: Merge, op: impl Fn(PartitionId) -> Op) -> Outcome
         tokio::task::yield_now().await;
     }
     parts.finish(merge)
-}
-
-/// A listing of the entries whose keys start with `prefix`.
-///
-/// Its cursor is a partition's own cursor times [`PARTITIONS`], plus that partition.
-struct Search {
-    prefix: Bytes,
-    values: bool,
-}
-
-impl Search {
-    /// Lists at least `count` entries from `cursor` on, if there are that many, and returns where
-    /// to go on from.
-    async fn page(&self, raw: &Raw, cursor: u64, count: u32) -> Outcome<(Vec<Listed>, u64)> {
-        let partitions = u64::from(PARTITIONS);
-        let (mut next, mut within) = ((cursor % partitions) as u16, cursor / partitions);
-        let (mut found, mut size, mut width) = (Vec::new(), 0, 1);
-        let is_enough = |found: &Vec<_>, size| found.len() >= count as usize || size > 16 << 20;
-        while next < PARTITIONS && !is_enough(&found, size) {
-            let calls = Vec::from_iter((next..PARTITIONS.min(next + width)).map(|id| {
-                raw.call(Op::Scan {
-                    partition: PartitionId(id),
-                    prefix: self.prefix.clone(),
-                    cursor: if id == next { within } else { 0 },
-                    limit: count,
-                    values: self.values,
-                })
-            }));
-            // Few partitions are asked at first, since one may be enough.
-            width = WIDTH.min(width * 2);
-            for call in calls {
-                let Reply::Page { entries, cursor } = call.await? else { return Err(UNEXPECTED) };
-                size += entries.iter().map(size_of_entry).sum::<usize>();
-                found.extend(entries);
-                within = cursor;
-                if within != 0 {
-                    width = 1;
-                    break;
-                }
-                next += 1;
-                if is_enough(&found, size) {
-                    break;
-                }
-            }
-            tokio::task::yield_now().await;
-        }
-        Ok((found, within * partitions + u64::from(next % PARTITIONS)))
-    }
-
-    /// Lists each `wanted` entry once.
-    async fn all(&self, raw: &Raw, wanted: impl Fn(&Listed) -> bool) -> Outcome<Vec<Listed>> {
-        let mut all = IndexMap::with_hasher(ahash::RandomState::new());
-        let (mut cursor, mut size) = (0, 0);
-        loop {
-            let found;
-            (found, cursor) = self.page(raw, cursor, PAGE).await?;
-            for entry in found.into_iter().filter(&wanted) {
-                size += size_of_entry(&entry);
-                all.insert(entry.key.clone(), entry);
-            }
-            if size > MAX_REPLY {
-                return Err(TOO_LARGE);
-            }
-            if cursor == 0 {
-                return Ok(all.into_values().collect());
-            }
-        }
-    }
-}
-
-fn size_of_entry(entry: &Listed) -> usize {
-    size_of::<Listed>() + entry.key.len() + entry.value.as_ref().map_or(0, Bytes::len)
 }

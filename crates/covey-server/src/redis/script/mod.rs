@@ -10,9 +10,10 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use self::source::Library;
 pub(crate) use self::source::Script;
+use self::source::{Library, Source};
 use super::argument::{integer, lower};
+use super::commands::sweep::flush_mode;
 use super::halt::{Halt, Outcome};
 use super::request::Args;
 use super::table::{Command, Control, Run};
@@ -24,7 +25,7 @@ const THREADS: usize = 16;
 
 #[cfg(not(feature = "lua"))]
 mod lua {
-    use super::{Halt, Outcome, Script, Transaction, source::Source};
+    use super::{Halt, Outcome, Script, Source, Transaction};
 
     const ABSENT: Halt = Halt::refused("ERR this covey was built without its `lua` feature");
 
@@ -56,7 +57,7 @@ impl Scripts {
             return Err(Halt::err("Number of keys can't be greater than number of args"));
         }
         let source = match command.run {
-            Run::Control(Control::Eval) => self.library.lock().add(source::Source::new(&args[0])?),
+            Run::Control(Control::Eval) => self.library.lock().add(Source::new(&args[0])?),
             _ => {
                 let source = self.library.lock().find(&args[0]);
                 source.ok_or(Halt::refused("NOSCRIPT No matching script."))?
@@ -79,7 +80,7 @@ impl Scripts {
     pub(crate) async fn manage(&self, args: &[Bytes]) -> Outcome {
         match (&*lower(&args[0]), &args[1..]) {
             (b"load", [text]) => {
-                let source = source::Source::new(text)?;
+                let source = Source::new(text)?;
                 let source = self.on_thread(move || lua::check(&source).map(|()| source)).await?;
                 Ok(self.library.lock().add(source).sha.clone().into())
             }
@@ -87,7 +88,8 @@ impl Scripts {
                 let library = self.library.lock();
                 Ok(Value::array(shas.iter().map(|sha| library.find(sha).is_some())))
             }
-            (b"flush", [] | [_]) => {
+            (b"flush", mode) => {
+                flush_mode(mode)?;
                 *self.library.lock() = Library::default();
                 Ok(Value::OK)
             }

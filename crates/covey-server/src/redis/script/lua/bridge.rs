@@ -65,7 +65,7 @@ pub(super) fn library(lua: &Lua) -> LuaResult<LuaTable> {
         Value::Error(text) => Err(LuaError::external(Refusal(text))),
         reply => to_lua(lua, reply),
     })?;
-    let tagged = |tag| lua.create_function(move |lua, text: LuaString| tag_with(lua, tag, text));
+    let status_reply = |lua: &Lua, text: LuaString| tag_with(lua, "ok", text);
     let setresp = |_: &Lua, version: i64| match version {
         2 => Ok(()),
         _ => Err(LuaError::runtime("only RESP2 is supported inside scripts")),
@@ -74,7 +74,7 @@ pub(super) fn library(lua: &Lua) -> LuaResult<LuaTable> {
         ("call", call),
         ("pcall", lua.create_function(|lua, words| to_lua(lua, command(lua, words)?))?),
         ("error_reply", lua.create_function(error_reply)?),
-        ("status_reply", tagged("ok")?),
+        ("status_reply", lua.create_function(status_reply)?),
         ("sha1hex", lua.create_function(|_, text: LuaString| Ok(sha1(&text.as_bytes())))?),
         ("setresp", lua.create_function(setresp)?),
         ("replicate_commands", lua.create_function(|_, ()| Ok(true))?),
@@ -91,7 +91,8 @@ fn tag_with(lua: &Lua, tag: &str, text: impl IntoLua) -> LuaResult<LuaValue> {
     lua.create_table_from([(tag, text)]).map(LuaValue::Table)
 }
 
-fn error_reply(lua: &Lua, text: String) -> LuaResult<LuaValue> {
+fn error_reply(lua: &Lua, text: LuaString) -> LuaResult<LuaValue> {
+    let text = text.to_string_lossy();
     let text = text.strip_prefix('-').unwrap_or(&text);
     let code = if text.contains(' ') { "" } else { "ERR " };
     tag_with(lua, "err", format!("{code}{text}"))

@@ -44,34 +44,42 @@ fn encode(lua: &Lua, value: LuaValue, depth: usize, json: &mut Vec<u8>) -> LuaRe
 
 fn encode_table(lua: &Lua, table: &LuaTable, depth: usize, json: &mut Vec<u8>) -> LuaResult<()> {
     budget::check(lua)?;
-    let (mut count, mut last) = (0, Some(0));
-    table.for_each(|key: LuaValue, _: LuaValue| {
-        count += 1;
-        last = last.zip(key.as_integer().filter(|&index| index > 0)).map(|(a, b)| a.max(b));
-        Ok(())
-    })?;
-    let (start, brackets) = (json.len(), if last > Some(0) { b"[]" } else { b"{}" });
-    match last {
-        Some(last) if last > 10 && last > 2 * count => {
-            return Err(unfit("table: excessively sparse array"));
+    let end = if let Some(len) = array_len(table)? {
+        json.push(b'[');
+        for index in 1..=len {
+            encode(lua, table.raw_get(index)?, depth, json)?;
+            json.push(b',');
         }
-        Some(0) => json.push(b','),
-        Some(last) => (1..=last).try_for_each(|index| {
-            json.push(b',');
-            encode(lua, table.raw_get(index)?, depth, json)
-        })?,
-        None => table.for_each(|key: LuaValue, value| {
+        b']'
+    } else {
+        json.push(b'{');
+        table.for_each(|key: LuaValue, value| {
             let key = lua.coerce_string(key)?.ok_or_else(|| unfit("table: bad key"))?;
-            json.push(b',');
             quote(&key.as_bytes(), json);
             json.push(b':');
-            encode(lua, value, depth, json)
-        })?,
-    }
-    // The opening bracket takes the place of the first comma.
-    json[start] = brackets[0];
-    json.push(brackets[1]);
+            encode(lua, value, depth, json)?;
+            json.push(b',');
+            Ok(())
+        })?;
+        b'}'
+    };
+    json.pop_if(|last| *last == b',');
+    json.push(end);
     Ok(())
+}
+
+/// The highest index, if the table has keys and all are indexes.
+fn array_len(table: &LuaTable) -> LuaResult<Option<i64>> {
+    let (mut count, mut highest) = (0, 0);
+    for pair in table.pairs::<LuaValue, LuaValue>() {
+        let Some(index @ 1..) = pair?.0.as_integer() else { return Ok(None) };
+        count += 1;
+        highest = highest.max(index);
+    }
+    if highest > 10 && highest > 2 * count {
+        return Err(unfit("table: excessively sparse array"));
+    }
+    Ok((count > 0).then_some(highest))
 }
 
 fn quote(text: &[u8], json: &mut Vec<u8>) {
@@ -79,7 +87,11 @@ fn quote(text: &[u8], json: &mut Vec<u8>) {
     for &byte in text {
         match byte {
             b'"' | b'\\' | b'/' => json.extend([b'\\', byte]),
-            8..=10 | 12 | 13 => json.extend([b'\\', b"btn fr"[usize::from(byte - 8)]]),
+            8 => json.extend(br"\b"),
+            12 => json.extend(br"\f"),
+            b'\t' => json.extend(br"\t"),
+            b'\n' => json.extend(br"\n"),
+            b'\r' => json.extend(br"\r"),
             ..32 | 127 => json.extend(format!("\\u{byte:04x}").bytes()),
             _ => json.push(byte),
         }

@@ -29,6 +29,11 @@ fn search(matcher: &mut Matcher, pattern: &[u8], from: usize) -> LuaResult<Optio
     }
 }
 
+/// Where to look for the match after `found`. An empty one must not be found again.
+fn next_start(found: &Range<usize>) -> usize {
+    found.end + usize::from(found.is_empty())
+}
+
 /// The last match's captures, or `whole` if it has none.
 fn captures(lua: &Lua, matcher: &Matcher, whole: Option<Range<usize>>) -> LuaResult<LuaMultiValue> {
     let whole = whole.filter(|_| matcher.captures.is_empty()).map(Capture::Text);
@@ -79,7 +84,7 @@ fn gmatch(lua: &Lua, (subject, pattern): (LuaString, LuaString)) -> LuaResult<Lu
             let Some(at) = matcher.search(&pattern.as_bytes(), from..subject.len() + 1)? else {
                 return Ok(LuaMultiValue::new());
             };
-            from = at.end + usize::from(at.is_empty());
+            from = next_start(&at);
             captures(lua, &matcher, Some(at))
         })?;
     // Bound in Lua: references that Rust holds are limited in number and not collected.
@@ -91,7 +96,8 @@ fn gsub(
     (subject, pattern, with, most): (LuaString, LuaString, LuaValue, Option<i64>),
 ) -> LuaResult<(LuaString, i64)> {
     let (subject, pattern) = (subject.as_bytes(), pattern.as_bytes());
-    let most = most.unwrap_or(i64::MAX).min(if pattern.starts_with(b"^") { 1 } else { i64::MAX });
+    let most = most.unwrap_or(i64::MAX);
+    let most = if pattern.starts_with(b"^") { most.min(1) } else { most };
     let mut matcher = Matcher::new(lua, &subject);
     let (mut out, mut copied, mut from, mut count) = (Vec::new(), 0, 0, 0);
     while count < most
@@ -100,7 +106,8 @@ fn gsub(
         out.extend(&subject[copied..at.start]);
         substitute(lua, &mut matcher, at.clone(), &with, &mut out)?;
         budget::check_size(lua, out.len())?;
-        (copied, from, count) = (at.end, at.end + usize::from(at.is_empty()), count + 1);
+        (copied, from) = (at.end, next_start(&at));
+        count += 1;
     }
     out.extend(&subject[copied..]);
     Ok((lua.create_string(out)?, count))

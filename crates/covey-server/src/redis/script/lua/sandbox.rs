@@ -33,6 +33,10 @@ const PACKING_PCALL: &str = "local function pack(...) return {n = select('#', ..
                              local function run(f, ...) return pack(f(...)) end \
                              return function(...) return pcall(run, ...) end";
 
+/// Makes `table.sort` compare in Lua, where each comparison counts against the budget.
+const COUNTED_SORT: &str = "local sort = ... local function less(a, b) return a < b end \
+                            return function(list, by) return sort(list, by or less) end";
+
 /// No array within the memory limit is longer.
 const MAX_INDEX: usize = MEMORY / 16;
 
@@ -46,48 +50,10 @@ pub(super) struct Sandbox {
 impl Sandbox {
     pub(super) fn new() -> LuaResult<Self> {
         let lua = Lua::new_with(StdLib::TABLE | StdLib::STRING | StdLib::MATH, LuaOptions::new())?;
-        let (base, shared) = (lua.globals(), lua.create_table()?);
-        let (string, table): (LuaTable, LuaTable) = (base.get("string")?, base.get("table")?);
         let pcall: LuaFunction = lua.load(PACKING_PCALL).call(())?;
-
-        // The budget is checked between instructions, so no function written in C may run long.
-        patterns::install(&lua, &string)?;
-        string.set("rep", lua.create_function(repeat)?)?;
-        bound_indexes(&lua, &base, "unpack", |args| 1..args)?;
-        bound_indexes(&lua, &table, "insert", |args| 1..args.saturating_sub(1))?;
-        bound_indexes(&lua, &table, "remove", |args| 1..args)?;
-        let sort = "local sort = ... local function less(a, b) return a < b end \
-                    return function(list, by) return sort(list, by or less) end";
-        table.set("sort", lua.load(sort).call::<LuaFunction>(table.get::<LuaValue>("sort")?)?)?;
-        ["foreach", "foreachi", "setn"].into_iter().try_for_each(|name| table.raw_remove(name))?;
-        ["dump", "gfind"].into_iter().try_for_each(|name| string.raw_remove(name))?;
-
-        GLOBALS.iter().try_for_each(|&name| shared.set(name, base.get::<LuaValue>(name)?))?;
-        install_pcalls(&lua, &shared, &pcall)?;
-        let redis = bridge::library(&lua)?;
-        let libraries = [
-            ("string", string),
-            ("table", table),
-            ("math", base.get("math")?),
-            ("cjson", cjson::library(&lua)?),
-            ("redis", redis.clone()),
-            ("server", redis),
-        ];
-        // Runs share these, and a userdata, unlike a table, cannot be changed by `rawset`.
-        for (name, library) in libraries {
-            let proxy: LuaValue = base.get::<LuaFunction>("newproxy")?.call(true)?;
-            protect(&lua, &base.get::<LuaFunction>("getmetatable")?.call(&proxy)?, library)?;
-            shared.set(name, proxy)?;
-        }
-        base.get::<LuaFunction>("getmetatable")?.call::<LuaTable>("")?.set("__metatable", false)?;
-        let missing = lua.create_function(|_, (_, name): (LuaValue, String)| -> LuaResult<()> {
-            let text = format!("Script attempted to access nonexistent global variable '{name}'");
-            Err(LuaError::runtime(text))
-        })?;
-        shared.set_metatable(Some(lua.create_table_from([("__index", missing)])?))?;
+        bound_libraries(&lua)?;
         let shield = lua.create_table()?;
-        protect(&lua, &shield, shared)?;
-
+        protect(&lua, &shield, shared_globals(&lua, &pcall)?)?;
         lua.set_memory_limit(MEMORY)?;
         lua.set_global_hook(HookTriggers::new().every_nth_instruction(100), |lua, _| {
             budget::check(lua).map(|()| VmState::Continue)
@@ -107,6 +73,55 @@ impl Sandbox {
         let first = |mut results: LuaMultiValue| results.pop_front().unwrap_or(LuaNil);
         Ok(catch(&self.lua, &self.pcall, script)?.map(first))
     }
+}
+
+/// The budget is checked between instructions, so no function written in C may run long.
+fn bound_libraries(lua: &Lua) -> LuaResult<()> {
+    let base = lua.globals();
+    let (string, table): (LuaTable, LuaTable) = (base.get("string")?, base.get("table")?);
+    patterns::install(lua, &string)?;
+    string.set("rep", lua.create_function(repeat)?)?;
+    bound_indexes(lua, &base, "unpack", |args| 1..args)?;
+    bound_indexes(lua, &table, "insert", |args| 1..args.saturating_sub(1))?;
+    bound_indexes(lua, &table, "remove", |args| 1..args)?;
+    let sort: LuaFunction = lua.load(COUNTED_SORT).call(table.get::<LuaValue>("sort")?)?;
+    table.set("sort", sort)?;
+    ["foreach", "foreachi", "setn"].into_iter().try_for_each(|name| table.raw_remove(name))?;
+    ["dump", "gfind"].into_iter().try_for_each(|name| string.raw_remove(name))
+}
+
+/// The globals that every run sees behind its own. Any other name is an error.
+fn shared_globals(lua: &Lua, pcall: &LuaFunction) -> LuaResult<LuaTable> {
+    let (base, shared) = (lua.globals(), lua.create_table()?);
+    GLOBALS.iter().try_for_each(|&name| shared.set(name, base.get::<LuaValue>(name)?))?;
+    install_pcalls(lua, &shared, pcall)?;
+
+    let new_proxy: LuaFunction = base.get("newproxy")?;
+    let metatable_of: LuaFunction = base.get("getmetatable")?;
+    let redis = bridge::library(lua)?;
+    let libraries = [
+        ("string", base.get("string")?),
+        ("table", base.get("table")?),
+        ("math", base.get("math")?),
+        ("cjson", cjson::library(lua)?),
+        ("redis", redis.clone()),
+        ("server", redis),
+    ];
+    // Runs share these, and a userdata, unlike a table, cannot be changed by `rawset`.
+    for (name, library) in libraries {
+        let proxy: LuaValue = new_proxy.call(true)?;
+        protect(lua, &metatable_of.call(&proxy)?, library)?;
+        shared.set(name, proxy)?;
+    }
+    // The metatable of strings would lead to the `string` table itself.
+    metatable_of.call::<LuaTable>("")?.set("__metatable", false)?;
+
+    let missing = lua.create_function(|_, (_, name): (LuaValue, String)| -> LuaResult<()> {
+        let text = format!("Script attempted to access nonexistent global variable '{name}'");
+        Err(LuaError::runtime(text))
+    })?;
+    shared.set_metatable(Some(lua.create_table_from([("__index", missing)])?))?;
+    Ok(shared)
 }
 
 /// Makes `metatable` show `content` and refuse changes.
