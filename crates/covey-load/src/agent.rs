@@ -1,8 +1,8 @@
 //! Lets a benchmark drive a process that embeds a cache.
 //!
 //! The agent reads one JSON [`Order`] a line from standard input, and answers each with a line
-//! that holds a [`Report`], which is empty for all but [`Order::Run`]. It ends with its input, or
-//! at the first order that it cannot carry out.
+//! that holds a [`Report`], which is empty unless calls were timed. It ends with its input, or at
+//! the first order that it cannot carry out.
 
 use std::time::Duration;
 
@@ -27,6 +27,8 @@ pub enum Order {
     Fill,
     /// Run the plan.
     Run { duration: Duration, seed: u64 },
+    /// Make this many calls of an operation that only this system has.
+    Perform { operation: String, calls: u32 },
 }
 
 /// The caches that each system offers. All keep two copies.
@@ -80,6 +82,10 @@ pub fn serve(runtime: &Runtime, mut system: impl System) -> Result<()> {
                 let plan = planned.clone().context("no plan")?;
                 let run = async move { plan.run(duration, seed).await };
                 report = runtime.block_on(pool.as_ref().unwrap_or(runtime).spawn(run))??;
+            }
+            Order::Perform { operation, calls } => {
+                let plan = planned.as_ref().context("no plan")?;
+                report = runtime.block_on(plan.perform(&operation, calls))?;
             }
         }
         println!("{}", serde_json::to_string(&report)?);

@@ -2,7 +2,14 @@
 
 use fastrand::Rng;
 
-/// Writes the 16-byte name of the key with this number.
+/// The 16-byte name of the key with this number.
+pub fn key(number: u32) -> String {
+    let mut key = String::new();
+    spell(number, &mut key);
+    key
+}
+
+/// As [`key`], with no allocation.
 pub(crate) fn spell(mut number: u32, key: &mut String) {
     let mut digits = *b"key-000000000000";
     for digit in digits.iter_mut().rev() {
@@ -69,10 +76,7 @@ mod tests {
 
     #[test]
     fn every_key_has_sixteen_bytes() {
-        let mut key = String::new();
-        spell(0, &mut key);
-        assert_eq!(key, "key-000000000000");
-        spell(u32::MAX, &mut key);
-        assert_eq!(key, "key-004294967295");
+        assert_eq!(key(0), "key-000000000000");
+        assert_eq!(key(u32::MAX), "key-004294967295");
     }
 }

@@ -6,5 +6,6 @@ mod keys;
 mod load;
 mod report;
 
+pub use keys::key;
 pub use load::{Load, Plan, Target};
 pub use report::Report;

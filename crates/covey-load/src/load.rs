@@ -5,15 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use fastrand::Rng;
-use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use tokio::task::{JoinSet, coop};
 
 use crate::keys::{Keys, spell};
-use crate::report::Report;
+use crate::report::{Report, Tally, gather};
 
 /// A cache of text, as one caller sees it.
 #[allow(clippy::ptr_arg, reason = "a typed cache takes a reference to its own key and value types")]
@@ -23,6 +22,17 @@ pub trait Target: Send + Sync + 'static {
 
     /// Writes a key.
     fn put(&self, key: &String, value: &String) -> impl Future<Output = Result<()>> + Send;
+
+    /// Carries out any other operation, named in the target's own terms, on the [key](crate::key)
+    /// with this number. Tells whether it had its effect.
+    fn perform(
+        &self,
+        operation: &str,
+        _number: u32,
+        _value: &String,
+    ) -> impl Future<Output = Result<bool>> + Send {
+        async move { bail!("there is no operation {operation:?}") }
+    }
 
     /// Whether the caller's own process holds the key, near copies aside.
     fn holds(&self, _key: &String) -> bool {
@@ -118,12 +128,30 @@ impl<T: Target> Plan<T> {
         for _ in 0..self.load.in_flight {
             callers.spawn(self.clone().call_until(end, arrivals.clone(), rng.fork()));
         }
-        let reports = callers.join_all().await;
-        let mut all = Report { seconds: start.elapsed().as_secs_f64(), ..Report::default() };
-        for report in reports {
-            all.merge(report?);
+        gather(start, callers).await
+    }
+
+    /// [Performs](Target::perform) an operation once for each number below `calls`, so that one
+    /// which uses its key up, as a removal does, never finds it used.
+    pub async fn perform(self: &Arc<Self>, operation: &str, calls: u32) -> Result<Report> {
+        let (start, taken) = (Instant::now(), Arc::new(AtomicU32::new(0)));
+        let mut callers = JoinSet::new();
+        for _ in 0..self.load.in_flight {
+            let (plan, taken, operation) = (self.clone(), taken.clone(), operation.to_owned());
+            callers.spawn(async move {
+                let mut tally = Tally::new()?;
+                while let number = taken.fetch_add(1, Relaxed)
+                    && number < calls
+                {
+                    let began = Instant::now();
+                    tally.count(plan.target.perform(&operation, number, &plan.value).await);
+                    tally.time(began)?;
+                    coop::consume_budget().await;
+                }
+                Ok(tally)
+            });
         }
-        Ok(all)
+        gather(start, callers).await
     }
 
     /// One caller, who makes one call at a time.
@@ -132,9 +160,8 @@ impl<T: Target> Plan<T> {
         end: Instant,
         arrivals: Option<Arc<Arrivals>>,
         mut rng: Rng,
-    ) -> Result<Report> {
-        let mut report = Report::default();
-        let mut latencies = Histogram::<u64>::new(2)?;
+    ) -> Result<Tally> {
+        let mut tally = Tally::new()?;
         let mut key = String::new();
         let batch = if arrivals.is_some() { 1 } else { self.load.time_every.get() };
         loop {
@@ -145,28 +172,16 @@ impl<T: Target> Plan<T> {
             let Some(began) = began.filter(|began| *began < end) else { break };
             for nth in 0..batch {
                 spell(self.keys.draw(&mut rng), &mut key);
-                match self.call(&key, rng.u8(..100) < self.load.writes).await {
-                    Ok(found) => {
-                        report.calls += 1;
-                        report.misses += u64::from(!found);
-                    }
-                    Err(error) => {
-                        report.errors += 1;
-                        report.error.get_or_insert_with(|| format!("{error:#}"));
-                    }
-                }
+                tally.count(self.call(&key, rng.u8(..100) < self.load.writes).await);
                 if nth == 0 {
-                    latencies.record(began.elapsed().as_nanos() as u64)?;
+                    tally.time(began)?;
                 }
             }
             self.progress.fetch_add(batch.into(), Relaxed);
             // Calls that are answered locally never wait, and would starve the runtime.
             coop::consume_budget().await;
         }
-        let buckets = latencies.iter_recorded();
-        report.latencies =
-            buckets.map(|at| (at.value_iterated_to(), at.count_at_value())).collect();
-        Ok(report)
+        Ok(tally)
     }
 
     /// Returns false for a read that missed.
@@ -256,6 +271,10 @@ mod tests {
             Ok(())
         }
 
+        async fn perform(&self, _: &str, number: u32, _: &String) -> Result<bool> {
+            Ok(self.entries.lock().unwrap().remove(&crate::key(number)).is_some())
+        }
+
         fn holds(&self, key: &String) -> bool {
             key.ends_with('0')
         }
@@ -280,6 +299,16 @@ mod tests {
         plan.fill().await.unwrap();
         let after = run_until(&plan, |report| report.calls > 0).await;
         assert_eq!((after.misses, after.latencies.values().sum()), (0, after.calls));
+    }
+
+    #[tokio::test]
+    async fn an_operation_meets_each_key_once_and_misses_where_it_has_no_effect() {
+        let plan = Plan::new(Table::default(), READS).unwrap();
+        plan.fill().await.unwrap();
+        let first = plan.perform("remove", 100).await.unwrap();
+        assert_eq!((first.calls, first.misses), (100, 0));
+        let second = plan.perform("remove", 300).await.unwrap();
+        assert_eq!((second.calls, second.misses), (300, 100));
     }
 
     #[tokio::test]

@@ -1,9 +1,12 @@
 //! What a run counted and timed.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use anyhow::Result;
+use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
+use tokio::task::JoinSet;
 
 /// The outcome of a run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -13,7 +16,7 @@ pub struct Report {
     pub seconds: f64,
     /// The calls that succeeded, misses included.
     pub calls: u64,
-    /// The reads that found no value of the expected size.
+    /// The reads that found no value of the expected size, and other operations that had no effect.
     pub misses: u64,
     /// The calls that failed.
     pub errors: u64,
@@ -50,6 +53,53 @@ impl Report {
             *self.latencies.entry(nanos).or_default() += count;
         }
     }
+}
+
+/// One caller's report, while it is being made.
+pub(crate) struct Tally {
+    report: Report,
+    latencies: Histogram<u64>,
+}
+
+impl Tally {
+    pub(crate) fn new() -> Result<Self> {
+        Ok(Self { report: Report::default(), latencies: Histogram::new(2)? })
+    }
+
+    /// Counts a call. `Ok(false)` is a miss.
+    #[inline]
+    pub(crate) fn count(&mut self, outcome: Result<bool>) {
+        match outcome {
+            Ok(found) => {
+                self.report.calls += 1;
+                self.report.misses += u64::from(!found);
+            }
+            Err(error) => {
+                self.report.errors += 1;
+                self.report.error.get_or_insert_with(|| format!("{error:#}"));
+            }
+        }
+    }
+
+    pub(crate) fn time(&mut self, began: Instant) -> Result<()> {
+        Ok(self.latencies.record(began.elapsed().as_nanos() as u64)?)
+    }
+
+    fn finish(self) -> Report {
+        let buckets = self.latencies.iter_recorded();
+        let latencies = buckets.map(|at| (at.value_iterated_to(), at.count_at_value())).collect();
+        Report { latencies, ..self.report }
+    }
+}
+
+/// Waits for callers that began at `start`, and adds up what they did.
+pub(crate) async fn gather(start: Instant, callers: JoinSet<Result<Tally>>) -> Result<Report> {
+    let tallies = callers.join_all().await;
+    let mut all = Report { seconds: start.elapsed().as_secs_f64(), ..Report::default() };
+    for tally in tallies {
+        all.merge(tally?.finish());
+    }
+    Ok(all)
 }
 
 #[cfg(test)]
