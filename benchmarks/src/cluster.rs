@@ -5,18 +5,17 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use covey::testing::FreePort;
 use covey_load::agent::{Cache, Order};
 use covey_load::{Load, Report};
 use covey_tests::processes::{Answer, Processes, Redis, Site};
 
 use crate::agent::{Agent, order_all};
-use crate::cases::{Callers, Calls, Commands, Layout, Product, Shape};
+use crate::cases::operations::{Given, KEYS, NEW_HASH, Pass};
+use crate::cases::{Callers, Calls, Commands, Layout, Product, Setup, Shape};
 use crate::programs::Programs;
 use crate::redis_load;
 use crate::valkey::Valkey;
-
-/// Room for ten million entries, so that no case measures eviction.
-const COVEY_SETTINGS: &str = "node.memory = '4GiB'\ncaches.far.near = false";
 
 pub(crate) struct Cluster {
     shape: Shape,
@@ -27,27 +26,43 @@ pub(crate) struct Cluster {
     /// Each node's addresses and Covey settings, and a spare's. Runs the nodes of `covey serve`.
     pub(crate) covey: Processes,
     valkey: Option<Valkey>,
+    /// A relay that takes the nodes' addresses, and the ports behind it at which they listen.
+    relay: Option<(Agent, Vec<FreePort>)>,
     /// The number and size of the values that have been written.
     filled_caches: HashMap<Cache, (u32, usize)>,
     filled_layouts: HashMap<Layout, (u32, usize)>,
     /// The kinds of callers that have been warmed up.
     pub(crate) warm: Vec<Callers>,
+    /// The cores that it uses with no calls, if a case has needed to know.
+    pub(crate) idle: Option<f64>,
 }
 
 impl Cluster {
     /// Starts the nodes, and does not wait for them to form a cluster.
     pub(crate) fn launch(programs: &Programs, shape: Shape) -> Result<Self> {
         let sites = (0..=shape.nodes).map(|_| Site::on_loopback()).collect();
+        let settings = format!(
+            "node.memory = '{}B'\ncaches.far.near = false\ncaches.far.disk = {}",
+            shape.setup.memory(),
+            shape.setup == Setup::Spilling
+        );
         let mut cluster = Self {
             shape,
             members: Vec::new(),
             outsiders: HashMap::new(),
-            covey: Processes::plan(&programs.covey(), sites, shape.nodes, COVEY_SETTINGS),
+            covey: Processes::plan(&programs.covey(), sites, shape.nodes, &settings),
             valkey: None,
+            relay: None,
             filled_caches: HashMap::new(),
             filled_layouts: HashMap::new(),
             warm: Vec::new(),
+            idle: None,
         };
+        if shape.setup == Setup::Delayed {
+            let behind: Vec<_> = (0..shape.nodes).map(|_| FreePort::claim()).collect();
+            let addresses = cluster.seeds().chain(behind.iter().map(|p| p.address().to_string()));
+            cluster.relay = Some((Agent::spawn(programs.agent("relay").args(addresses))?, behind));
+        }
         match shape.product {
             Product::Valkey => cluster.valkey = Some(Valkey::start(programs, shape.nodes)?),
             _ => (0..shape.nodes).try_for_each(|node| cluster.launch_node(programs, node))?,
@@ -57,23 +72,35 @@ impl Cluster {
 
     pub(crate) fn launch_node(&mut self, programs: &Programs, node: usize) -> Result<()> {
         let own = self.covey.site(node).cluster.to_string();
-        let mut command = match self.shape.product {
-            Product::Covey => programs.agent("covey-member", self.covey.config(node)),
-            Product::Echo => programs.agent("echo", &own),
-            Product::Hazelcast => programs.hazelcast(),
-            Product::Sundog => programs.sundog(),
+        let listen =
+            self.relay.as_ref().map_or(own.clone(), |(_, at)| at[node].address().to_string());
+        let config = self.covey.config(node);
+        let mut settings = vec![("COVEY_NODE__LISTEN", listen.clone())];
+        if self.relay.is_some() {
+            settings.push(("COVEY_NODE__ADVERTISE", own.clone()));
+        }
+        if self.shape.setup == Setup::Spilling {
+            settings.push((
+                "COVEY_NODE__DATA_DIR",
+                config.with_extension("data").display().to_string(),
+            ));
+        }
+        let others: Vec<_> = self.seeds().filter(|seed| *seed != own).collect();
+        let member = match self.shape.product {
+            Product::Covey => {
+                Agent::spawn(programs.agent("covey-member").arg(config).envs(settings))
+            }
+            Product::Echo => Agent::spawn(programs.agent("echo").arg(listen).args(others)),
+            Product::Hazelcast => Agent::spawn(programs.hazelcast().arg(&own).args(self.seeds())),
+            Product::Sundog => Agent::spawn(programs.sundog().arg(&own).args(self.seeds())),
             Product::CoveyServer => {
-                self.covey.launch(node);
+                let mut serve = self.covey.command(node, &["serve"]);
+                self.covey.launch_as(node, serve.envs(settings));
                 return Ok(());
             }
             Product::Valkey => bail!("Valkey's nodes start together"),
         };
-        match self.shape.product {
-            Product::Covey => &mut command,
-            Product::Echo => command.args(self.seeds().filter(|seed| *seed != own)),
-            _ => command.arg(own).args(self.seeds()),
-        };
-        self.members.push(Agent::spawn(&mut command)?);
+        self.members.push(member?);
         if self.shape.product == Product::Hazelcast && node == 0 {
             // Members that start together can found separate clusters, which merge only minutes later.
             order_all(&self.members, &Order::Meet { members: 1 })?;
@@ -97,7 +124,7 @@ impl Cluster {
     pub(crate) fn nodes(&mut self) -> Vec<u32> {
         match (&self.valkey, self.shape) {
             (Some(valkey), _) => valkey.servers.iter().map(|server| server.id()).collect(),
-            (_, Shape { product: Product::CoveyServer, nodes }) => {
+            (_, Shape { product: Product::CoveyServer, nodes, .. }) => {
                 (0..nodes).map(|node| self.covey.process(node).id()).collect()
             }
             _ => self.members.iter().map(Agent::id).collect(),
@@ -124,34 +151,31 @@ impl Cluster {
     }
 
     fn attach(&mut self, programs: &Programs, from: Callers) -> Result<()> {
-        let mut command = match (from, self.shape.product) {
+        let config = self.covey.config(0);
+        let agent = match (from, self.shape.product) {
             _ if !self.callers(from).is_empty() => return Ok(()),
             (Callers::Clients(1), Product::Hazelcast) => {
-                let mut java = programs.hazelcast();
-                java.arg("client").args(self.seeds());
-                java
+                Agent::spawn(programs.hazelcast().arg("client").args(self.seeds()))
             }
             (Callers::Clients(count), Product::CoveyServer) => {
-                let mut agent = programs.agent("covey-clients", self.covey.config(0));
-                agent.arg(count.to_string());
-                agent
+                Agent::spawn(programs.agent("covey-clients").arg(config).arg(count.to_string()))
+            }
+            (Callers::RedisPort, Product::CoveyServer) => {
+                Agent::spawn(programs.agent("covey-redis").arg(self.redis_port(0).to_string()))
             }
             (Callers::CommandLine, Product::CoveyServer) => {
-                let mut agent = programs.agent("covey-commands", self.covey.config(0));
-                agent.arg(programs.covey());
-                agent
+                Agent::spawn(programs.agent("covey-commands").arg(config).arg(programs.covey()))
             }
             (_, product) => bail!("{product:?} has no such callers"),
         };
-        self.outsiders.insert(from, Agent::spawn(&mut command)?);
+        self.outsiders.insert(from, agent?);
         Ok(())
     }
 
     /// Starts the callers and writes the keys, unless that has been done, and hands out the plan.
     pub(crate) fn prepare(&mut self, programs: &Programs, calls: Calls) -> Result<()> {
-        let Calls { from, cache, load, threads, beside } = calls;
-        // The command line would need minutes to write the keys.
-        let writer = if from == Callers::CommandLine { Callers::Clients(1) } else { from };
+        let Calls { from, cache, load, threads, beside, .. } = calls;
+        let writer = from.writer();
         self.attach(programs, from)?;
         self.attach(programs, writer)?;
         self.fill(writer, cache, load)?;
@@ -191,14 +215,33 @@ impl Cluster {
             all.merge(agent.answer()?);
         }
         let aside: Report = beside.map(Agent::answer).transpose()?.unwrap_or_default();
-        for Report { errors, error, .. } in [&all, &aside] {
-            ensure!(
-                *errors == 0,
-                "{errors} calls failed: {}",
-                error.as_deref().unwrap_or_default()
-            );
+        faultless(aside)?;
+        faultless(all)
+    }
+
+    /// Gives the cache the contents that a pass starts from, and runs the pass.
+    pub(crate) fn pass(&mut self, programs: &Programs, pass: Pass) -> Result<Report> {
+        let Calls { from, cache, load, threads, .. } = pass.plan;
+        self.attach(programs, from)?;
+        self.attach(programs, from.writer())?;
+        self.filled_caches.remove(&cache);
+        let (caller, writer) = (self.callers(from)[0], self.callers(from.writer())[0]);
+        order_all([writer], &Order::Plan { cache, load, threads })?;
+        if from != from.writer() {
+            order_all([caller], &Order::Plan { cache, load, threads })?;
         }
-        Ok(all)
+        let perform = |agent: &Agent, operation: &str, calls| {
+            agent.tell(&Order::Perform { operation: operation.into(), calls })?;
+            faultless(agent.answer()?)
+        };
+        perform(writer, "clear", 1)?;
+        match pass.given {
+            Given::Nothing => {}
+            Given::Lull => std::thread::sleep(Duration::from_millis(200)),
+            Given::Entries => order_all([writer], &Order::Fill)?,
+            Given::Hashes => drop(perform(caller, NEW_HASH, KEYS)?),
+        }
+        perform(caller, pass.operation, pass.calls)
     }
 
     /// Writes the keys that the commands use, unless that has been done.
@@ -221,4 +264,10 @@ impl Cluster {
         ensure!(stored >= commands.keys, "only {stored} of {} keys are stored", commands.keys);
         Ok(())
     }
+}
+
+fn faultless(report: Report) -> Result<Report> {
+    let Report { errors, error, .. } = &report;
+    ensure!(*errors == 0, "{errors} calls failed: {}", error.as_deref().unwrap_or_default());
+    Ok(report)
 }

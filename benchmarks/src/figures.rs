@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::{Context, Result, ensure};
+use covey_load::Report;
+
 use crate::cases::{Case, Entrant};
 
 /// A kind of figure. Times are in seconds and sizes in bytes.
@@ -12,12 +15,16 @@ pub(crate) enum Metric {
     P99,
     /// For each call, in the callers and the nodes together.
     Cpu,
+    /// The same, less what they would have used if idle.
+    NetCpu,
     Bytes,
     Seconds,
     /// Of the largest node.
     Resident,
     /// The share of a core that the busiest node uses.
     Busy,
+    /// A node's greatest resident memory, as a multiple of its `memory` setting.
+    Peak,
 }
 
 impl Metric {
@@ -27,6 +34,8 @@ impl Metric {
             Self::P50 => "p50",
             Self::P99 => "p99",
             Self::Cpu => "CPU a call",
+            Self::NetCpu => "CPU a call, less idle",
+            Self::Peak => "peak memory, in budgets",
             Self::Bytes => "bytes an entry",
             Self::Seconds => "time taken",
             Self::Resident => "node's memory",
@@ -38,7 +47,7 @@ impl Metric {
         let (scale, unit) = match self {
             Self::Rate if value >= 1e6 => (1e6, " M"),
             Self::Rate if value >= 1e3 => (1e3, " k"),
-            Self::Rate | Self::Bytes => (1.0, ""),
+            Self::Rate | Self::Bytes | Self::Peak => (1.0, ""),
             Self::Resident => (1e6, " MB"),
             Self::Busy => (0.01, "%"),
             _ if value >= 1.0 => (1.0, " s"),
@@ -54,6 +63,19 @@ impl Metric {
 
 /// What one turn measured.
 pub(crate) type Figures = BTreeMap<Metric, f64>;
+
+/// A run's p50 and p99. A miss costs less than a hit, so a run with one is no measurement.
+pub(crate) fn latencies(report: &Report) -> Result<Figures> {
+    ensure!(
+        report.misses == 0,
+        "{} of {} calls found no value or had no effect",
+        report.misses,
+        report.calls
+    );
+    let at = |share| Ok(report.latency(share).context("no call ended")?.as_secs_f64());
+    let percentiles = [(Metric::P50, 0.5), (Metric::P99, 0.99)];
+    percentiles.into_iter().map(|(metric, share)| at(share).map(|time| (metric, time))).collect()
+}
 
 /// One figure over all turns.
 #[derive(Clone, Copy)]
@@ -76,7 +98,7 @@ impl Spread {
 /// A case, and for each of its entrants either the turns or why one failed.
 pub(crate) struct Outcome {
     pub(crate) case: Case,
-    pub(crate) results: Vec<anyhow::Result<Vec<Figures>>>,
+    pub(crate) results: Vec<Result<Vec<Figures>>>,
 }
 
 impl Outcome {

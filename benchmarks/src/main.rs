@@ -6,6 +6,7 @@ mod cases;
 mod chart;
 mod cluster;
 mod figures;
+mod fresh;
 mod measure;
 mod programs;
 mod redis_load;
@@ -48,9 +49,9 @@ struct Options {
     /// The same, for the cases in which each turn starts a new cluster
     #[arg(long, default_value = "1")]
     fresh_rounds: NonZeroU32,
-    /// How long each turn lasts
-    #[arg(long, default_value = "1")]
-    seconds: NonZeroU32,
+    /// How long each turn lasts [default: 1, or 0.5 if all the cases are of the wide set]
+    #[arg(long, value_parser = seconds)]
+    seconds: Option<Duration>,
     /// How many seconds a new JVM works before it is measured; a fifth of it for each later case
     #[arg(long, default_value_t = 25)]
     warm_up: u32,
@@ -64,6 +65,12 @@ struct Options {
     agent: Option<agents::Role>,
 }
 
+fn seconds(text: &str) -> Result<Duration> {
+    let seconds = text.parse()?;
+    ensure!((0.01..=300.0).contains(&seconds), "it must be from 0.01 to 300");
+    Ok(Duration::from_secs_f64(seconds))
+}
+
 fn main() -> Result<()> {
     let mut options = Options::parse();
     if let Some(role) = options.agent.take() {
@@ -71,18 +78,19 @@ fn main() -> Result<()> {
     }
     if options.list {
         for (set, case) in cases::all() {
-            println!("{set}  {:<22}{}", case.name, case.title);
+            println!("{set}  {:<24}{}", case.name, case.title);
         }
         return Ok(());
     }
 
-    let cases = choose(&options)?;
+    let (sets, cases): (Vec<_>, Vec<_>) = choose(&options)?.into_iter().unzip();
+    let usual_turn = Duration::from_millis(if sets.contains(&"main") { 1000 } else { 500 });
     let systems = cases.iter().flat_map(|case| &case.entrants).map(|e| e.cluster.product.system());
     let mut bench = Bench {
         programs: Programs::install(options.peers, systems.collect())?,
         rounds: options.rounds.get(),
         fresh_rounds: options.fresh_rounds.get(),
-        turn: Duration::from_secs(options.seconds.get().into()),
+        turn: options.seconds.unwrap_or(usual_turn),
         warm_up: Duration::from_secs(options.warm_up.into()),
         running: HashMap::new(),
     };
@@ -98,7 +106,7 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn choose(options: &Options) -> Result<Vec<Case>> {
+fn choose(options: &Options) -> Result<Vec<(&'static str, Case)>> {
     let names = |wanted: &String, (set, case): &(&str, Case)| {
         let starts = wanted.strip_suffix('*').is_some_and(|start| case.name.starts_with(start));
         starts || wanted == set || *wanted == case.name
@@ -110,11 +118,10 @@ fn choose(options: &Options) -> Result<Vec<Case>> {
     all.retain(|case| options.cases.iter().any(|wanted| names(wanted, case)));
 
     let wanted = |system| options.systems.is_empty() || options.systems.contains(&system);
-    let mut cases: Vec<_> = all.into_iter().map(|(_, case)| case).collect();
-    cases.retain_mut(|case| {
+    all.retain_mut(|(_, case)| {
         case.entrants.retain(|entrant| wanted(entrant.cluster.product.system()));
         !case.entrants.is_empty()
     });
-    ensure!(!cases.is_empty(), "none of these systems takes part in these cases");
-    Ok(cases)
+    ensure!(!all.is_empty(), "none of these systems takes part in these cases");
+    Ok(all)
 }

@@ -5,23 +5,20 @@ use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread::{self, sleep};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use covey_load::Report;
-use covey_load::agent::{Cache, Order};
-use covey_tests::processes::{Redis, until};
-use serde_json::{Value, json};
+use anyhow::{Result, anyhow};
+use covey_load::agent::Cache;
 
-use crate::agent::order_all;
-use crate::cases::{Callers, Calls, Case, Commands, Entrant, Layout, Product, Shape, Verb, Work};
+use crate::cases::{Callers, Calls, Case, Commands, Entrant, Product, Shape, Work};
 use crate::cluster::Cluster;
-use crate::figures::{Figures, Metric, Outcome};
+use crate::figures::{Figures, Metric, Outcome, latencies};
 use crate::programs::Programs;
-use crate::{redis_load, usage};
+use crate::redis_load;
+use crate::usage::{self, Meter};
 
-/// Long enough for the 10 ms steps of `/proc` to show a fifth of a percent.
-const IDLE: Duration = Duration::from_secs(5);
+/// How many turns' time an idle cluster is watched for, since `/proc` counts in steps of 10 ms.
+const IDLE_TURNS: u32 = 4;
 /// Enough for native code to grow its buffers.
 const NATIVE_WARM_UP: Duration = Duration::from_millis(500);
 /// One for each further warm-up that a near cache may get. Turns use their round's number.
@@ -85,6 +82,7 @@ impl Bench {
         let shape = entrant.cluster;
         match entrant.work {
             Work::Memory(entries) => self.memory(shape, entries),
+            Work::Floods(floods) => self.floods(shape, floods),
             Work::Join(calls) => self.join(shape, calls),
             Work::Start => self.start(shape),
             Work::Calls(calls) | Work::Idle(calls) if round == 0 => {
@@ -92,14 +90,22 @@ impl Bench {
             }
             Work::Calls(calls) => self.calls(shape, calls, round),
             Work::Commands(commands) => self.commands(shape, commands, round),
+            Work::Pass(_) if round == 0 => self.cluster(shape).map(|_| Figures::new()),
+            Work::Pass(pass) => {
+                let (cluster, programs) = self.cluster(shape)?;
+                let report = cluster.pass(programs, pass)?;
+                let mut figures = latencies(&report)?;
+                figures.insert(Metric::Rate, report.rate());
+                Ok(figures)
+            }
             Work::Idle(_) => {
                 self.await_quiet()?;
-                idle(self.cluster(shape)?.0)
+                Meter::idle(&self.cluster(shape)?.0.nodes(), self.turn * IDLE_TURNS)
             }
         }
     }
 
-    fn cluster(&mut self, shape: Shape) -> Result<(&mut Cluster, &Programs)> {
+    pub(crate) fn cluster(&mut self, shape: Shape) -> Result<(&mut Cluster, &Programs)> {
         let cluster = match self.running.entry(shape) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
@@ -111,14 +117,14 @@ impl Bench {
         Ok((cluster, &self.programs))
     }
 
-    fn warm(&mut self, shape: Shape, calls: Calls) -> Result<()> {
-        let jvm_warm_up = self.warm_up;
+    pub(crate) fn warm(&mut self, shape: Shape, calls: Calls) -> Result<()> {
+        let (jvm_warm_up, turn) = (self.warm_up, self.turn);
         let (cluster, programs) = self.cluster(shape)?;
         cluster.prepare(programs, calls)?;
         let duration = match shape.product {
             Product::Hazelcast if cluster.warm.contains(&calls.from) => jvm_warm_up / 5,
             Product::Hazelcast => jvm_warm_up,
-            _ => NATIVE_WARM_UP,
+            _ => NATIVE_WARM_UP.min(turn / 2),
         };
         cluster.warm.push(calls.from);
         let mut made = cluster.call(calls, duration, 0)?.calls;
@@ -129,16 +135,24 @@ impl Bench {
                 made += cluster.call(calls, NATIVE_WARM_UP, seed)?.calls;
             }
         }
+        if calls.less_idle && cluster.idle.is_none() {
+            // Receipts and acknowledgements trail the last call.
+            sleep(turn);
+            let meter = Meter::start(&cluster.processes())?;
+            sleep(turn * IDLE_TURNS);
+            cluster.idle = Some(meter.total()? / meter.seconds());
+        }
         Ok(())
     }
 
     /// Gives compilers, collectors and queues up to two seconds to finish the last turn's work.
     fn await_quiet(&mut self) -> Result<()> {
         let all: Vec<_> = self.running.values_mut().flat_map(Cluster::nodes).collect();
+        let idle: f64 = self.running.values().filter_map(|cluster| cluster.idle).sum();
         for _ in 0..20 {
-            let before = total_cpu(&all)?;
+            let meter = Meter::start(&all)?;
             sleep(Duration::from_millis(100));
-            if total_cpu(&all)? - before < 0.025 {
+            if meter.total()? < (idle + 0.25) * meter.seconds() {
                 break;
             }
         }
@@ -151,18 +165,21 @@ impl Bench {
         self.await_quiet()?;
         let turn = self.turn;
         let (cluster, _) = self.cluster(shape)?;
-        let (processes, nodes) = (cluster.processes(), Meter::start(cluster)?);
-        let before = total_cpu(&processes)?;
+        let (processes, nodes) =
+            (Meter::start(&cluster.processes())?, Meter::start(&cluster.nodes())?);
         let report = cluster.call(calls, turn, round.into())?;
-        let cpu = total_cpu(&processes)? - before;
+        let (cpu, seconds) = (processes.total()?, processes.seconds());
 
         let mut figures = latencies(&report)?;
         figures.insert(Metric::Rate, report.rate());
         if calls.beside.is_none() {
             figures.insert(Metric::Cpu, cpu / report.calls as f64);
         }
+        if let Some(idle) = cluster.idle.filter(|_| calls.less_idle) {
+            figures.insert(Metric::NetCpu, (cpu - idle * seconds) / report.calls as f64);
+        }
         if matches!(calls.from, Callers::Clients(2..)) {
-            figures.extend(nodes.read()?);
+            figures.extend(nodes.costliest()?);
         }
         Ok(figures)
     }
@@ -175,123 +192,11 @@ impl Bench {
         }
         let (processes, port) = (cluster.processes(), cluster.redis_port(0));
         self.await_quiet()?;
-        let before = total_cpu(&processes)?;
-        let mut figures = redis_load::run(&self.programs, port, commands, self.turn)?;
-        let calls = figures[&Metric::Rate] * self.turn.as_secs_f64();
-        figures.insert(Metric::Cpu, (total_cpu(&processes)? - before) / calls);
+        // valkey-benchmark runs for whole seconds.
+        let seconds = self.turn.as_secs().max(1);
+        let meter = Meter::start(&processes)?;
+        let mut figures = redis_load::run(&self.programs, port, commands, seconds)?;
+        figures.insert(Metric::Cpu, meter.total()? / (figures[&Metric::Rate] * seconds as f64));
         Ok(figures)
-    }
-
-    fn memory(&mut self, shape: Shape, entries: u32) -> Result<Figures> {
-        let weigh = |cluster: &mut Cluster| match shape.product {
-            // A JVM's resident size says how large its heap may grow, not what is in it.
-            Product::Hazelcast => {
-                cluster.members[0].tell(&json!({"order": "weigh"}))?;
-                cluster.members[0].answer::<Value>()?["bytes"].as_f64().context("no weight")
-            }
-            _ => usage::resident(cluster.nodes()[0]),
-        };
-        let (cluster, programs) = self.cluster(shape)?;
-        let before = weigh(cluster)?;
-        if cluster.members.is_empty() {
-            let writes = Commands::new(Layout::Strings("key"), Verb::SetExpiring, 1);
-            cluster.prepare_redis(programs, Commands { keys: entries, ..writes })?;
-        } else {
-            let calls = Calls { cache: Cache::Expiring, ..Calls::GET }.with(|load| {
-                load.keys = entries;
-                load.remote_only = false;
-            });
-            cluster.prepare(programs, calls)?;
-            // A smaller plan frees the agent's list of keys.
-            cluster.prepare(programs, calls.with(|load| load.keys = 1))?;
-        }
-        // Allocators take a moment to hand back what a growing table has left behind.
-        sleep(Duration::from_secs(2));
-        let bytes = (weigh(cluster)? - before) / f64::from(entries);
-        self.running.clear();
-        Ok([(Metric::Bytes, bytes)].into())
-    }
-
-    fn join(&mut self, shape: Shape, calls: Calls) -> Result<Figures> {
-        const SLICE: Duration = Duration::from_millis(250);
-        self.warm(shape, calls)?;
-        let mut cluster = self.running.remove(&shape).context("no cluster")?;
-        let witness = cluster.members.remove(1);
-        cluster.launch_node(&self.programs, shape.nodes)?;
-        thread::scope(|scope| {
-            let watch = scope.spawn(move || {
-                order_all([&witness], &Order::Meet { members: shape.nodes + 1 })?;
-                let joined = Instant::now();
-                order_all([&witness], &Order::Settle)?;
-                // The witness is a member, and has to outlive the calls.
-                anyhow::Ok((joined..Instant::now(), witness))
-            });
-            let mut slices = Vec::new();
-            while !watch.is_finished() {
-                let report = cluster.call(calls, SLICE, slices.len() as u64 + 1)?;
-                slices.push((Instant::now(), report));
-            }
-            let (moving, _witness) = watch.join().map_err(|_| anyhow!("the watch panicked"))??;
-            let mut meanwhile = Report::default();
-            slices.retain(|(ended, _)| *ended >= moving.start);
-            slices.into_iter().for_each(|(_, report)| meanwhile.merge(report));
-            let mut figures = latencies(&meanwhile)?;
-            figures.insert(Metric::Seconds, (moving.end - moving.start).as_secs_f64());
-            Ok(figures)
-        })
-    }
-
-    fn start(&mut self, shape: Shape) -> Result<Figures> {
-        let began = Instant::now();
-        let mut cluster = Cluster::launch(&self.programs, shape)?;
-        until("a write succeeds", || {
-            let answer = Redis::connect(cluster.redis_port(0)).ok()?.call(&["SET", "first", "1"]);
-            (answer.ok()? == "OK".into()).then_some(())
-        });
-        let seconds = began.elapsed().as_secs_f64();
-        cluster.settle()?;
-        let mut figures = idle(&mut cluster)?;
-        figures.insert(Metric::Seconds, seconds);
-        Ok(figures)
-    }
-}
-
-/// A miss costs less than a hit, so a run with one is no measurement.
-fn latencies(report: &Report) -> Result<Figures> {
-    ensure!(report.misses == 0, "{} of {} calls found no value", report.misses, report.calls);
-    let at = |share| Ok(report.latency(share).context("no call ended")?.as_secs_f64());
-    let percentiles = [(Metric::P50, 0.5), (Metric::P99, 0.99)];
-    percentiles.into_iter().map(|(metric, share)| at(share).map(|time| (metric, time))).collect()
-}
-
-fn total_cpu(processes: &[u32]) -> Result<f64> {
-    processes.iter().map(|process| usage::cpu(*process)).sum()
-}
-
-fn idle(cluster: &mut Cluster) -> Result<Figures> {
-    let meter = Meter::start(cluster)?;
-    sleep(IDLE);
-    meter.read()
-}
-
-/// Finds what the costliest node uses over a stretch of time.
-struct Meter {
-    since: Instant,
-    cpu_before: Vec<(u32, f64)>,
-}
-
-impl Meter {
-    fn start(cluster: &mut Cluster) -> Result<Self> {
-        let nodes = cluster.nodes().into_iter().map(|node| Ok((node, usage::cpu(node)?)));
-        Ok(Self { cpu_before: nodes.collect::<Result<_>>()?, since: Instant::now() })
-    }
-
-    fn read(self) -> Result<Figures> {
-        let (mut busy, mut resident) = (0.0_f64, 0.0_f64);
-        for (node, before) in self.cpu_before {
-            busy = busy.max((usage::cpu(node)? - before) / self.since.elapsed().as_secs_f64());
-            resident = resident.max(usage::resident(node)?);
-        }
-        Ok([(Metric::Busy, busy), (Metric::Resident, resident)].into())
     }
 }

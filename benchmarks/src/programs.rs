@@ -1,11 +1,11 @@
 //! Installs the peers from their registries, and makes the commands that start each system.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use covey_tests::processes::plain_command;
 
 use crate::cases::System;
 
@@ -120,9 +120,9 @@ impl Programs {
         self.own.with_file_name("covey").display().to_string()
     }
 
-    pub(crate) fn agent(&self, role: &str, argument: impl AsRef<OsStr>) -> Command {
-        let mut command = Command::new(&self.own);
-        command.arg(role).arg(argument);
+    pub(crate) fn agent(&self, role: &str) -> Command {
+        let mut command = plain_command(&self.own.display().to_string());
+        command.arg(role);
         command
     }
 

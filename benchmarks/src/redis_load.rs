@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 use std::process::Command;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
@@ -16,7 +15,7 @@ const SLOTS: u32 = 16_384;
 /// Writes every key.
 pub(crate) fn fill(programs: &Programs, port: SocketAddr, commands: Commands) -> Result<()> {
     let verb = if commands.verb == Verb::SetExpiring { commands.verb } else { Verb::Set };
-    let pipeline = if commands.value_size > 1024 { 1 } else { 16 };
+    let pipeline = if commands.value_size > 8 << 10 { 1 } else { 16 };
     // Few connections, whose buffers then add little to a server's memory.
     let writes = Commands { verb, pipeline, connections: 12, ..commands };
     let extent = match commands.layout {
@@ -31,9 +30,9 @@ pub(crate) fn run(
     programs: &Programs,
     port: SocketAddr,
     commands: Commands,
-    duration: Duration,
+    seconds: u64,
 ) -> Result<Figures> {
-    let extent = format!("--duration {}", duration.as_secs().max(1));
+    let extent = format!("--duration {seconds}");
     let csv = benchmark(programs, port, commands, &extent)?;
     let cells = csv.lines().last().context("valkey-benchmark printed nothing")?.split(',');
     let cells: Vec<f64> = cells.filter_map(|cell| cell.trim_matches('"').parse().ok()).collect();

@@ -1,24 +1,26 @@
 //! The results as Markdown.
 
-use crate::cases::Goal;
-use crate::figures::Metric::{self, Busy, Bytes, Cpu, P50, P99, Rate, Resident, Seconds};
+use crate::cases::operations::INTERFACES;
+use crate::cases::{Goal, Work};
+use crate::figures::Metric::{
+    self, Busy, Bytes, Cpu, NetCpu, P50, P99, Peak, Rate, Resident, Seconds,
+};
 use crate::figures::{Outcome, Spread};
 
 pub(crate) fn render(outcomes: &[Outcome], conditions: &str) -> String {
+    let is_pass = |outcome: &&Outcome| matches!(outcome.case.entrants[0].work, Work::Pass(_));
+    let (passes, rest): (Vec<_>, Vec<_>) = outcomes.iter().partition(is_pass);
     let tables = [
-        table(
-            "Case | Of | Calls a second (range) | p50 | p99 (range) | CPU a call",
-            outcomes,
-            calls,
-        ),
-        table("Case | Of | Figure | Median (range)", outcomes, others),
-        table("Case | Figure | Target | Measured | Met", outcomes, goals),
+        table("Case | Of | Calls a second (range) | p50 | p99 (range) | CPU a call", &rest, calls),
+        table(&format!("Calls a second (p50) | {}", INTERFACES.join(" | ")), &passes, interfaces),
+        table("Case | Of | Figure | Median (range)", &rest, others),
+        table("Case | Figure | Target | Measured | Met", &rest, goals),
     ];
     tables.into_iter().flatten().fold(conditions.into(), |all, table| all + "\n\n" + &table)
 }
 
 /// `None` if there are no rows. Each case's title stands in its first row only.
-fn table(head: &str, outcomes: &[Outcome], rows: fn(&Outcome) -> Vec<String>) -> Option<String> {
+fn table(head: &str, outcomes: &[&Outcome], rows: fn(&Outcome) -> Vec<String>) -> Option<String> {
     let mut lines = vec![format!("| {head} |"), "|---".repeat(head.split('|').count()) + "|"];
     for outcome in outcomes {
         let mut title = Some(outcome.case.title.as_str());
@@ -43,13 +45,25 @@ fn calls(outcome: &Outcome) -> Vec<String> {
             Some(spread) => metric.show(spread.median),
             None => String::new(),
         });
-        Some(format!("{} | {}", entrant.label, cells.join(" | ")))
+        let net = Spread::of(turns, NetCpu)
+            .map(|net| format!(" ({} less idle)", NetCpu.show(net.median)));
+        Some(format!("{} | {}{}", entrant.label, cells.join(" | "), net.unwrap_or_default()))
     });
     rows.collect()
 }
 
+fn interfaces(outcome: &Outcome) -> Vec<String> {
+    let cell = |interface| {
+        let at = outcome.case.entrants.iter().position(|entrant| entrant.label == interface)?;
+        let Ok(turns) = &outcome.results[at] else { return Some("failed".into()) };
+        let show = |metric| Spread::of(turns, metric).map(|spread| metric.show(spread.median));
+        Some(format!("{} ({})", show(Rate)?, show(P50)?))
+    };
+    vec![INTERFACES.map(|interface| cell(interface).unwrap_or_default()).join(" | ")]
+}
+
 fn others(outcome: &Outcome) -> Vec<String> {
-    let rows = [Bytes, Seconds, Resident, Busy].into_iter().flat_map(|metric| {
+    let rows = [Bytes, Seconds, Resident, Peak, Busy].into_iter().flat_map(|metric| {
         outcome.spreads(metric).map(move |(entrant, spread)| {
             format!("{} | {} | {}", entrant.label, metric.name(), with_range(metric, spread))
         })

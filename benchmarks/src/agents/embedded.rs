@@ -10,6 +10,7 @@ use covey::{CacheBuilder, Client, Config, Node};
 use covey_load::Target;
 use covey_load::agent::{Cache, System};
 
+use super::methods::Methods;
 use super::name;
 
 type Texts = covey::Cache<String, String>;
@@ -27,7 +28,8 @@ impl System for Member {
 
     async fn open(&mut self, cache: Cache) -> Result<Handles> {
         let handle = open(self.0.cache(name(cache)), cache).await?;
-        Ok(Handles { all: vec![handle], turn: 0.into(), member: Some(self.0.raw()) })
+        let methods = Methods::attach(|| self.0.cache(name(cache)))?;
+        Ok(Handles { all: vec![handle], turn: 0.into(), methods, member: Some(self.0.raw()) })
     }
 
     fn members(&self) -> usize {
@@ -60,7 +62,8 @@ impl System for Clients {
         for client in &self.0 {
             all.push(open(client.cache(name(cache)), cache).await?);
         }
-        Ok(Handles { all, turn: 0.into(), member: None })
+        let methods = Methods::attach(|| self.0[0].cache(name(cache)))?;
+        Ok(Handles { all, turn: 0.into(), methods, member: None })
     }
 }
 
@@ -77,6 +80,7 @@ async fn open(builder: CacheBuilder, cache: Cache) -> Result<Texts> {
 pub(super) struct Handles {
     all: Vec<Texts>,
     turn: AtomicUsize,
+    methods: Methods,
     member: Option<Raw>,
 }
 
@@ -96,6 +100,10 @@ impl Target for Handles {
 
     async fn put(&self, key: &String, value: &String) -> Result<()> {
         Ok(self.next().put(key, value).await?)
+    }
+
+    async fn perform(&self, method: &str, number: u32, value: &String) -> Result<bool> {
+        self.methods.call(method, number, value).await
     }
 
     fn holds(&self, key: &String) -> bool {

@@ -1,8 +1,11 @@
-//! The agents that this program can be. The benchmarks start them.
+//! The other processes that this program can be. The benchmarks start them.
 
 mod commands;
 mod echo;
 mod embedded;
+mod methods;
+mod redis;
+mod relay;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -21,6 +24,11 @@ pub(crate) enum Role {
     CoveyCommands { config: PathBuf, covey: PathBuf },
     #[command(hide = true)]
     Echo { own: SocketAddr, others: Vec<SocketAddr> },
+    #[command(hide = true)]
+    CoveyRedis { port: SocketAddr },
+    /// The address at which each node is reached, and then the one at which each listens.
+    #[command(hide = true)]
+    Relay { addresses: Vec<SocketAddr> },
 }
 
 impl Role {
@@ -38,6 +46,11 @@ impl Role {
             }
             Self::Echo { own, others } => {
                 serve(&runtime, runtime.block_on(echo::Echo::start(own, others))?)
+            }
+            Self::CoveyRedis { port } => serve(&runtime, redis::Address(port)),
+            Self::Relay { addresses } => {
+                let (fronts, nodes) = addresses.split_at(addresses.len() / 2);
+                relay::run(fronts, nodes)
             }
         }
     }

@@ -1,6 +1,7 @@
 //! What is measured, as data.
 
 mod compared;
+pub(crate) mod operations;
 mod wide;
 
 use std::num::NonZeroU32;
@@ -8,12 +9,14 @@ use std::num::NonZeroU32;
 use covey_load::Load;
 use covey_load::agent::Cache;
 
+use self::operations::Pass;
 use crate::figures::Metric;
 
 /// Every case with the name of its set. Neighbours that use the same cluster share it.
 pub(crate) fn all() -> Vec<(&'static str, Case)> {
     let main = compared::cases().into_iter().map(|case| ("main", case));
-    main.chain(wide::cases().into_iter().map(|case| ("wide", case))).collect()
+    let wide = operations::cases().chain(wide::cases()).map(|case| ("wide", case));
+    main.chain(wide).collect()
 }
 
 /// Work that several entrants do in turn.
@@ -74,7 +77,7 @@ impl Product {
     }
 
     fn times(self, nodes: usize) -> Shape {
-        Shape { product: self, nodes }
+        Shape { product: self, nodes, setup: Setup::Roomy }
     }
 }
 
@@ -83,16 +86,50 @@ impl Product {
 pub(crate) struct Shape {
     pub(crate) product: Product,
     pub(crate) nodes: usize,
+    pub(crate) setup: Setup,
+}
+
+impl Shape {
+    fn set_up(self, setup: Setup) -> Self {
+        Self { setup, ..self }
+    }
+}
+
+/// What Covey's nodes have to work with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Setup {
+    /// Room for ten million entries, so that nothing is evicted.
+    Roomy,
+    /// The same, with a millisecond added to each round trip between processes.
+    Delayed,
+    /// The default memory.
+    Evicting,
+    /// Little memory, and a disk.
+    Spilling,
+}
+
+impl Setup {
+    /// Each node's `memory`, in bytes.
+    pub(crate) fn memory(self) -> usize {
+        match self {
+            Self::Roomy | Self::Delayed => 4 << 30,
+            Self::Evicting => 256 << 20,
+            Self::Spilling => 32 << 20,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
 pub(crate) enum Work {
     Calls(Calls),
     Commands(Commands),
+    Pass(Pass),
     /// The nodes' cost once these calls have stopped.
     Idle(Calls),
     /// The bytes that each of this many entries takes.
     Memory(u32),
+    /// A node's peak resident memory through these floods, one after the other.
+    Floods(&'static [Flood]),
     /// The time that a new member needs to settle, and the latency of these calls meanwhile.
     Join(Calls),
     /// The time from starting the nodes to the first write, and their cost when idle.
@@ -101,11 +138,20 @@ pub(crate) enum Work {
 
 impl Work {
     pub(crate) fn needs_fresh_cluster(self) -> bool {
-        matches!(self, Self::Memory(_) | Self::Join(_) | Self::Start)
+        matches!(self, Self::Memory(_) | Self::Floods(_) | Self::Join(_) | Self::Start)
     }
 }
 
-/// Calls through a system's own library or command line.
+/// Writes of new keys.
+#[derive(Clone, Copy)]
+pub(crate) struct Flood {
+    pub(crate) prefix: &'static str,
+    pub(crate) value_size: usize,
+    /// The values add up to this many times the node's memory.
+    pub(crate) budgets: usize,
+}
+
+/// Calls that an agent makes.
 #[derive(Clone, Copy)]
 pub(crate) struct Calls {
     pub(crate) from: Callers,
@@ -114,6 +160,8 @@ pub(crate) struct Calls {
     pub(crate) threads: usize,
     /// What the second member does meanwhile, in another cache. It is not reported.
     pub(crate) beside: Option<Load>,
+    /// Whether to give the CPU a call also without what the cluster uses when idle.
+    pub(crate) less_idle: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -122,8 +170,17 @@ pub(crate) enum Callers {
     EveryMember,
     /// This many clients, all in one more process.
     Clients(usize),
-    /// A run of `covey get` or `covey put` for each call.
+    /// One more process, through the first node's Redis port.
+    RedisPort,
+    /// A run of `covey` for each call.
     CommandLine,
+}
+
+impl Callers {
+    /// Who prepares the cache for these. The command line would need minutes to fill it.
+    pub(crate) fn writer(self) -> Self {
+        if matches!(self, Self::RedisPort | Self::CommandLine) { Self::Clients(1) } else { self }
+    }
 }
 
 /// Calls that `valkey-benchmark` makes.
@@ -177,6 +234,7 @@ impl Calls {
         load: Load { remote_only: true, ..READS },
         threads: 1,
         beside: None,
+        less_idle: false,
     };
     const PUT: Self = Self { load: Load { writes: 100, ..Self::GET.load }, ..Self::GET };
 

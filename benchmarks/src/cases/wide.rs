@@ -2,12 +2,20 @@
 
 use covey_load::Load;
 
-use super::Product::{Covey, CoveyServer};
-use super::{Callers, Calls, Case, Commands, Layout, READS, Verb, Work};
-use crate::figures::Metric::Rate;
+use super::Product::{Covey, CoveyServer, Echo};
+use super::{Callers, Calls, Case, Commands, Flood, Layout, READS, Setup, Verb, Work};
+use crate::figures::Metric::{Peak, Rate};
 
 const VERBS: [(&str, Calls, Verb); 2] =
     [("get", Calls::GET, Verb::Get), ("put", Calls::PUT, Verb::Set)];
+
+const FLOODS: [Flood; 5] = [
+    Flood { prefix: "a", value_size: 4000, budgets: 10 },
+    Flood { prefix: "b", value_size: 500, budgets: 1 },
+    Flood { prefix: "c", value_size: 100_000, budgets: 1 },
+    Flood { prefix: "d", value_size: 1500, budgets: 1 },
+    Flood { prefix: "e", value_size: 20_000, budgets: 1 },
+];
 
 pub(super) fn cases() -> Vec<Case> {
     let mut cases = Vec::new();
@@ -21,11 +29,17 @@ pub(super) fn cases() -> Vec<Case> {
     cases.push(near("write-heavy-even", "Even keys, 50% writes", 50, |_| ()));
     cases.push(near("cold-reads", "Reads of a million even keys", 0, |load| load.keys = 1_000_000));
     cases.extend([beside_large_values(), hash()]);
-    for nodes in [3, 10, 30] {
-        cases.push(scale(format!("nodes-{nodes}"), format!("{nodes} nodes"), nodes, READS.keys));
+    cases.extend([3, 10, 30].map(nodes));
+    cases.extend([entries(), disk()]);
+    for in_flight in [1, 64] {
+        cases.extend(VERBS.map(|(name, calls, _)| delayed(name, calls, in_flight)));
     }
-    cases.push(scale("entries-10M".into(), "Ten million entries".into(), 3, 10_000_000));
     cases.extend([100, 500].map(crowd));
+    cases.extend([
+        floods("steady", "Ten budgets of 4,000-byte values", &FLOODS[..1], 1.2),
+        floods("shift", "The same, then a budget of 500-byte values", &FLOODS[..2], 1.5),
+        floods("shifts", "The same, then one each of 100,000, 1,500 and 20,000", &FLOODS, 1.5),
+    ]);
     cases
 }
 
@@ -70,10 +84,56 @@ fn hash() -> Case {
         .entrant("HSET", CoveyServer.times(3), commands(Verb::Set))
 }
 
-fn scale(name: String, title: String, nodes: usize, keys: u32) -> Case {
-    VERBS.iter().fold(Case::new(name, title), |case, (verb, calls, _)| {
-        case.entrant(verb, Covey.times(nodes), calls.with(|load| load.keys = keys))
-    })
+/// With 32 calls in flight for each other node, a batch to an owner is as large as with three.
+fn nodes(nodes: usize) -> Case {
+    let mut windows = vec![READS.in_flight, 32 * (nodes as u32 - 1)];
+    windows.dedup();
+    let mut case = Case::new(format!("nodes-{nodes}"), format!("{nodes} nodes"));
+    for in_flight in windows {
+        for (verb, calls, _) in VERBS {
+            let calls = Calls { less_idle: true, ..calls }.with(|load| load.in_flight = in_flight);
+            case =
+                case.entrant(&format!("{verb}, {in_flight} in flight"), Covey.times(nodes), calls);
+        }
+    }
+    case
+}
+
+fn entries() -> Case {
+    let many = |load: &mut Load| load.keys = 10_000_000;
+    Case::new("entries-10M", "Ten million entries")
+        .entrant("get", Covey.times(3), Calls::GET.with(many))
+        .entrant("put", Covey.times(3), Calls::PUT.with(many))
+}
+
+fn disk() -> Case {
+    let (cluster, value_size) = (Covey.times(3).set_up(Setup::Spilling), 4000);
+    // Each node holds two thirds of the entries.
+    let keys = (4 * Setup::Spilling.memory() * 3 / 2 / value_size) as u32;
+    let get = Calls::GET.with(|load| *load = Load { keys, value_size, ..*load });
+    Case::new("disk", "The disk tier, with 4,000-byte values in four times the memory")
+        .entrant("get", cluster, get)
+        .entrant("get, one at a time", cluster, get.with(|load| load.in_flight = 1))
+        .entrant("get, Zipf 0.99", cluster, get.with(|load| load.zipf = Some(0.99)))
+        .entrant("put", cluster, get.with(|load| load.writes = 100))
+}
+
+/// The echo shows what one round trip through the relay takes.
+fn delayed(verb: &str, calls: Calls, in_flight: u32) -> Case {
+    let calls = calls.with(|load| *load = Load { keys: 10_000, in_flight, ..*load });
+    let [members, servers, echo] =
+        [Covey, CoveyServer, Echo].map(|p| p.times(3).set_up(Setup::Delayed));
+    let title = format!("`{verb}` with 1 ms more for each round trip, {in_flight} in flight");
+    let case = Case::new(format!("delay-{verb}-{in_flight}"), title)
+        .entrant("embedded", members, calls)
+        .entrant("client", servers, calls.by(Callers::Clients(1)));
+    if calls.load.writes == 0 { case.entrant("QUIC echo", echo, calls) } else { case }
+}
+
+fn floods(name: &str, title: &str, floods: &'static [Flood], bound: f64) -> Case {
+    Case::new(format!("resident-{name}"), title)
+        .entrant("one node", CoveyServer.times(1).set_up(Setup::Evicting), Work::Floods(floods))
+        .limit(Peak, bound)
 }
 
 fn crowd(clients: u32) -> Case {
