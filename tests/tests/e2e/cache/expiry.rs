@@ -135,6 +135,6 @@ async fn more_entries_than_one_sweep_takes_expire_unread_while_other_calls_go_on
     })
     .await;
     let expirations: u64 = doomed.iter().map(|cache| cache.stats().expirations).sum();
-    assert_eq!(expirations, DOOMED.into());
+    assert_eq!(expirations, u64::from(DOOMED));
     assert_eq!(cluster.node(0).status().members, members);
 }
