@@ -44,6 +44,10 @@ impl Metric {
     }
 
     pub(crate) fn show(self, value: f64) -> String {
+        // On a busy machine, a cluster can get less CPU with calls than it got when idle.
+        if value < 0.0 {
+            return format!("-{}", self.show(-value));
+        }
         let (scale, unit) = match self {
             Self::Rate if value >= 1e6 => (1e6, " M"),
             Self::Rate if value >= 1e3 => (1e3, " k"),
