@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use covey_core::Error;
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
+use rustls::crypto::CryptoProvider;
+use rustls::crypto::ring::kx_group;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
@@ -75,7 +77,9 @@ impl Trust {
 
         let Certificates { authorities, chain, key } = &certificates;
         #[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs no cmake")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let usual = rustls::crypto::ring::default_provider();
+        // The usual first choice is P-384, which is far slower, and handshakes run beside the leases.
+        let provider = Arc::new(CryptoProvider { kx_groups: vec![kx_group::X25519], ..usual });
         let mut roots = RootCertStore::empty();
         for authority in authorities {
             roots.add(authority.clone()).context("an authority's certificate is malformed")?;
