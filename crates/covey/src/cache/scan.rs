@@ -14,8 +14,9 @@ use crate::key::Key;
 use crate::raw::{Call, Glob, Raw};
 use crate::value::Value;
 
-/// How many partitions have a page on its way.
-const READ_AHEAD: usize = 16;
+/// How many partitions have a page on its way. A page of values can be as large as any value.
+const READ_AHEAD_OF_KEYS: usize = 64;
+const READ_AHEAD_OF_VALUES: usize = 16;
 const PAGE: u32 = 256;
 
 impl<K: 'static, V: Value> Cache<K, V> {
@@ -96,11 +97,12 @@ struct Progress {
 
 impl Walk {
     async fn next(&mut self) -> Result<Option<Listed>, Error> {
+        let read_ahead = if self.values { READ_AHEAD_OF_VALUES } else { READ_AHEAD_OF_KEYS };
         loop {
             if let Some(listed) = self.page.next() {
                 return Ok(Some(listed));
             }
-            while self.asked.len() < READ_AHEAD
+            while self.asked.len() < read_ahead
                 && let Some(partition) = self.unasked.next().map(PartitionId)
             {
                 self.ask(Progress { partition, listed: HashSet::default() }, 0);
