@@ -52,10 +52,17 @@ fn a_script_is_remembered_by_its_digest_until_flushed() {
 }
 
 #[test]
-fn a_script_s_error_may_quote_bytes_that_are_not_text() {
+fn a_script_s_error_may_quote_bytes_that_are_not_text_and_keeps_its_writes() {
     let cluster = Processes::start(COVEY, 1);
-    let script = "EVAL 'return redis.error_reply(\"BAD key \" .. string.char(255))' 0";
-    cluster.redis(0).expect(&[(script, "BAD key ...")]);
+    let failing = |how: &str| {
+        format!("EVAL 'redis.call(\"INCR\", KEYS[1]) local text = ARGV[1] {how}' 1 k \"BAD \\xff\"")
+    };
+    cluster.redis(0).expect(&[
+        (&failing("return redis.error_reply(text)"), "BAD ..."),
+        (&failing("error({err = text})"), "BAD ..."),
+        (&failing("error(text, 0)"), "ERR BAD ..."),
+        ("GET k", "3"),
+    ]);
 }
 
 #[test]

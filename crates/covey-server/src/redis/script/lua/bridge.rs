@@ -194,9 +194,11 @@ pub(super) fn error_text(error: &LuaValue) -> LuaResult<String> {
     Ok(match error {
         LuaValue::Error(error) if root(error).downcast_ref::<Refusal>().is_some() => cause(error),
         LuaValue::Error(error) => format!("ERR {}", cause(error)),
-        LuaValue::Table(table) => {
-            table.raw_get::<Option<String>>("err")?.unwrap_or_else(|| "ERR unknown error".into())
-        }
+        LuaValue::Table(table) => match table.raw_get::<Option<LuaString>>("err") {
+            Ok(Some(text)) => text.to_string_lossy(),
+            _ => "ERR unknown error".into(),
+        },
+        LuaValue::String(text) => format!("ERR {}", text.to_string_lossy()),
         other => format!("ERR {}", other.to_string()?),
     })
 }
