@@ -56,11 +56,12 @@ fn overfill(server: &Processes) {
 /// How many of the keys are there. None may have a wrong value.
 fn kept(server: &Processes) -> u32 {
     let mut redis = server.redis(0);
-    let found =
-        (0..KEYS).map(|key| (key, get(&mut redis, key))).filter(|(_, found)| *found != Answer::Nil);
-    found
-        .inspect(|(key, found)| assert!(*found == value(*key).into(), "key {key} is wrong"))
-        .count() as u32
+    let is_kept = |&key: &u32| {
+        let found = get(&mut redis, key);
+        assert!(found == Answer::Nil || found == value(key).into(), "key {key} is wrong");
+        found != Answer::Nil
+    };
+    (0..KEYS).filter(is_kept).count() as u32
 }
 
 #[test]
@@ -155,12 +156,10 @@ fn a_file_that_is_damaged_while_in_use_loses_entries_and_gives_no_wrong_value() 
     let mut redis = server.redis(0);
     assert!((KEYS..3 * KEYS).all(|key| set(&mut redis, key, key)));
     let path = folder(&server).join("covey.redb");
-    let (bytes, file) =
-        (fs::read(&path).unwrap(), fs::File::options().write(true).open(path).unwrap());
-    for at in (0..bytes.len() - 8)
-        .step_by(1000)
-        .filter(|&at| bytes[at..][..8].iter().all(u8::is_ascii_digit))
-    {
+    let bytes = fs::read(&path).unwrap();
+    let file = fs::File::options().write(true).open(path).unwrap();
+    let is_in_a_value = |&at: &usize| bytes[at..][..8].iter().all(u8::is_ascii_digit);
+    for at in (0..bytes.len() - 8).step_by(1000).filter(is_in_a_value) {
         file.write_all_at(b"x", at as u64).unwrap();
     }
     assert!(kept(&server) < KEYS);

@@ -15,7 +15,7 @@ use crate::clock;
 use crate::config::Config;
 use crate::disk::Worker;
 use crate::net::lifeline::Lifelines;
-use crate::net::mesh::{Membership, Mesh};
+use crate::net::mesh::{MemberOnly, Mesh};
 use crate::net::{address, discovery, door, gossip, quic};
 use crate::process::{Part, Process};
 use crate::trust::Trust;
@@ -154,7 +154,7 @@ impl Drop for StopOnDrop<'_> {
     fn drop(&mut self) {
         self.0.peer.stop(clock::now());
         self.0.inbox.drain(true).into_iter().for_each(|call| self.0.take_up(call));
-        self.0.feeds.close();
+        self.0.listeners.close();
     }
 }
 
@@ -183,7 +183,7 @@ fn open(config: Config, part: Part, disk: &mut Option<Worker>) -> Result<Arc<Mes
     disk.iter_mut().for_each(|disk| disk.deliver_to(process.clone()));
     let (rumours, heard) = mpsc::channel(gossip::BACKLOG);
     let member =
-        tcp.map(|tcp| Membership { lifelines: Lifelines::start(process.clone(), tcp), rumours });
+        tcp.map(|tcp| MemberOnly { lifelines: Lifelines::start(process.clone(), tcp), rumours });
     let mesh = Mesh::new(process.clone(), endpoint, trust, member);
     discovery::start(&mesh, local)?;
     if let Some(address) = address {
@@ -227,7 +227,7 @@ async fn tidy(process: Arc<Process>) {
     loop {
         sleep(TIDY).await;
         process.copies.tidy();
-        process.feeds.sweep(|cache| process.peer.subscribe(cache, false));
+        process.listeners.sweep(|cache| process.peer.subscribe(cache, false));
     }
 }
 

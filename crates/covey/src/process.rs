@@ -15,9 +15,9 @@ use tokio::sync::oneshot;
 use crate::clock;
 use crate::config::{Config, Discovery};
 use crate::copies::NearCopies;
-use crate::feeds::Feeds;
 use crate::inbox::{Inbox, Queued};
 use crate::latency::Histogram;
+use crate::listeners::Listeners;
 use crate::obstacles::Obstacles;
 use crate::secret::random;
 use crate::status::Status;
@@ -44,7 +44,7 @@ pub(crate) struct Process {
     pub(crate) cluster: OnceLock<String>,
     pub(crate) copies: NearCopies,
     pub(crate) inbox: Inbox,
-    pub(crate) feeds: Feeds,
+    pub(crate) listeners: Listeners,
     pub(crate) obstacles: Arc<Obstacles>,
     pub(crate) latency: Arc<Histogram>,
     pub(crate) linked_nodes: AtomicUsize,
@@ -75,7 +75,7 @@ impl Process {
             cluster: name.map(OnceLock::from).unwrap_or_default(),
             copies,
             inbox: Inbox::default(),
-            feeds: Feeds::new(),
+            listeners: Listeners::new(),
             obstacles: Arc::default(),
             latency: Arc::default(),
             linked_nodes: AtomicUsize::new(0),

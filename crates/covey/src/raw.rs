@@ -76,13 +76,13 @@ impl Raw {
 
     /// Each view from now on. The stream closes when this process stops.
     pub fn views(&self) -> broadcast::Receiver<Arc<View>> {
-        self.process.feeds.views()
+        self.process.listeners.views()
     }
 
     /// The events of `cache` from now on, from every owner, for as long as the receiver lives. The
     /// stream closes when this process stops.
     pub fn events(&self, cache: &str) -> broadcast::Receiver<Event> {
-        self.process.feeds.events(cache, || self.process.peer.subscribe(cache, true))
+        self.process.listeners.events(cache, || self.process.peer.subscribe(cache, true))
     }
 
     /// Asks for a cache's settings. A client with limited rights takes the cluster's instead.

@@ -25,14 +25,8 @@ impl Pair {
         }
         let (site, folder) = (Site::on_loopback(), TempDir::new().unwrap());
         let mut command = site.command("valkey-server");
-        command.args([
-            "--bind",
-            "127.0.0.1",
-            "--save",
-            "",
-            "--port",
-            &site.redis.port().to_string(),
-        ]);
+        command.args(["--bind", "127.0.0.1", "--save", ""]);
+        command.args(["--port", &site.redis.port().to_string()]);
         let server = Daemon::spawn(command.current_dir(&folder), &folder.path().join("log"));
         let valkey = until("Valkey listens", || Redis::connect(site.redis).ok());
         let cluster = Processes::start(COVEY, nodes);
@@ -44,16 +38,17 @@ impl Pair {
         let bytes = Vec::from_iter(commands.iter().flat_map(|words| Redis::encode(words)));
         self.covey.send(&bytes).unwrap();
         self.valkey.send(&bytes).unwrap();
-        let (mut queued, mut differences) = (Vec::new(), Vec::new());
+        let (mut queued, mut differences) = (Vec::<&Words>::new(), Vec::new());
         for words in commands {
             let (ours, theirs) = (self.covey.receive().unwrap(), self.valkey.receive().unwrap());
             let agree = match (&*words[0], &ours, &theirs) {
                 ("EXEC", Frame::List(_, ours), Frame::List(_, theirs)) => {
-                    let replies = queued.iter().zip(ours.iter().zip(theirs));
                     ours.len() == theirs.len()
-                        && replies
-                            .into_iter()
-                            .all(|(words, (a, b)): (&&Words, _)| agree(words, a, b))
+                        && queued
+                            .iter()
+                            .zip(ours)
+                            .zip(theirs)
+                            .all(|((sent, a), b)| agree(sent, a, b))
                 }
                 _ => agree(words, &ours, &theirs),
             };

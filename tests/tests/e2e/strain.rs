@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use covey::raw::{Action, Life, Step};
-use covey::testing::Cluster;
+use covey::testing::{Cluster, eventually};
 use covey::{Cache, Error};
 
 use crate::isolated::{in_own_network, in_own_process, run};
@@ -55,7 +55,7 @@ async fn a_node_that_keeps_restarting_leaves_nothing_behind() {
         }
     }
     assert_filled(cluster.node(2).cache("a")).await;
-    covey::testing::eventually("no socket or thread is left over", async || held() <= before).await;
+    eventually("no socket or thread is left over", async || held() <= before).await;
 }
 
 #[cfg(target_os = "linux")]
@@ -156,7 +156,7 @@ async fn gossip_and_data_resume_after_sending_has_failed_for_a_while() {
         let gave_up = |node: &covey::Node| node.status().obstacles.len() >= 2;
         cluster.nodes().all(gave_up)
     };
-    covey::testing::eventually("every link has died", cut_off).await;
+    eventually("every link has died", cut_off).await;
     run("ip link set lo up");
     cluster.settled().await;
     assert_filled(cluster.node(1).cache("a")).await;

@@ -34,7 +34,7 @@ pub(crate) struct Mesh {
     pub(crate) process: Arc<Process>,
     pub(crate) endpoint: Endpoint,
     /// `None` for a client.
-    pub(super) member: Option<Membership>,
+    pub(super) member: Option<MemberOnly>,
     state: Mutex<State>,
     /// Signalled when a dialled address turns out to be another name for a node.
     pub(super) alias_found: Notify,
@@ -45,7 +45,7 @@ pub(crate) struct Mesh {
 }
 
 /// What only a member's links take part in.
-pub(crate) struct Membership {
+pub(crate) struct MemberOnly {
     pub(crate) lifelines: Arc<Lifelines>,
     pub(crate) rumours: mpsc::Sender<Rumour>,
 }
@@ -82,7 +82,7 @@ impl Mesh {
         process: Arc<Process>,
         endpoint: Endpoint,
         trust: Trust,
-        member: Option<Membership>,
+        member: Option<MemberOnly>,
     ) -> Arc<Self> {
         let state = State {
             trust: Arc::new(trust),
@@ -145,10 +145,10 @@ impl Mesh {
             match notice {
                 Notice::Dial(address) => self.dial(address),
                 Notice::View(view) => {
-                    self.process.feeds.tell_view(view);
+                    self.process.listeners.tell_view(view);
                     self.hasten_tick();
                 }
-                Notice::Event(event) => self.process.feeds.tell_event(event),
+                Notice::Event(event) => self.process.listeners.tell_event(event),
                 Notice::Left => self.left.cancel(),
                 // Each hello reads the id afresh.
                 Notice::Reborn => {}

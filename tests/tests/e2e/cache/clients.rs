@@ -127,17 +127,14 @@ fn a_program_without_a_runtime_has_the_whole_api() -> Result<(), Error> {
     let client = Client::connect(config).wait()?;
     let cache: Cache<u32, u32> = client.cache("c").open().wait()?;
 
+    let count_to_ten = || {
+        for _ in 0..10 {
+            cache.with_patience(HOUR).update(&1, |n| Some(n.unwrap_or(0) + 1)).wait().unwrap();
+        }
+    };
     std::thread::scope(|scope| {
         for _ in 0..8 {
-            scope.spawn(|| {
-                for _ in 0..10 {
-                    cache
-                        .with_patience(HOUR)
-                        .update(&1, |n| Some(n.unwrap_or(0) + 1))
-                        .wait()
-                        .unwrap();
-                }
-            });
+            scope.spawn(count_to_ten);
         }
     });
     let nested = || async { cache.get(&1).wait().map(Option::unwrap) };

@@ -51,5 +51,5 @@ async fn keep_near<K, V: Value>(cache: &Cache<K, V>, key: &(impl AsKey<K> + ?Siz
 async fn until_claims_can_tell(cluster: &Cluster) {
     let probe: Cache<u32, ()> = cluster.node(0).cache("probe").open().await.unwrap();
     let told = async || probe.claim(&0, SECOND, HOUR).await == Ok(covey::Claim::First);
-    covey::testing::eventually("a claim can tell", told).await;
+    eventually("a claim can tell", told).await;
 }

@@ -5,21 +5,21 @@ use std::sync::Arc;
 
 use covey_core::{Event, View, cache_of};
 use parking_lot::Mutex;
-use tokio::sync::broadcast::{self, Receiver, Sender};
+use tokio::sync::broadcast::{Receiver, Sender};
 
 /// How many events of one cache a listener may fall behind.
 const EVENT_BACKLOG: usize = 4096;
 const VIEW_BACKLOG: usize = 64;
 
 /// `None` once the process has stopped, which ends every listener's stream.
-pub(crate) struct Feeds(Mutex<Option<Senders>>);
+pub(crate) struct Listeners(Mutex<Option<Senders>>);
 
 struct Senders {
     events: HashMap<Vec<u8>, Sender<Event>>,
     views: Sender<Arc<View>>,
 }
 
-impl Feeds {
+impl Listeners {
     pub(crate) fn new() -> Self {
         Self(Mutex::new(Some(Senders { events: HashMap::new(), views: Sender::new(VIEW_BACKLOG) })))
     }
@@ -27,7 +27,7 @@ impl Feeds {
     /// Runs `first` if nobody was listening to `cache`.
     pub(crate) fn events(&self, cache: &str, first: impl FnOnce()) -> Receiver<Event> {
         let mut senders = self.0.lock();
-        let Some(senders) = senders.as_mut() else { return broadcast::channel(1).1 };
+        let Some(senders) = senders.as_mut() else { return ended() };
         let sender = senders.events.entry(cache.into()).or_insert_with(|| {
             first();
             Sender::new(EVENT_BACKLOG)
@@ -36,8 +36,7 @@ impl Feeds {
     }
 
     pub(crate) fn views(&self) -> Receiver<Arc<View>> {
-        let senders = self.0.lock();
-        senders.as_ref().map_or_else(|| broadcast::channel(1).1, |to| to.views.subscribe())
+        self.0.lock().as_ref().map_or_else(ended, |senders| senders.views.subscribe())
     }
 
     /// Forgets the caches that nobody listens to any more, and names each to `unsubscribe`.
@@ -49,8 +48,9 @@ impl Feeds {
     }
 
     pub(crate) fn tell_event(&self, event: Event) {
-        let senders = self.0.lock();
-        if let Some(sender) = senders.as_ref().and_then(|to| to.events.get(cache_of(&event.key)?)) {
+        if let Some(senders) = self.0.lock().as_ref()
+            && let Some(sender) = cache_of(&event.key).and_then(|cache| senders.events.get(cache))
+        {
             let _ = sender.send(event);
         }
     }
@@ -64,4 +64,9 @@ impl Feeds {
     pub(crate) fn close(&self) {
         *self.0.lock() = None;
     }
+}
+
+/// A receiver whose sender has gone.
+fn ended<T: Clone>() -> Receiver<T> {
+    Sender::new(1).subscribe()
 }
