@@ -4,11 +4,14 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
+use covey::Secret;
 use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use super::caller::Caller;
 use super::daemon::Daemon;
+use super::network::Network;
 use super::redis::Redis;
 use super::site::Site;
 use super::wait::{PATIENCE, until};
@@ -54,6 +57,23 @@ impl Processes {
             fs::write(cluster.config(node), lines.join("\n")).unwrap();
         }
         cluster
+    }
+
+    /// Like [`plan`](Self::plan), for the binary that `COVEY` names, on each host of `network`.
+    /// Beyond loopback they need a secret, which is also their Redis password.
+    pub fn plan_on(network: &Network, seeds: usize, settings: &str) -> Self {
+        let settings =
+            format!("cluster.secret_file = 'secret'\nredis.password_file = 'secret'\n{settings}");
+        let covey = std::env::var("COVEY").unwrap();
+        let cluster = Self::plan(&covey, network.sites(), seeds, &settings);
+        fs::write(cluster.folder.path().join("secret"), Secret::generate().reveal()).unwrap();
+        cluster
+    }
+
+    /// A caller of a node that [`plan_on`](Self::plan_on) set up.
+    pub fn caller(&self, node: usize) -> Caller {
+        let password = fs::read_to_string(self.folder.path().join("secret")).unwrap();
+        Caller::new(self.sites[node].redis, password)
     }
 
     /// A node's addresses.

@@ -9,13 +9,16 @@
 //! assert_eq!(cluster.redis(1).call(&["GET", "tokens:abc"]).unwrap(), "1".into());
 //! ```
 
+mod caller;
 mod cluster;
 mod daemon;
 mod network;
 mod redis;
+pub mod register;
 mod site;
 mod wait;
 
+pub use caller::{Caller, Failure};
 pub use cluster::{Processes, web_client};
 pub use daemon::Daemon;
 pub use network::Network;

@@ -14,11 +14,11 @@ pub struct Network {
 }
 
 impl Network {
-    /// Makes the hosts. It does so only in the throwaway namespaces of `scripts/faults.sh`, whose
+    /// Makes the hosts. It does so only in the throwaway namespaces of `scripts/sandbox.sh`, whose
     /// end removes them.
     pub fn new(hosts: usize) -> Self {
         static MADE: AtomicU8 = AtomicU8::new(0);
-        assert!(std::env::var_os("FAULTS_SANDBOX").is_some(), "run this with scripts/faults.sh");
+        assert!(std::env::var_os("FAULTS_SANDBOX").is_some(), "run this with its script");
         let network = Self { number: MADE.fetch_add(1, Ordering::Relaxed), hosts };
         let bridge = format!("bridge{}", network.number);
         ip(&format!("link add {bridge} up type bridge"));
@@ -63,6 +63,14 @@ impl Network {
     /// Ends an nftables rule with `verdict`, for what arrives at host `to` from host `from`.
     pub fn filter(&self, from: usize, to: usize, verdict: &str) {
         self.rule(to, "filter", "input", &format!("ip saddr {} {verdict}", self.address(from)));
+    }
+
+    /// Gives each of `verdicts`, in order, to the packets between two hosts.
+    pub fn cut(&self, a: usize, b: usize, verdicts: &[&str]) {
+        for verdict in verdicts {
+            self.filter(a, b, verdict);
+            self.filter(b, a, verdict);
+        }
     }
 
     /// Sends what host `from` addresses to host `to` to the hub's `port` instead.

@@ -55,8 +55,14 @@ impl Redis {
     /// Connects to `address`.
     pub fn connect(address: SocketAddr) -> io::Result<Self> {
         let stream = TcpStream::connect(address)?;
-        stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_write_timeout(Some(PATIENCE))?;
+        Self::over(stream)
+    }
+
+    /// Takes over either end of a connection.
+    pub fn over(stream: TcpStream) -> io::Result<Self> {
+        stream.set_nodelay(true)?;
         Ok(Self(BufReader::new(stream)))
     }
 

@@ -3,15 +3,13 @@
 //! Each caller keeps to one key on one node. So while some wait for a failed owner, the others go
 //! on probing what a cut-off node owns or has near copies of.
 
-use std::net::SocketAddr;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::mem;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
-use std::{io, mem};
 
 use covey_sim::history::{Act, Call, Outcome};
-use covey_tests::processes::{Answer, Redis};
+use covey_tests::processes::{Caller, register};
 use fastrand::Rng;
 
 const KEYS: usize = 18;
@@ -38,10 +36,10 @@ pub(crate) struct Load(Vec<(usize, Arc<Mutex<Vec<Attempt>>>)>);
 
 impl Load {
     /// Starts a reader and a writer for each key, at `slower` times below the usual pace.
-    pub(crate) fn add(&mut self, node: usize, address: SocketAddr, password: &str, slower: u32) {
+    pub(crate) fn add(&mut self, node: usize, caller: &Caller, slower: u32) {
         for (key, writes) in (0..KEYS).flat_map(|key| [(key, false), (key, true)]) {
             let pause = slower * if writes { WRITE_PAUSES[key % 2] } else { READ_PAUSE };
-            let mut caller = Caller { address, password: password.into(), redis: None };
+            let mut caller = caller.clone();
             let mut rng = Rng::with_seed(self.0.len() as u64);
             let calls = Arc::new(Mutex::new(Vec::new()));
             let record = Arc::downgrade(&calls);
@@ -49,7 +47,7 @@ impl Load {
             thread::spawn(move || {
                 while let Some(calls) = record.upgrade() {
                     let act = if writes { a_write(key, &mut rng) } else { Act::Get };
-                    calls.lock().unwrap().push(caller.call(key, act));
+                    calls.lock().unwrap().push(attempt(&mut caller, key, act));
                     sleep(pause.mul_f64(0.5 + rng.f64()));
                 }
             });
@@ -89,64 +87,13 @@ impl Load {
 
 /// Every third key is only ever incremented, so no later write can hide a lost or doubled one.
 fn a_write(key: usize, rng: &mut Rng) -> Act {
-    // Far enough apart that increments never lead from one value to another.
-    static UNUSED: AtomicI64 = AtomicI64::new(1_000_000);
-    let unique = UNUSED.fetch_add(1_000_000, Ordering::Relaxed);
-    let any = [Act::Put(unique), Act::PutIfAbsent(unique), Act::Incr, Act::Remove];
-    if key.is_multiple_of(3) { Act::Incr } else { any[rng.usize(..any.len())] }
+    if key.is_multiple_of(3) { Act::Incr } else { register::any_write(rng) }
 }
 
-struct Caller {
-    address: SocketAddr,
-    password: String,
-    redis: Option<Redis>,
-}
-
-impl Caller {
-    fn call(&mut self, key: usize, act: Act) -> Attempt {
-        let command = match act {
-            Act::Get => format!("GET load:{key}"),
-            Act::Put(value) => format!("SET load:{key} {value}"),
-            Act::PutIfAbsent(value) => format!("SET load:{key} {value} NX"),
-            Act::Incr => format!("INCR load:{key}"),
-            Act::Remove => format!("DEL load:{key}"),
-            Act::CompareAndSet(..) => unreachable!("the load has none"),
-        };
-        let unknown = (act != Act::Get).then_some(Outcome::Unknown);
-        let began = Instant::now();
-        let answer = self.connect().map(|redis| redis.call(&Vec::from_iter(command.split(' '))));
-        let ended = Instant::now();
-        let (outcome, error) = match answer {
-            Err(error) => (None, Some(error.to_string())),
-            Ok(Err(error)) => {
-                self.redis = None;
-                (unknown, Some(error.to_string()))
-            }
-            Ok(Ok(Answer::Error(text))) if text.starts_with("UNCERTAIN") => (unknown, Some(text)),
-            Ok(Ok(Answer::Error(text))) => (None, Some(text)),
-            Ok(Ok(answer)) => (Some(outcome(act, answer)), None),
-        };
-        Attempt { key, act, outcome, error, began, ended }
-    }
-
-    fn connect(&mut self) -> io::Result<&mut Redis> {
-        let log_in = || {
-            let mut redis = Redis::connect(self.address)?;
-            redis.call(&["AUTH", &self.password]).map(|_| redis)
-        };
-        let redis = self.redis.take().map_or_else(log_in, Ok)?;
-        Ok(self.redis.insert(redis))
-    }
-}
-
-fn outcome(act: Act, answer: Answer) -> Outcome {
-    match (act, answer) {
-        (Act::Put(_), _) => Outcome::Done,
-        (Act::PutIfAbsent(_), answer) => Outcome::Applied(answer != Answer::Nil),
-        (Act::Remove, answer) => Outcome::Applied(answer == "1".into()),
-        (_, Answer::Value(digits)) => {
-            Outcome::Value(Some(String::from_utf8(digits).unwrap().parse().unwrap()))
-        }
-        _ => Outcome::Value(None),
-    }
+fn attempt(caller: &mut Caller, key: usize, act: Act) -> Attempt {
+    let began = Instant::now();
+    let reply = caller.ask(&register::command(act, &format!("load:{key}")));
+    let ended = Instant::now();
+    let outcome = register::outcome(act, &reply);
+    Attempt { key, act, outcome, error: reply.err().map(|failure| failure.text), began, ended }
 }

@@ -74,7 +74,9 @@ fn in_a_split_the_majority_serves_and_the_other_node_refuses() {
     let mut trial = Trial::start(3);
     for victim in 0..3 {
         trial.without_failure("split", &others(victim), |trial| {
-            others(victim).into_iter().for_each(|other| trial.cut(victim, other, &["drop"]));
+            others(victim)
+                .into_iter()
+                .for_each(|other| trial.network.cut(victim, other, &["drop"]));
             trial.cluster.settle_as(&others(victim));
             trial.assert_refuses(&[victim]);
         });
@@ -90,7 +92,7 @@ fn a_split_with_when_split_serve_keeps_both_sides_serving_and_is_not_linearizabl
     let mut trial = Trial::plan(3, 3, "cluster.when_split = 'serve'");
     trial.begin(3, 1);
     trial.observe("split", &[0, 1, 2], |trial| {
-        [1, 2].into_iter().for_each(|other| trial.cut(0, other, &["drop"]));
+        [1, 2].into_iter().for_each(|other| trial.network.cut(0, other, &["drop"]));
         trial.cluster.settle_as(&[1, 2]);
         trial.cluster.settle_as(&[0]);
     });
@@ -101,7 +103,7 @@ fn a_split_with_when_split_serve_keeps_both_sides_serving_and_is_not_linearizabl
 #[test]
 #[ignore = "needs the network namespaces of scripts/faults.sh"]
 fn one_broken_link_costs_one_of_its_ends() {
-    lose_a_link(|trial, a, b| trial.cut(a, b, &["drop"]));
+    lose_a_link(|trial, a, b| trial.network.cut(a, b, &["drop"]));
 }
 
 #[test]
@@ -113,14 +115,14 @@ fn a_one_way_link_costs_one_of_its_ends() {
 #[test]
 #[ignore = "needs the network namespaces of scripts/faults.sh"]
 fn a_rejecting_firewall_costs_one_end_of_its_link() {
-    lose_a_link(|trial, a, b| trial.cut(a, b, REJECT));
+    lose_a_link(|trial, a, b| trial.network.cut(a, b, REJECT));
 }
 
 #[test]
 #[ignore = "needs the network namespaces of scripts/faults.sh"]
 fn a_rejecting_firewall_does_not_make_a_pair_take_each_other_for_dead() {
     let mut trial = Trial::start(2);
-    trial.cut(0, 1, REJECT);
+    trial.network.cut(0, 1, REJECT);
     trial.assert_refuses(&[0, 1]);
     trial.observe("heal", &[0, 1], Trial::heal);
     trial.finish();
@@ -157,7 +159,7 @@ fn five_percent_loss_fails_no_call_and_drops_no_member() {
     let mut trial = Trial::start(3);
     let members = trial.members(0);
     trial.without_failure("5% loss", &[0, 1, 2], |trial| {
-        (0..3).for_each(|a| trial.cut(a, (a + 1) % 3, &["numgen random mod 100 < 5 drop"]));
+        (0..3).for_each(|a| trial.network.cut(a, (a + 1) % 3, &["numgen random mod 100 < 5 drop"]));
         sleep(3 * HOLD);
     });
     trial.heal();

@@ -1,14 +1,12 @@
 //! One cluster's life in a test: its start, the events that it is put through, and the verdict.
 
-use std::fs;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use covey::{Blocking, Cache, Client, Config, Secret};
+use covey::{Blocking, Cache, Client, Config};
 use covey_sim::history;
 use covey_tests::processes::{Network, Processes, until};
 use futures_util::{StreamExt, stream};
-use tempfile::NamedTempFile;
 
 use crate::HOLD;
 use crate::load::{Attempt, Load};
@@ -25,7 +23,6 @@ pub(crate) struct Trial {
     pub(crate) network: Network,
     /// When the resting entries were written, at the earliest and at the latest.
     written: [Instant; 2],
-    secret: NamedTempFile,
 }
 
 impl Trial {
@@ -35,18 +32,12 @@ impl Trial {
         trial
     }
 
-    /// Makes the hosts. The secret is also the Redis password.
+    /// Makes the hosts.
     pub(crate) fn plan(hosts: usize, seeds: usize, settings: &str) -> Self {
         println!();
         let network = Network::new(hosts);
-        let secret = NamedTempFile::new().unwrap();
-        fs::write(&secret, Secret::generate().reveal()).unwrap();
-        let file = secret.path();
-        let settings =
-            format!("cluster.secret_file = {file:?}\nredis.password_file = {file:?}\n{settings}");
-        let covey = std::env::var("COVEY").unwrap();
-        let cluster = Processes::plan(&covey, network.sites(), seeds, &settings);
-        Self { load: Load::default(), cluster, network, written: [Instant::now(); 2], secret }
+        let cluster = Processes::plan_on(&network, seeds, settings);
+        Self { load: Load::default(), cluster, network, written: [Instant::now(); 2] }
     }
 
     /// Starts the first `nodes`, and a load through each that is `slower` times below the usual.
@@ -59,10 +50,7 @@ impl Trial {
             assert!(!is_removed || cache.remove(&key).await.unwrap());
         });
         self.written = [start, Instant::now()];
-        let password = fs::read_to_string(&self.secret).unwrap();
-        for node in 0..nodes {
-            self.load.add(node, self.cluster.site(node).redis, &password, slower);
-        }
+        (0..nodes).for_each(|node| self.load.add(node, &self.cluster.caller(node), slower));
         sleep(CALM);
     }
 
@@ -73,14 +61,6 @@ impl Trial {
         let visit = |n: usize| visit(&cache, n.to_string(), n.is_multiple_of(6));
         stream::iter(0..RESTING).for_each_concurrent(256, visit).wait();
         client.shutdown().wait().unwrap();
-    }
-
-    /// Gives each of `verdicts`, in order, to the packets between two hosts.
-    pub(crate) fn cut(&self, a: usize, b: usize, verdicts: &[&str]) {
-        for verdict in verdicts {
-            self.network.filter(a, b, verdict);
-            self.network.filter(b, a, verdict);
-        }
     }
 
     pub(crate) fn heal(&mut self) {

@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Runs the ignored tests of one test target in throwaway namespaces, where they can make hosts and
+# break the network between them. faults.sh and soak.sh call it.
+#
+#   scripts/sandbox.sh TARGET [FILTER...]
+set -euo pipefail
+cd "$(dirname "$0")/.."
+PATH=$PATH:/usr/sbin:/sbin
+
+# The bridges, hosts and processes all end with these namespaces, however the tests end.
+sandbox() {
+  unshare --map-root-user --net --mount --pid --fork --kill-child --mount-proc sh -c \
+    'mount -t tmpfs tmpfs /run && ip link set lo up && FAULTS_SANDBOX=1 exec "$@"' sh "$@"
+}
+
+if ! why=$(sandbox sh -c 'ip netns add probe && nft list ruleset && socat -V' 2>&1 >/dev/null); then
+  echo "skipped: this needs network namespaces, iproute2, nftables and socat: $why"
+  exit 0
+fi
+
+[[ -n ${COVEY:-} ]] || cargo build --release --bin covey
+COVEY=$(realpath "${COVEY:-${CARGO_TARGET_DIR:-target}/release/covey}")
+export COVEY
+test=(cargo test --workspace --test "$1")
+"${test[@]}" --no-run
+sandbox "${test[@]}" --offline -- --ignored --nocapture --test-threads 1 "${@:2}"
