@@ -1,0 +1,51 @@
+//! Writes without end to keys whose values would fill all nodes' memory ten times.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::Scope;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use crate::door::{Door, is_node};
+use crate::stories::filler;
+use crate::{MEMORY, NODES, STEADY_CLIENT, STEADY_NODE, Soak};
+
+/// Values take from 100 bytes to this many.
+const LARGEST: u64 = 8_000;
+/// Each writer's host and cache. There are several, so that slow calls hardly slow the flood.
+const WRITERS: [(usize, &str); 4] =
+    [(STEADY_NODE, "a"), (STEADY_NODE, "b"), (STEADY_NODE, "c"), (STEADY_CLIENT, "pages")];
+/// For each writer.
+const KEYS: u64 = 10 * MEMORY * NODES.len() as u64 / (LARGEST / 2) / WRITERS.len() as u64;
+const BATCH: u64 = 24;
+const PAUSE: Duration = Duration::from_millis(100);
+/// Far enough back that a read finds values in memory, on disk and evicted.
+const LOOK_BACK: u64 = 10_000;
+
+pub(crate) fn start<'a>(soak: &'a Soak, scope: &'a Scope<'a, '_>) {
+    for (host, cache) in WRITERS {
+        let (mut door, mut written) = (Door::new(soak, host), 0);
+        soak.repeat(scope, PAUSE, move |rng| {
+            if write_batch(&mut door, cache, written) {
+                written += BATCH;
+                let nth = rng.u64(written.saturating_sub(LOOK_BACK)..written);
+                door.expect(&format!("GET {cache}:{}", nth % KEYS), &[&value(nth), "nil"]);
+            }
+        });
+    }
+}
+
+/// What the `nth` write stores. It differs from every earlier value of its key.
+fn value(nth: u64) -> String {
+    filler(&nth.to_string(), Rng::with_seed(nth).u64(100..LARGEST) as usize)
+}
+
+fn write_batch(door: &mut Door, cache: &str, first: u64) -> bool {
+    let entries = (first..first + BATCH).map(|nth| format!("{} {}", nth % KEYS, value(nth)));
+    let request = match is_node(door.host) {
+        true => Vec::from_iter(entries.map(|entry| format!("SET {cache}:{entry}"))).join("\n"),
+        false => format!("put_many {cache}: {}", Vec::from_iter(entries).join(" ")),
+    };
+    door.soak.record.flooded.fetch_add(request.len() as u64, Relaxed);
+    door.expect(&request, &["OK"])
+}

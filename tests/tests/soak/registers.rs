@@ -1,0 +1,143 @@
+//! Keys that every host reads and writes at once, and whose history must be linearizable.
+//!
+//! Each caller keeps to one key, so while some wait for a failed owner the others go on. All keys
+//! are replaced each round: the checker's memory grows with the square of a key's calls, and an
+//! old key's last write has to outlive every later fault.
+
+use std::thread::Scope;
+use std::time::Duration;
+
+use covey_sim::history::{self, Act, Call, Outcome};
+use covey_tests::processes::register::{any_write, command, outcome, unused_value};
+use fastrand::Rng;
+
+use crate::door::{Door, is_node};
+use crate::{HOSTS, STEADY_CLIENT, STEADY_NODE, Soak};
+
+const KEYS: usize = 12;
+const ROUND: Duration = Duration::from_secs(10);
+const READ_PAUSE: Duration = Duration::from_millis(150);
+const BUSY_WRITE_PAUSE: Duration = Duration::from_millis(200);
+const CALM_WRITE_PAUSE: Duration = Duration::from_secs(4);
+/// How often the clients race for a new replay id and a new `once` key.
+const RACE: Duration = Duration::from_millis(400);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    /// Only ever incremented, so no later write can hide a lost or doubled one.
+    Counter,
+    /// Takes every kind of write.
+    Mixed,
+    /// May expire or be evicted.
+    Fleeting,
+}
+
+fn kind(key: usize) -> Kind {
+    [Kind::Counter, Kind::Mixed, Kind::Fleeting][key % 3]
+}
+
+/// Near copies are kept only of keys that are read more than written. And only such keys get
+/// transactions, scripts and `update`, which plain writes are allowed to starve.
+fn is_calm(key: usize) -> bool {
+    key.is_multiple_of(2)
+}
+
+fn round(time: Duration) -> u64 {
+    time.as_secs() / ROUND.as_secs()
+}
+
+fn name(key: usize, round: u64) -> String {
+    format!("{}:{round}-{key}", if kind(key) == Kind::Fleeting { "brief" } else { "kept" })
+}
+
+pub(crate) fn start<'a>(soak: &'a Soak, scope: &'a Scope<'a, '_>) {
+    for (host, key) in (0..HOSTS).flat_map(|host| (0..KEYS).map(move |key| (host, key))) {
+        let current = move || name(key, round(soak.record.now()));
+        let (mut reader, mut writer) = (Door::new(soak, host), Door::new(soak, host));
+        soak.repeat(scope, READ_PAUSE, move |_| _ = read(&mut reader, &current()));
+        let pause = if is_calm(key) { CALM_WRITE_PAUSE } else { BUSY_WRITE_PAUSE };
+        soak.repeat(scope, pause, move |rng| write(&mut writer, key, &current(), rng));
+    }
+    for host in STEADY_CLIENT..HOSTS {
+        let mut door = Door::new(soak, host);
+        soak.repeat(scope, RACE / 2, move |_| race(&mut door));
+    }
+}
+
+/// Reads the keys that a frozen host had when it froze. Its other callers have been waiting since
+/// then, so an old value would be a right answer to them, but not to these.
+pub(crate) fn probe<'a>(soak: &'a Soak, scope: &'a Scope<'a, '_>, host: usize, froze: Duration) {
+    for key in 0..KEYS {
+        scope.spawn(move || read(&mut Door::new(soak, host), &name(key, round(froze))));
+    }
+}
+
+/// Reads each key of each round once more, and checks the whole history.
+pub(crate) fn check(soak: &Soak) {
+    let mut door = Door::new(soak, STEADY_NODE);
+    for round in 0..=round(soak.record.now()) {
+        (0..KEYS).for_each(|key| _ = read(&mut door, &name(key, round)));
+    }
+    let history = soak.record.history.lock().unwrap();
+    soak.record.say(format_args!("checking a history of {} calls", history.len()));
+    if let Err(report) = history::check(&history, |key| key.starts_with("brief:")) {
+        soak.record.broken("no read is stale, and no write is lost or doubled", report);
+    }
+}
+
+fn read(door: &mut Door, key: &str) -> Option<Outcome> {
+    perform(door, key, Act::Get, &command(Act::Get, key))
+}
+
+fn write(door: &mut Door, number: usize, key: &str, rng: &mut Rng) {
+    let act = match kind(number) {
+        Kind::Counter => Act::Incr,
+        Kind::Fleeting if rng.u8(..4) == 0 => Act::Remove,
+        Kind::Fleeting => Act::Put(unused_value()),
+        Kind::Mixed => match rng.bool().then(|| read(door, key)).flatten() {
+            Some(Outcome::Value(Some(old))) => Act::CompareAndSet(old, unused_value()),
+            _ => any_write(rng),
+        },
+    };
+    let plain = command(act, key);
+    let request = match (is_node(door.host), act, rng.u8(..3)) {
+        _ if !is_calm(number) => plain,
+        (true, _, 0) => format!("MULTI\n{plain}\nEXEC"),
+        (true, _, 1) => format!("EVAL return(redis.call(unpack(ARGV))) 1 {key} {plain}"),
+        (false, Act::Incr, 0 | 1) => format!("update {key}"),
+        (false, Act::Remove, 0 | 1) => format!("take {key}"),
+        _ => plain,
+    };
+    perform(door, key, act, &request);
+}
+
+/// At most one client may be first to claim an id, and at most one may run a key's work.
+fn race(door: &mut Door) {
+    let id = door.soak.record.now().as_millis() / RACE.as_millis();
+    let (key, mine) = (format!("ids:{id}"), unused_value());
+    perform(door, &key, Act::PutIfAbsent(mine), &format!("claim {key}"));
+
+    let (key, began) = (format!("work:{id}"), door.soak.record.now());
+    let reply = door.ask(&format!("once {key} {mine}"));
+    let act = match reply.as_deref().map(str::parse::<i64>) {
+        // The work is in doubt or still running.
+        Ok(Err(_)) => return,
+        Ok(Ok(result)) if result != mine => Act::Get,
+        _ => Act::PutIfAbsent(mine),
+    };
+    note(door, &key, began, act, outcome(act, &reply));
+}
+
+fn perform(door: &mut Door, key: &str, act: Act, request: &str) -> Option<Outcome> {
+    let began = door.soak.record.now();
+    let outcome = outcome(act, &door.ask(request));
+    note(door, key, began, act, outcome);
+    outcome
+}
+
+fn note(door: &Door, key: &str, began: Duration, act: Act, outcome: Option<Outcome>) {
+    let (record, caller) = (&door.soak.record, door.host);
+    let ended = record.now();
+    let call = outcome.map(|outcome| Call { caller, key: key.into(), began, ended, act, outcome });
+    record.history.lock().unwrap().extend(call);
+}
