@@ -6,11 +6,11 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use covey::config::RedisConfig;
 use covey::raw::Raw;
 use rustls::ServerConfig;
-use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
@@ -137,10 +137,15 @@ fn read_password(path: &Path) -> anyhow::Result<Password> {
 }
 
 fn read_tls(certificate: &Path, key: &Path) -> anyhow::Result<TlsAcceptor> {
+    // The parser's own report can quote a private key, and one file may hold both.
+    let fault = |setting, path, error| match error {
+        pem::Error::Io(error) => anyhow!(error).context(unreadable(setting, path)),
+        _ => anyhow!("it is not whole PEM").context(unreadable(setting, path)),
+    };
     let chain = CertificateDer::pem_file_iter(certificate)
         .and_then(Iterator::collect)
-        .with_context(|| unreadable("cert_file", certificate))?;
-    let key = PrivateKeyDer::from_pem_file(key).with_context(|| unreadable("key_file", key))?;
+        .map_err(|error| fault("cert_file", certificate, error))?;
+    let key = PrivateKeyDer::from_pem_file(key).map_err(|error| fault("key_file", key, error))?;
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but needs no cmake")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let config = ServerConfig::builder_with_provider(provider)
