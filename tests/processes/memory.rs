@@ -55,7 +55,6 @@ fn resident_memory_stays_near_the_budget_at_ten_times_overload() {
 }
 
 #[test]
-#[ignore = "fails: the allocator keeps the half-empty pages of each size that is no longer written"]
 fn resident_memory_stays_near_the_budget_when_value_sizes_shift() {
     let share = share_after(&[500, 100_000, 1500, 20_000]);
     assert!(share < 1.5, "{share}");

@@ -11,11 +11,16 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Below this, a copy into the batch is cheaper than a buffer of its own.
-pub(crate) const ATTACH_FROM: usize = 16 * 1024;
+const ATTACH_FROM: usize = 16 * 1024;
 
 thread_local! {
     /// The attachments of the message that this thread is encoding or decoding.
     pub(crate) static ATTACHED: RefCell<VecDeque<Bytes>> = const { RefCell::new(VecDeque::new()) };
+}
+
+/// A value to keep. A small one is copied, because it may be a slice that keeps a whole buffer alive.
+pub(crate) fn owned(value: &Bytes) -> Bytes {
+    if value.len() < ATTACH_FROM { Bytes::copy_from_slice(value) } else { value.clone() }
 }
 
 pub(crate) fn serialize<S: Serializer>(value: &Bytes, to: S) -> Result<S::Ok, S::Error> {

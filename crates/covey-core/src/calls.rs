@@ -15,6 +15,7 @@ use crate::message::{Answer, Header, TryId, WriteId};
 use crate::op::Op;
 use crate::reply::Reply;
 use crate::time::{Instant, at_most};
+use crate::warm::prefetch_front;
 
 /// The most calls that one process has under way in one partition.
 const MAX_CALLS: usize = 16_384;
@@ -88,7 +89,7 @@ impl<W> Call<W> {
     /// Large calls wait longer, since each try sends them whole.
     fn back_off(&mut self, now: Instant, busy: bool) {
         let ticks =
-            u32::from(self.id.attempt.min(6)) / 2 + (limits::size_of(&self.op) >> 17) as u32;
+            u32::from(self.id.attempt.min(6)) / 2 + (limits::size_of_op(&self.op) >> 17) as u32;
         (self.state, self.busy) = (State::Due(now + TICK * ticks), busy);
     }
 }
@@ -117,6 +118,10 @@ impl<W> Calls<W> {
         self.open.is_empty()
     }
 
+    pub(crate) fn warm(&self) {
+        prefetch_front(&self.open);
+    }
+
     pub(crate) fn is_local(&self) -> bool {
         self.route.as_ref().is_some_and(|route| matches!(route.via, Some(Origin::Local)))
     }
@@ -135,6 +140,7 @@ impl<W> Calls<W> {
         let id = TryId { number: self.next_number, attempt: 0 };
         self.next_number += 1;
         let state = State::Due(Instant::ZERO);
+        self.open.reserve_exact(usize::from(self.open.is_empty()));
         self.open.push_back(Call {
             id,
             op: Arc::new(op),
@@ -299,6 +305,6 @@ impl<W> Calls<W> {
 
     /// Gives back the room that a burst of calls took.
     pub(crate) fn shrink(&mut self) {
-        self.open.shrink_to(4);
+        self.open.shrink_to(2);
     }
 }

@@ -115,6 +115,10 @@ impl Catalog {
             .count()
     }
 
+    pub(crate) fn knows(&self, name: &[u8]) -> bool {
+        self.places.contains_key(name)
+    }
+
     pub(crate) fn place_of(&self, key: &[u8]) -> usize {
         if self.places.is_empty() {
             return UNDECLARED;

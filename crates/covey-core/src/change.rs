@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use crate::blob;
 use crate::reply::{Event, EventKind, Reply};
@@ -18,7 +19,7 @@ pub(crate) const CHUNK: usize = 32 * 1024;
 pub(crate) type Edit = (Bytes, Option<Bytes>);
 
 /// One process's name for the writes that it makes. Unlike its node id, it never changes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct CallerId(pub(crate) [u8; 8]);
 
 /// A new state, never a step from the old one, so applying it to a partial snapshot is harmless.
@@ -62,6 +63,9 @@ pub enum Change {
         reply: Reply,
     },
 }
+
+/// A write's changes and, after them, its receipt.
+pub(crate) type Changes = SmallVec<[Change; 2]>;
 
 /// A lifetime as it crosses the network: no instant means anything to another process.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

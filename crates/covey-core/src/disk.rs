@@ -184,7 +184,7 @@ impl Tier {
     }
 
     pub(crate) fn fetch(&self, partition: PartitionId, wanted: Vec<Wanted>, then: Then) {
-        let parked = if let Then::Call { op, .. } = &then { limits::size_of(op) } else { 0 };
+        let parked = if let Then::Call { op, .. } = &then { limits::size_of_op(op) } else { 0 };
         let _charge = self.charge(size_of_wanted(&wanted) + parked);
         self.disk.submit(DiskJob::Fetch(Box::new(Fetch { partition, wanted, then, _charge })));
     }

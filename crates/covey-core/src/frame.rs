@@ -28,7 +28,7 @@ impl Outbound {
     pub fn push(&mut self, message: &Message) {
         let start = self.open.len();
         self.open.extend([0; HEADER]);
-        postcard::to_io(message, &mut self.open)
+        postcard::serialize_with_flavor(message, Append(&mut self.open))
             .expect("a message has no part that postcard refuses");
         let len = (self.open.len() - start - HEADER) as u32;
         self.open[start..][..HEADER].copy_from_slice(&len.to_le_bytes());
@@ -67,6 +67,33 @@ impl Outbound {
             let next = Vec::with_capacity(self.open.len().clamp(256, 16 * 1024));
             chunks.push(mem::replace(&mut self.open, next).into());
         }
+    }
+}
+
+/// Postcard's own flavours add a byte at a time, or go through `io::Write`.
+struct Append<'a>(&'a mut Vec<u8>);
+
+impl postcard::ser_flavors::Flavor for Append<'_> {
+    type Output = ();
+
+    #[inline]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.push(byte);
+        Ok(())
+    }
+
+    #[inline]
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        // Most are numbers of one byte, for which a call to copy memory costs far more.
+        match bytes {
+            [byte] => self.0.push(*byte),
+            _ => self.0.extend_from_slice(bytes),
+        }
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
     }
 }
 
@@ -142,7 +169,12 @@ impl Inbound {
     }
 
     fn header(&mut self, chunk: &mut &[u8]) -> Option<u32> {
-        if self.header.is_none() && self.gather(chunk, HEADER) {
+        if self.header.is_none()
+            && self.partial.is_empty()
+            && let Some((header, rest)) = chunk.split_first_chunk()
+        {
+            (self.header, *chunk) = (Some(u32::from_le_bytes(*header)), rest);
+        } else if self.header.is_none() && self.gather(chunk, HEADER) {
             self.header = self.partial.first_chunk().copied().map(u32::from_le_bytes);
             self.partial.clear();
         }

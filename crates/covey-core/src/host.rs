@@ -11,6 +11,7 @@ use crate::error::Error;
 use crate::id::NodeId;
 use crate::reply::{Event, Reply};
 use crate::settings::Terms;
+use crate::time::Instant;
 use crate::view::{Profile, View};
 
 /// How often a member, or a client with a call under way, wants a [tick](crate::Peer::tick).
@@ -49,7 +50,7 @@ impl Setup {
 /// Whoever waits for a call that could not be answered at once.
 pub trait Waiter: Send {
     /// Ends the call. It runs under a lock, so it must not call back into the core.
-    fn finish(self, result: Result<Reply, Error>);
+    fn finish(self, now: Instant, result: Result<Reply, Error>);
 }
 
 /// What the driver has found out about the network.

@@ -37,7 +37,7 @@ impl Gauge {
 
 #[derive(Debug, Default)]
 #[repr(align(64))]
-struct Calls {
+struct CallCounts {
     hits: Gauge,
     misses: Gauge,
     near_hits: Gauge,
@@ -46,13 +46,23 @@ struct Calls {
 }
 
 /// What some entries take.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Usage {
     pub(crate) entries: u64,
     pub(crate) bytes: u64,
     pub(crate) pinned_bytes: u64,
     /// The bytes of those entries whose values could go to the disk.
     pub(crate) spillable: u64,
+}
+
+impl Usage {
+    /// Replaces a share of `old` with one of `new`.
+    pub(crate) fn shift(&mut self, old: Self, new: Self) {
+        self.entries = self.entries - old.entries + new.entries;
+        self.bytes = self.bytes - old.bytes + new.bytes;
+        self.pinned_bytes = self.pinned_bytes - old.pinned_bytes + new.pinned_bytes;
+        self.spillable = self.spillable - old.spillable + new.spillable;
+    }
 }
 
 /// The bytes of all caches together.
@@ -64,14 +74,14 @@ pub(crate) struct Totals {
 
 #[derive(Debug, Default)]
 pub(crate) struct Ledger {
-    calls: [Calls; STRIPES],
+    calls: [CallCounts; STRIPES],
     entries: Gauge,
     pub(crate) bytes: Gauge,
     pub(crate) pinned_bytes: Gauge,
     pub(crate) spillable: Gauge,
     pub(crate) evictions: Gauge,
     pub(crate) expirations: Gauge,
-    node: Arc<Totals>,
+    pub(crate) node: Arc<Totals>,
 }
 
 impl Ledger {
@@ -88,7 +98,7 @@ impl Ledger {
         self.node.spillable.shift(old.spillable, new.spillable);
     }
 
-    fn stripe(&self) -> &Calls {
+    fn stripe(&self) -> &CallCounts {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Relaxed) % STRIPES);
         &self.calls[STRIPE.with(|stripe| *stripe)]
@@ -116,7 +126,7 @@ impl Ledger {
     }
 
     pub(crate) fn stats(&self) -> CacheStats {
-        let sum = |count: fn(&Calls) -> &Gauge| {
+        let sum = |count: fn(&CallCounts) -> &Gauge| {
             self.calls.iter().map(|calls| count(calls).get()).sum::<u64>()
         };
         let (near_hits, near_misses) =

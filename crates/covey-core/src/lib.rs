@@ -36,6 +36,7 @@ mod store;
 mod subscribers;
 mod time;
 mod view;
+mod warm;
 mod wishes;
 
 pub use access::Access;
@@ -48,11 +49,12 @@ pub use link::{Link, Remote, Wire};
 pub use message::{Lane, Message};
 pub use near::{Copies, NearCopy};
 pub use op::{Action, Condition, LOAD_LEASE, Life, Limit, MAX_KEY, Op, Query, Step, Ticket};
-pub use peer::Peer;
+pub use peer::{Peer, Upcoming, WARM_BATCH};
 pub use reply::{Content, Effect, Event, EventKind, Found, Listed, Lookup, Reply};
 pub use saved::{Saved, SavedEntry, Saving};
 pub use settings::{
-    Declaration, Declarations, Declared, MAX_CACHES, Settings, Terms, WhenFull, WhenSplit,
+    Declaration, Declarations, Declared, MAX_CACHE_NAME, MAX_CACHES, Settings, Terms, WhenFull,
+    WhenSplit,
 };
 pub use slot::{PARTITIONS, SLOTS, cache_of, partition_of, slot_of};
 pub use status::{CacheStats, Health};

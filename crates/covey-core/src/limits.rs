@@ -44,7 +44,7 @@ pub(crate) fn check(op: &Op, max_value: u64) -> Result<(), Error> {
             check_batch(steps)?;
         }
     }
-    fits(size_of(op), max_call(max_value), "max_value")
+    fits(size_of_op(op), max_call(max_value), "max_value")
 }
 
 fn check_step(step: &Step, max_value: u64) -> Result<(), Error> {
@@ -77,7 +77,7 @@ fn check_batch(steps: &[Step]) -> Result<(), Error> {
 }
 
 /// At least the bytes that `op` takes in a message.
-pub(crate) fn size_of(op: &Op) -> usize {
+pub(crate) fn size_of_op(op: &Op) -> usize {
     let step_size = |step: &Step| {
         let compared = if let Condition::Equals(value) = &step.when { value.len() } else { 0 };
         compared

@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::change::{CallerId, Change};
+use crate::change::{CallerId, Change, Changes};
 use crate::error::Error;
 use crate::id::{ClusterId, Epoch, NodeId, PartitionId};
 use crate::limits;
@@ -64,7 +64,7 @@ impl Message {
     pub fn lane(&self) -> Lane {
         match self {
             Self::Gossip(_) | Self::Control(_) => Lane::Control,
-            Self::Request(request) if limits::size_of(&request.op) > LARGE => Lane::Bulk,
+            Self::Request(request) if limits::size_of_op(&request.op) > LARGE => Lane::Bulk,
             Self::Response(Response { answer: Answer::Done(Ok(reply)), .. })
                 if reply.size() > LARGE =>
             {
@@ -225,7 +225,7 @@ pub enum Copying {
     Record {
         stream: StreamId,
         seq: u64,
-        changes: Arc<[Change]>,
+        changes: Arc<Changes>,
     },
     /// The replica's copy is complete, and has every write up to `seq`.
     Stored {

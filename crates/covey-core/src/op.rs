@@ -21,7 +21,7 @@ pub const LOAD_LEASE: Duration = Duration::from_secs(2);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "each variant's text explains its fields")]
 pub enum Op {
-    /// Reads a plain value, from a near copy when there is one. Answered by `Value`.
+    /// Reads a plain value, and may leave the caller a near copy. Answered by `Value`.
     Get { key: Bytes },
     /// Reads an entry at its owner, with its version and lifetime. Answered by `Entry`.
     Inspect { key: Bytes, query: Query },
@@ -47,7 +47,7 @@ pub enum Op {
 
 impl Op {
     /// Whether it changes entries, and so must take effect at most once.
-    pub fn is_write(&self) -> bool {
+    pub(crate) fn is_write(&self) -> bool {
         matches!(self, Self::Write(_) | Self::Clear { .. })
     }
 

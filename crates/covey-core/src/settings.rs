@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 /// The most caches that a cluster can declare.
 pub const MAX_CACHES: usize = 2_000;
 
+/// The most bytes in a declared cache's name.
+pub const MAX_CACHE_NAME: usize = 255;
+
 /// What all members must agree on. A node with other terms does not join.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Terms {
@@ -195,7 +198,7 @@ impl Declarations {
             Declaration::File(name, _) | Declaration::Code(name, _) => {
                 match self.get(name.as_bytes()) {
                     Some(cache) => cache.with(declaration) != *cache,
-                    None => self.caches.len() < MAX_CACHES,
+                    None => self.caches.len() < MAX_CACHES && name.len() <= MAX_CACHE_NAME,
                 }
             }
         }

@@ -103,7 +103,7 @@ impl<W: Waiter> Shard<W> {
         while let Some((id, answer)) = self.answers.pop() {
             let Some(ended) = self.calls.answered(now, id, answer) else { continue };
             self.conclude(now, process, &ended);
-            if Some(id.number) == wanted { found = Some(ended.result) } else { finish(ended) }
+            if Some(id.number) == wanted { found = Some(ended.result) } else { finish(now, ended) }
         }
         found
     }
@@ -116,6 +116,14 @@ impl<W: Waiter> Shard<W> {
         op: Op,
         waiter: impl FnOnce() -> Option<W>,
     ) -> Option<Result<Reply, Error>> {
+        if self.calls.is_local()
+            && op.is_write()
+            && !process.wishes.hold_back(&op)
+            && let Some(result) = self.act(now, process, |owner, cx| owner.write_alone(cx, &op))
+        {
+            self.count(&op, &result);
+            return Some(result);
+        }
         let near = match &op {
             Op::Get { key } if !self.calls.is_local() => {
                 let settings = &self.partition.catalog.of(key).settings;
@@ -174,13 +182,20 @@ impl<W: Waiter> Shard<W> {
             );
         }
         self.conclude(now, process, &ended);
-        finish(ended);
+        finish(now, ended);
+    }
+
+    fn count(&self, op: &Op, result: &Result<Reply, Error>) {
+        if let (Some(key), Ok(reply)) = (op.keys().next(), result) {
+            self.partition.catalog.of(key).ledger.count(op, reply);
+        }
     }
 
     fn conclude(&mut self, now: Instant, process: &Process, Ended { call, result, .. }: &Ended<W>) {
-        let (Some(key), Ok(reply)) = (call.op.keys().next(), result) else { return };
-        self.partition.catalog.of(key).ledger.count(&call.op, reply);
-        if matches!(reply, Reply::Written(_)) && reply.size() >= LARGE_RECEIPT {
+        self.count(&call.op, result);
+        if let (Some(key), Ok(reply @ Reply::Written(_))) = (call.op.keys().next(), result)
+            && reply.size() >= LARGE_RECEIPT
+        {
             // Any later write confirms this one. The next tick sends it.
             _ = self.calls.add(
                 Step::new(key.clone(), Action::Check).into(),
@@ -196,23 +211,25 @@ impl<W: Waiter> Shard<W> {
         if self.calls.is_empty() {
             return self.calls.shrink();
         }
-        self.give_up(now, &process.outlook.read());
+        let outlook = process.outlook.read();
+        let ended = self.calls.give_up(now, outlook.refusal.as_ref(), outlook.trouble.as_deref());
+        drop(outlook);
+        ended.into_iter().for_each(|ended| finish(now, ended));
         for number in self.calls.due(now) {
             self.send(now, process, number);
             self.take_answers(now, process, None);
         }
     }
 
-    pub(crate) fn give_up(&mut self, now: Instant, outlook: &Outlook) {
-        self.calls
-            .give_up(now, outlook.refusal.as_ref(), outlook.trouble.as_deref())
-            .into_iter()
-            .for_each(finish);
+    /// Ends every call, whatever its deadline.
+    pub(crate) fn halt(&mut self, now: Instant) {
+        let ended = self.calls.give_up(Instant::NEVER, Some(&Error::Stopped), None);
+        ended.into_iter().for_each(|ended| finish(now, ended));
     }
 }
 
-fn finish<W: Waiter>(ended: Ended<W>) {
+fn finish<W: Waiter>(now: Instant, ended: Ended<W>) {
     if let Some(waiter) = ended.call.waiter {
-        waiter.finish(ended.result);
+        waiter.finish(now, ended.result);
     }
 }

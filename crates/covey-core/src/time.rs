@@ -17,9 +17,17 @@ impl Instant {
     /// Earlier than every reading.
     pub const ZERO: Self = Self(0);
     /// Later than every reading.
-    pub const NEVER: Self = Self(u64::MAX);
+    pub(crate) const NEVER: Self = Self(u64::MAX);
 
-    /// The time from `now` until this instant, or `None` for [`Instant::NEVER`].
+    pub(crate) fn to_bits(self) -> u64 {
+        self.0
+    }
+
+    pub(crate) fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
+
+    /// The time from `now` until this instant, or `None` for `NEVER`.
     pub(crate) fn remaining(self, now: Self) -> Option<Duration> {
         (self != Self::NEVER).then(|| self - now)
     }

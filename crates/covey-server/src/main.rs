@@ -52,7 +52,7 @@ enum Command {
 fn main() -> ExitCode {
     let command = Command::parse();
     let mut runtime = match command {
-        Command::Serve(_) => Builder::new_multi_thread(),
+        Command::Serve(_) => serve::runtime(),
         _ => Builder::new_current_thread(),
     };
     let runtime = runtime.enable_all().build().map_err(anyhow::Error::from);

@@ -8,11 +8,13 @@ use covey::config::DEFAULT_ADDRESS;
 use covey::raw::Raw;
 use covey::{Config, Node};
 use tokio::net::TcpListener;
+use tokio::runtime::Builder;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::broadcast::error::RecvError;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::http;
 use crate::redis::Port;
@@ -73,12 +75,15 @@ impl Args {
     }
 
     fn start_logging(&self) -> anyhow::Result<()> {
-        let filter = EnvFilter::try_new(&self.log).context("--log is not a filter")?;
-        let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
-        match self.log_format {
-            LogFormat::Text => logs.with_ansi(io::stderr().is_terminal()).with_target(false).init(),
-            LogFormat::Json => logs.json().flatten_event(true).init(),
-        }
+        let filter: Targets = self.log.parse().context("--log is not a filter")?;
+        let logs = tracing_subscriber::fmt::layer().with_writer(io::stderr);
+        let logs = match self.log_format {
+            LogFormat::Text => {
+                logs.with_ansi(io::stderr().is_terminal()).with_target(false).boxed()
+            }
+            LogFormat::Json => logs.json().flatten_event(true).boxed(),
+        };
+        tracing_subscriber::registry().with(logs).with(filter).init();
         Ok(())
     }
 }
@@ -92,6 +97,14 @@ pub(crate) fn check(config: &Config) -> anyhow::Result<()> {
         bail!("{}", faults.join("\n"));
     }
     Ok(())
+}
+
+/// The threads of the Redis and HTTP ports. They leave one core to the node's own thread.
+pub(crate) fn runtime() -> Builder {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let mut builder = Builder::new_multi_thread();
+    builder.worker_threads((cores - 1).max(1));
+    builder
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {

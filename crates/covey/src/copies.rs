@@ -1,7 +1,7 @@
-//! The table of near copies: moka, and in front of it each thread's most recent small copies.
+//! The table of near copies, and in front of it each thread's most recent small copies.
 //!
-//! A read of moka records itself for the eviction policy, which takes longer than all the rest of
-//! a near hit. A read of the front writes nothing that is shared.
+//! A read of the table takes a lock and counts a reference, which threads that share a hot key
+//! would fight over. A read of the front writes nothing that is shared.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -10,10 +10,11 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use ahash::RandomState;
 use covey_core::{Copies, NearCopy};
-use moka::sync::Cache;
+use quick_cache::Weighter;
+use quick_cache::sync::{Cache, DefaultLifecycle};
 
-/// What moka and the copy's own record take for each entry, beside the key and the value.
-const OVERHEAD: usize = 350;
+/// What the table and the copy's own record take for each entry, beside the key and the value.
+const OVERHEAD: usize = 220;
 
 /// A thread keeps this many pairs of copies, each with at most this many bytes of key and value.
 const PAIRS: usize = 2048;
@@ -27,7 +28,7 @@ fn stamp() -> u64 {
 }
 
 struct Recent {
-    /// Its pair's stamp before moka was read. It counts only while that stamp stands.
+    /// Its pair's stamp before the table was read. It counts only while that stamp stands.
     stamp: u64,
     key: Box<[u8]>,
     copy: Arc<NearCopy>,
@@ -37,10 +38,21 @@ thread_local! {
     static FRONT: RefCell<Vec<[Option<Recent>; 2]>> = const { RefCell::new(Vec::new()) };
 }
 
+#[derive(Clone)]
+struct BySize;
+
+impl Weighter<Box<[u8]>, Arc<NearCopy>> for BySize {
+    fn weight(&self, key: &Box<[u8]>, copy: &Arc<NearCopy>) -> u64 {
+        (OVERHEAD + key.len() + copy.size()) as u64
+    }
+}
+
+type Table = Cache<Box<[u8]>, Arc<NearCopy>, BySize, RandomState>;
+
 /// Clones share one table.
 #[derive(Clone)]
 pub(crate) struct NearCopies {
-    table: Cache<Box<[u8]>, Arc<NearCopy>, RandomState>,
+    table: Arc<Table>,
     hasher: RandomState,
     /// For each pair, the last change to a key that belongs in it.
     stamps: Arc<[AtomicU64]>,
@@ -49,29 +61,22 @@ pub(crate) struct NearCopies {
 impl NearCopies {
     pub(crate) fn new(bytes: u64, [a, b, c, d]: [u64; 4]) -> Self {
         let hasher = RandomState::with_seeds(a, b, c, d);
-        let table = Cache::<Box<[u8]>, Arc<NearCopy>>::builder()
-            .max_capacity(bytes)
-            .weigher(|key, copy| {
-                (OVERHEAD + key.len() + copy.size()).try_into().unwrap_or(u32::MAX)
-            })
-            .build_with_hasher(hasher.clone());
+        let usual_count = bytes as usize / (OVERHEAD + SMALL);
+        let table =
+            Table::with(usual_count, bytes, BySize, hasher.clone(), DefaultLifecycle::default());
+        let table = Arc::new(table);
         Self { table, hasher, stamps: (0..PAIRS).map(|_| stamp().into()).collect() }
     }
 
-    /// Moka has no thread of its own: without this, an idle table stays over its bound.
-    pub(crate) fn tidy(&self) {
-        self.table.run_pending_tasks();
-    }
-
     pub(crate) fn bytes(&self) -> u64 {
-        self.table.weighted_size()
+        self.table.weight()
     }
 
     fn pair_of(&self, key: &[u8]) -> usize {
         self.hasher.hash_one(key) as usize % PAIRS
     }
 
-    /// Voids what threads read of `key` before moka was changed.
+    /// Voids what threads read of `key` before the table was changed.
     fn changed(&self, key: &[u8]) {
         self.stamps[self.pair_of(key)].store(stamp(), SeqCst);
     }
@@ -105,7 +110,7 @@ impl Copies for NearCopies {
     }
 
     fn remove(&self, key: &[u8]) -> Option<Arc<NearCopy>> {
-        let copy = self.table.remove(key);
+        let copy = self.table.remove(key).map(|(_, copy)| copy);
         self.changed(key);
         copy
     }

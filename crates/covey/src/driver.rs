@@ -2,16 +2,17 @@
 //!
 //! It runs nothing of the host's, so the host cannot starve the leases.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use covey_core::Error;
-use tokio::runtime::{self, Handle};
+use covey_core::{Error, Upcoming, WARM_BATCH};
+use tokio::runtime::{self, Handle, Runtime};
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::task::spawn_blocking;
+use tokio::task::coop::consume_budget;
+use tokio::task::{spawn_blocking, yield_now};
 use tokio::time::sleep;
 
-use crate::clock;
 use crate::config::Config;
 use crate::disk::Worker;
 use crate::net::lifeline::Lifelines;
@@ -19,6 +20,7 @@ use crate::net::mesh::{MemberOnly, Mesh};
 use crate::net::{address, discovery, door, gossip, quic};
 use crate::process::{Part, Process};
 use crate::trust::Trust;
+use crate::{clock, inbox, vigil};
 
 /// Under the 30 seconds after which Kubernetes kills a process by default.
 const LEAVE_WITHIN: Duration = Duration::from_secs(25);
@@ -50,8 +52,7 @@ impl Driver {
         let (ended, mut end) = watch::channel(None);
         let (started, start) = oneshot::channel();
         let thread = move || {
-            // Timers and sockets are polled after this many tasks, however busy the lanes are.
-            match runtime::Builder::new_current_thread().enable_all().event_interval(16).build() {
+            match build_runtime(&config) {
                 Ok(runtime) => {
                     let mut disk = None;
                     let outcome = runtime.block_on(live(config, part, &mut disk, started, orders));
@@ -104,6 +105,15 @@ impl Drop for Driver {
     }
 }
 
+fn build_runtime(config: &Config) -> std::io::Result<Runtime> {
+    let mut builder = runtime::Builder::new_current_thread();
+    if config.node.busy_poll {
+        builder.on_thread_park(vigil::before_sleep);
+    }
+    // Timers and sockets are polled after this many tasks, however busy the lanes are.
+    builder.enable_all().event_interval(16).build()
+}
+
 fn cannot_start(error: impl std::fmt::Display) -> Error {
     Error::Start(format!("cannot start: {error}"))
 }
@@ -111,6 +121,7 @@ fn cannot_start(error: impl std::fmt::Display) -> Error {
 async fn live(
     config: Config,
     part: Part,
+
     disk: &mut Option<Worker>,
     started: oneshot::Sender<Result<(Arc<Process>, Handle), Error>>,
     mut orders: watch::Receiver<Order>,
@@ -194,23 +205,25 @@ fn open(config: Config, part: Part, disk: &mut Option<Worker>) -> Result<Arc<Mes
         tokio::spawn(follow_trust(mesh.clone()));
     }
     tokio::spawn(make_calls(process.clone()));
+    tokio::spawn(vigil::keep());
     tokio::spawn(tidy(process));
     Ok(mesh)
 }
 
 async fn make_calls(process: Arc<Process>) {
-    /// A burst's room is given back past this many calls.
-    const USUAL: usize = 1024;
-    let mut batch = Vec::new();
+    let mut calls = VecDeque::new();
     loop {
-        process.inbox.take(&mut batch).await;
-        let burst = batch.len() > USUAL;
-        batch.drain(..).for_each(|call| process.take_up(call));
-        if burst {
-            batch.shrink_to(USUAL);
+        process.inbox.take(&mut calls).await;
+        vigil::note_work();
+        let burst = calls.len() == inbox::TURN;
+        while !calls.is_empty() {
+            let batch = ..calls.len().min(WARM_BATCH);
+            process.peer.warm(calls.range(batch).map(|call| Upcoming::from(&call.op)));
+            calls.drain(batch).for_each(|call| process.take_up(call));
         }
-        // Callers that never pause must not keep the lanes' writers from running.
-        tokio::task::coop::consume_budget().await;
+        calls.shrink_to(inbox::TURN);
+        // Callers that never pause must not keep the lanes and the leases from running.
+        if burst { yield_now().await } else { consume_budget().await }
     }
 }
 
@@ -226,7 +239,6 @@ async fn tick<Never>(mesh: &Arc<Mesh>) -> Never {
 async fn tidy(process: Arc<Process>) {
     loop {
         sleep(TIDY).await;
-        process.copies.tidy();
         process.listeners.sweep(|cache| process.peer.subscribe(cache, false));
     }
 }

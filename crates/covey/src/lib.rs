@@ -29,6 +29,7 @@ pub mod status;
 pub mod testing;
 mod trust;
 mod value;
+mod vigil;
 
 pub use blocking::Blocking;
 pub use cache::{Cache, CacheBuilder, Claim, Event, Lifetime, LoadError, Once, Outcome};

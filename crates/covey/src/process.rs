@@ -176,9 +176,9 @@ pub(crate) struct Wake {
 }
 
 impl Waiter for Wake {
-    fn finish(self, result: Result<Reply, Error>) {
+    fn finish(self, now: Instant, result: Result<Reply, Error>) {
         if let Some((started, latency)) = self.timed {
-            latency.record(clock::now() - started);
+            latency.record(now - started);
         }
         // The caller may have stopped waiting.
         let _ = self.sender.send(result);

@@ -10,7 +10,7 @@ use bytes::Bytes;
 pub use covey_core::{
     Action, Condition, Content, Effect, Event, EventKind, Found, Life, Limit, Listed, Lookup,
     MAX_KEY, Member, NodeId, Op, PARTITIONS, PartitionId, Placement, Query, Reply, SLOTS, Step,
-    Version, View, cache_of, partition_of, slot_of,
+    Upcoming, Version, View, WARM_BATCH, cache_of, partition_of, slot_of,
 };
 use covey_core::{Declaration, Error, Health};
 use tokio::sync::{broadcast, oneshot};
@@ -42,7 +42,7 @@ impl Raw {
     }
 
     /// Reads a plain value if this process can do so without waiting: it owns the key or has a
-    /// near copy. On `None`, [`call`](Self::call) with [`Op::Get`].
+    /// near copy. On `None`, [`call_owner`](Self::call_owner) with [`Op::Get`].
     pub fn peek(&self, key: &[u8]) -> Option<Option<Bytes>> {
         self.process.peer.peek(clock::now(), key)
     }
@@ -50,9 +50,18 @@ impl Raw {
     /// Starts a call at once. It runs to its end whether or not the result is awaited, so calls
     /// that are started together travel together.
     pub fn call(&self, op: Op) -> Call {
+        if let Op::Get { key } = &op
+            && let Some(value) = self.peek(key)
+        {
+            return Call::ended(Ok(Reply::Value(value)));
+        }
+        self.call_owner(op)
+    }
+
+    /// Like [`call`](Self::call), for a caller that has had its [`peek`](Self::peek).
+    pub fn call_owner(&self, op: Op) -> Call {
         if self.get_only && matches!(op, Op::Write(_) | Op::Clear { .. } | Op::Load { .. }) {
-            let denied = Error::Denied("this client is `get_only`".into());
-            return Call { ready: Some(Err(denied)), waiting: None, unlinked: None };
+            return Call::ended(Err(Error::Denied("this client is `get_only`".into())));
         }
         let (began, mut waiting) = (clock::now(), None);
         let mut wait = || {
@@ -67,6 +76,11 @@ impl Raw {
         };
         let unlinked = self.process.is_unlinked().then(|| self.process.obstacles.clone());
         Call { ready, waiting, unlinked }
+    }
+
+    /// Makes the calls that are about to follow faster, by overlapping their waits for memory.
+    pub fn warm<'a>(&self, batch: impl IntoIterator<Item = Upcoming<'a>>) {
+        self.process.peer.warm(batch);
     }
 
     /// The view by which calls are routed, once there is one.
@@ -88,6 +102,11 @@ impl Raw {
     /// Asks for a cache's settings. A client with limited rights takes the cluster's instead.
     pub fn declare(&self, declaration: Declaration) -> Result<(), Error> {
         if self.process.declares { self.process.peer.declare(declaration) } else { Ok(()) }
+    }
+
+    /// Whether the cluster has a declaration of the cache called `name`.
+    pub fn is_declared(&self, name: &[u8]) -> bool {
+        self.process.peer.is_declared(name)
     }
 
     /// This process's state as the core sees it. [`status`](Self::status) is the form to show.
@@ -125,6 +144,12 @@ pub struct Call {
     waiting: Option<oneshot::Receiver<Result<Reply, Error>>>,
     /// The core cannot know why there is no link, so that is added to its error.
     unlinked: Option<Arc<Obstacles>>,
+}
+
+impl Call {
+    fn ended(result: Result<Reply, Error>) -> Self {
+        Self { ready: Some(result), waiting: None, unlinked: None }
+    }
 }
 
 impl Future for Call {

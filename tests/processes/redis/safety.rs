@@ -140,3 +140,25 @@ fn a_client_that_does_not_read_is_held_back_and_delays_nobody() {
     (0..1_000).for_each(|_| drop(slow.receive().unwrap()));
     assert_eq!(served(), 500);
 }
+
+#[test]
+fn a_damaged_key_file_is_named_but_not_quoted() {
+    let identity = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
+    let key = identity.signing_key.serialize_pem().replace(['\r', '\n'], " ");
+    let (folder, settings) = with_files(&[("cert_file", &identity.cert.pem()), ("key_file", &key)]);
+    let file = folder.path().join("covey.toml");
+    fs::write(&file, settings).unwrap();
+    let complaint = covey(&["check-config", file.to_str().unwrap()]).exits(2).stderr;
+    let complaint = String::from_utf8(complaint).unwrap();
+    assert!(complaint.contains("redis.key_file"), "{complaint}");
+    assert!(complaint.trim_end().ends_with("it is not whole PEM"), "{complaint}");
+}
+
+#[test]
+fn replies_that_a_transaction_holds_count_against_its_limit() {
+    let cluster = Processes::start(COVEY, 1);
+    let mut redis = cluster.redis(0);
+    redis.expect(&[("MULTI", "OK")]);
+    let last = redis.pipeline(&["COMMAND"; 10_000]).pop().unwrap().to_string();
+    assert!(last.contains("at most 128 MiB"), "{last}");
+}

@@ -62,7 +62,7 @@ fn only_commands_that_are_atomic_for_each_key_may_span_slots() {
         ("DEL b", "QUEUED"),
         ("EXEC", "CROSSSLOT..."),
         ("MULTI", "OK"),
-        ("FLUSHALL", "CROSSSLOT..."),
+        ("FLUSHALL", "CROSSSLOT a command that visits every slot..."),
         ("EXEC", "EXECABORT..."),
         ("UNLINK a b c d", "2"),
     ]);

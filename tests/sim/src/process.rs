@@ -19,7 +19,7 @@ pub(crate) struct Waiting {
 }
 
 impl Waiter for Waiting {
-    fn finish(self, result: Result<Reply, Error>) {
+    fn finish(self, _: covey_core::Instant, result: Result<Reply, Error>) {
         self.results.lock().push((self.call, result));
     }
 }

@@ -343,7 +343,9 @@ impl World {
         let (op, results) = (op.into(), self.results.clone());
         self.drive(host, |peer, now| {
             let waiting = || Waiting { call, results: results.clone() };
-            if let Some(result) = peer.call(now, op, waiting) {
+            let at_hand = if let Op::Get { key } = &op { peer.peek(now, key) } else { None };
+            let at_hand = at_hand.map(|value| Ok(Reply::Value(value)));
+            if let Some(result) = at_hand.or_else(|| peer.call(now, op, waiting)) {
                 results.lock().push((call, result));
             }
         });

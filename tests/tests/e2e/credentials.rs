@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use covey::testing::Cluster;
-use covey::{Access, Cache, Client, Error, Node, Secret, admin};
+use covey::{Access, Cache, Client, Error, Event, Node, Secret, admin};
 
 async fn secured() -> Cluster {
     let secret = Secret::generate();
@@ -64,6 +64,7 @@ async fn a_credential_for_named_caches_reaches_no_other() {
     assert_denied(other.get(&1).await);
     assert_denied(other.put(&1, &1).await);
     assert_denied(other.len().await);
+    assert_eq!(other.events().next().await, Some(Event::Skipped));
 
     let nothing = Access { read_only: false, caches: Some(Vec::new()) };
     let client = cluster.client_with(|config| limit(config, &nothing)).await;

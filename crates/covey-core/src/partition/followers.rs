@@ -6,13 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::context::Context;
 use super::replica::Replica;
-use crate::change::{CHUNK, Change, in_chunks};
+use crate::change::{CHUNK, Change, Changes, in_chunks};
 use crate::disk::{Then, size_of_wanted};
 use crate::host::TICK;
 use crate::id::{ClusterId, Epoch, NodeId};
 use crate::link::Link;
 use crate::message::{Copying, Message, Position, StreamId};
 use crate::time::Instant;
+use crate::warm::{prefetch_front, prefetch_whole};
 
 /// What one part of a snapshot counts for in a link's window, however small it is.
 pub(super) fn chunk_cost(changes: &[Change]) -> usize {
@@ -71,7 +72,7 @@ pub(super) struct Followers {
     base: Option<Position>,
     /// The last write, and those before it that are not committed.
     seq: u64,
-    log: VecDeque<Arc<[Change]>>,
+    log: VecDeque<Arc<Changes>>,
 }
 
 impl Followers {
@@ -86,6 +87,11 @@ impl Followers {
             seq: 0,
             log: VecDeque::new(),
         }
+    }
+
+    pub(super) fn warm(&self) {
+        self.all.iter().for_each(prefetch_whole);
+        prefetch_front(&self.log);
     }
 
     pub(super) fn start_from(&mut self, base: Option<Position>) {
@@ -185,7 +191,7 @@ impl Followers {
     }
 
     /// Sends out the next write.
-    pub(super) fn append(&mut self, cx: &Context, changes: Arc<[Change]>) {
+    pub(super) fn append(&mut self, cx: &Context, changes: Arc<Changes>) {
         self.seq += 1;
         for at in 0..self.all.len() {
             let follower = &self.all[at];
@@ -205,13 +211,18 @@ impl Followers {
                 _ => {}
             }
         }
-        cx.shared.uncommitted.add(size_of(&changes));
+        cx.shared.uncommitted.add(size_of_changes(&changes));
         self.log.push_back(changes);
+    }
+
+    /// Whether there is no follower, and no write that waits.
+    pub(super) fn is_empty(&self) -> bool {
+        self.all.is_empty() && self.log.is_empty()
     }
 
     /// Counts the next write as committed if nobody else must hear of it, and tells whether so.
     pub(super) fn skip(&mut self) -> bool {
-        let alone = self.all.is_empty() && self.log.is_empty();
+        let alone = self.is_empty();
         self.seq += u64::from(alone);
         alone
     }
@@ -235,7 +246,7 @@ impl Followers {
         while self.committed() < limit
             && let Some(changes) = self.log.pop_front()
         {
-            cx.shared.uncommitted.sub(size_of(&changes));
+            cx.shared.uncommitted.sub(size_of_changes(&changes));
             cx.shared.subscribers.publish(&changes, &cx.shared.notices);
         }
     }
@@ -245,7 +256,7 @@ impl Followers {
         if !self.log.is_empty() {
             cx.shared.subscribers.skip(true);
         }
-        self.log.drain(..).for_each(|changes| cx.shared.uncommitted.sub(size_of(&changes)));
+        self.log.drain(..).for_each(|changes| cx.shared.uncommitted.sub(size_of_changes(&changes)));
     }
 
     fn on(&mut self, link: &Link, stream: StreamId) -> Option<&mut Follower> {
@@ -373,6 +384,6 @@ impl Followers {
     }
 }
 
-fn size_of(changes: &[Change]) -> u64 {
+fn size_of_changes(changes: &[Change]) -> u64 {
     changes.iter().map(|change| change.size() as u64).sum()
 }

@@ -24,13 +24,16 @@ use self::serve::Owner;
 use self::tenure::{Phase, Tenure};
 use crate::catalog::{Catalog, Excess, Relief};
 use crate::disk::Then;
+use crate::error::Error;
 use crate::host::TICK;
 use crate::id::{ClusterId, Epoch, NodeId, Version};
 use crate::link::{Link, Origin};
 use crate::message::{Answer, Copying, Header, Message, Report};
 use crate::op::{Op, Ticket};
+use crate::reply::Reply;
 use crate::time::{Instant, at_least};
 use crate::view::{Placement, View};
+use crate::warm::{Depth, prefetch_whole};
 
 /// Expired entries that nobody reads are looked for this often at most.
 const SWEEP_EVERY: Duration = Duration::from_millis(500);
@@ -88,9 +91,35 @@ impl Partition {
         })
     }
 
+    /// Asks for the memory of an `entry`, and of what `commits` writes.
+    pub(crate) fn warm(&self, depth: Depth, entry: Option<&[u8]>, commits: bool) {
+        if depth == Depth::Parts {
+            self.tenure.as_deref().into_iter().for_each(prefetch_whole);
+            return self.replica.as_deref().into_iter().for_each(prefetch_whole);
+        }
+        if commits && depth == Depth::Lists {
+            self.tenure.iter().for_each(|tenure| tenure.warm());
+        }
+        if let (Some(replica), Some(key)) = (&self.replica, entry) {
+            replica.store.warm(depth, key);
+            if commits {
+                replica.receipts.warm(depth);
+            }
+        }
+    }
+
     /// Reads `key` if this node serves it and can answer at once.
     pub(crate) fn peek(&mut self, cx: &Context, key: &[u8]) -> Option<Option<Bytes>> {
         self.owner(cx)?.peek(cx, key)
+    }
+
+    /// Runs this process's own write, if this node serves it and can commit it at once.
+    pub(crate) fn write_alone(
+        &mut self,
+        cx: &mut Context,
+        op: &Op,
+    ) -> Option<Result<Reply, Error>> {
+        self.owner(cx)?.write_alone(cx, op)
     }
 
     /// Runs one try of a call, and answers it now or later. No call is ever passed on.

@@ -13,10 +13,10 @@ use crate::store::{Entry, Fields, Store};
 use crate::time::Instant;
 
 /// A page of entries or fields ends once it has this many bytes.
-pub(super) const PAGE: usize = 8 * CHUNK;
+pub(super) const PAGE_BYTES: usize = 8 * CHUNK;
 
-pub(super) fn value(entry: Option<&Entry>) -> Result<Option<Bytes>, Error> {
-    entry.map(|entry| entry.to_bytes().ok_or(Error::WrongKind)).transpose()
+pub(super) fn value(entry: Option<Entry>) -> Result<Option<Bytes>, Error> {
+    entry.map(|entry| entry.value().ok_or(Error::WrongKind)).transpose()
 }
 
 pub(super) fn inspect(
@@ -27,17 +27,13 @@ pub(super) fn inspect(
     max_value: u64,
 ) -> Result<Reply, Error> {
     let version = store.version_of(key);
-    let entry = if *query == Query::Head {
-        store.get(key)
-    } else {
-        store.read(now, key).map(|entry| &*entry)
-    };
+    let entry = if *query == Query::Head { store.get(key) } else { store.read(now, key) };
     let found = entry.map(|entry| {
         let content = match entry.fields() {
             Some(fields) => hash(fields, query, max_value)?,
             None => Content::Plain {
                 len: entry.value_len() as u64,
-                value: (*query == Query::Value).then(|| entry.to_bytes()).flatten(),
+                value: (*query == Query::Value).then(|| entry.value()).flatten(),
             },
         };
         let life = entry.life(now);
@@ -59,10 +55,10 @@ fn hash(all: &Fields, query: &Query, max_value: u64) -> Result<Content, Error> {
             }
             fits(bytes, max_value.saturating_mul(2), "max_value")?;
         }
-        // From the end, for the same reason as a table is walked that way.
+        // From the end: a removal moves the last field into the gap, so none that stays is missed.
         Query::Page { cursor: from, limit } => {
             let len = all.map.len() as u64;
-            let page = if *limit == u32::MAX { max_value as usize } else { PAGE };
+            let page = if *limit == u32::MAX { max_value as usize } else { PAGE_BYTES };
             cursor = if *from == 0 { len } else { len.min(*from) };
             for (field, value) in
                 all.map[..cursor as usize].iter().rev().take((*limit).max(1) as usize)
@@ -90,11 +86,11 @@ pub(super) fn scan(
 ) -> Reply {
     let (mut entries, mut bytes) = (Vec::new(), 0);
     let cursor = store.walk(owner_since.0, prefix, cursor, |entry| {
-        let room = bytes < PAGE
+        let room = bytes < PAGE_BYTES
             && entries.len() < limit.max(1) as usize
             && !(values && entry.is_spilled());
         if room {
-            let value = values.then(|| entry.to_bytes()).flatten();
+            let value = values.then(|| entry.value()).flatten();
             bytes += OVERHEAD + entry.key().len() + value.as_ref().map_or(0, Bytes::len);
             entries.push(Listed {
                 key: Bytes::copy_from_slice(entry.key()),

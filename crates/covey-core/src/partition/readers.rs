@@ -139,6 +139,10 @@ impl Readers {
         self.waits.front().map_or(u64::MAX, |wait| wait.seq - 1)
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.by_key.is_empty() && self.waits.is_empty()
+    }
+
     pub(super) fn is_waiting(&self) -> bool {
         !self.waits.is_empty()
     }

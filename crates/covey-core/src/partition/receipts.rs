@@ -3,13 +3,12 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use ahash::RandomState;
-use indexmap::IndexMap;
 use smallvec::smallvec;
 
 use crate::change::{CallerId, Change};
 use crate::reply::{Effect, Reply};
 use crate::time::{Instant, at_least};
+use crate::warm::{Depth, prefetch_front, prefetch_whole};
 
 /// The most callers that one partition remembers, and the most replies for each.
 const MAX_CALLERS: usize = 16_384;
@@ -43,8 +42,8 @@ impl From<&Recorded> for Reply {
     }
 }
 
-#[derive(Default)]
 struct Caller {
+    id: CallerId,
     floor: u64,
     /// The last deadline of its writes. No resend runs after that.
     keep_until: Instant,
@@ -62,17 +61,29 @@ pub(super) enum Seen {
     NoRoom,
 }
 
+#[derive(Default)]
 pub(super) struct Receipts {
-    callers: IndexMap<CallerId, Caller, RandomState>,
+    /// In the order of their ids.
+    callers: Vec<Caller>,
 }
 
 impl Receipts {
-    pub(super) fn new(hasher: RandomState) -> Self {
-        Self { callers: IndexMap::with_hasher(hasher) }
+    fn place_of(&self, id: CallerId) -> Result<usize, usize> {
+        self.callers.binary_search_by_key(&id, |caller| caller.id)
+    }
+
+    /// It does not know which caller will come, so it helps only while there are few.
+    pub(super) fn warm(&self, depth: Depth) {
+        let few = self.callers.iter().take(4);
+        match depth {
+            Depth::Lists => few.for_each(prefetch_whole),
+            Depth::Index => few.for_each(|caller| prefetch_front(&caller.replies)),
+            Depth::Parts | Depth::Record => {}
+        }
     }
 
     pub(super) fn check(&self, caller: CallerId, number: u64, floor: u64) -> Seen {
-        let Some(known) = self.callers.get(&caller) else {
+        let Ok(known) = self.place_of(caller).map(|at| &self.callers[at]) else {
             return if self.callers.len() < MAX_CALLERS { Seen::Never } else { Seen::NoRoom };
         };
         match known.replies.binary_search_by_key(&number, |reply| reply.0) {
@@ -87,7 +98,12 @@ impl Receipts {
 
     pub(super) fn apply(&mut self, now: Instant, change: &Change) {
         let Change::Receipt { caller, number, floor, keep, reply } = change else { return };
-        let known = self.callers.entry(*caller).or_default();
+        let at = self.place_of(*caller).unwrap_or_else(|at| {
+            let (keep_until, replies) = (now, VecDeque::with_capacity(1));
+            self.callers.insert(at, Caller { id: *caller, floor: 0, keep_until, replies });
+            at
+        });
+        let known = &mut self.callers[at];
         known.floor = known.floor.max(*floor);
         known.keep_until = known.keep_until.max(now + at_least(*keep));
         while known.replies.pop_front_if(|reply| reply.0 < known.floor).is_some() {}
@@ -98,7 +114,7 @@ impl Receipts {
 
     /// Forgets the callers whose writes have all ended, and tells when to do so next.
     pub(super) fn sweep(&mut self, now: Instant) -> Instant {
-        self.callers.retain(|_, caller| caller.keep_until > now);
+        self.callers.retain(|caller| caller.keep_until > now);
         if self.callers.is_empty() {
             self.callers.shrink_to_fit();
             return Instant::NEVER;
@@ -107,10 +123,10 @@ impl Receipts {
     }
 
     pub(super) fn snapshot(&self, now: Instant) -> impl Iterator<Item = Change> {
-        self.callers.iter().flat_map(move |(&caller, known)| {
+        self.callers.iter().flat_map(move |known| {
             let (floor, keep) = (known.floor, known.keep_until - now);
             known.replies.iter().map(move |(number, reply)| Change::Receipt {
-                caller,
+                caller: known.id,
                 number: *number,
                 floor,
                 keep,

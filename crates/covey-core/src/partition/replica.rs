@@ -34,12 +34,7 @@ impl Replica {
         catalog: &Arc<Catalog>,
     ) -> Box<Self> {
         let store = Store::new(since, catalog.clone(), cx.rng);
-        Box::new(Self {
-            store,
-            receipts: Receipts::new(catalog.hasher.clone()),
-            position: None,
-            last_write: None,
-        })
+        Box::new(Self { store, receipts: Receipts::default(), position: None, last_write: None })
     }
 
     pub(super) fn apply(&mut self, now: Instant, changes: &[Change]) {

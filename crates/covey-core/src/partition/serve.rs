@@ -9,15 +9,16 @@ use super::read;
 use super::receipts::Seen;
 use super::replica::Replica;
 use super::tenure::{Held, Tenure};
-use super::write::{Changes, Planner};
+use super::write::Planner;
 use crate::catalog::{Excess, Relief};
-use crate::change::{CHUNK, Change, in_chunks};
+use crate::change::{CHUNK, Change, Changes, in_chunks};
 use crate::error::Error;
 use crate::id::Version;
 use crate::link::Origin;
 use crate::message::{Answer, Header, WriteId};
 use crate::op::{Op, Query};
 use crate::reply::{EventKind, Reply};
+use crate::time::Instant;
 
 /// The most replies that wait in one partition.
 const MAX_HELD: usize = 65_536;
@@ -40,7 +41,7 @@ impl Owner<'_> {
         }
         match self.replica.store.read(cx.now, key) {
             Some(entry) if entry.has_expired(cx.now) => None,
-            Some(entry) => entry.to_bytes().map(Some),
+            Some(entry) => entry.value().map(Some),
             None => Some(None),
         }
     }
@@ -84,7 +85,7 @@ impl Owner<'_> {
         }
         let (store, loads) = (&mut self.replica.store, &mut self.tenure.loads);
         let result = match op {
-            Op::Get { key } => read::value(store.read(cx.now, key).as_deref()).map(Reply::Value),
+            Op::Get { key } => read::value(store.read(cx.now, key)).map(Reply::Value),
             Op::Inspect { key, query } => read::inspect(cx.now, store, key, query, self.max_value),
             Op::Count { prefix, .. } => Ok(Reply::Count(store.count(prefix))),
             Op::Scan { prefix, cursor, limit, values, .. } => {
@@ -138,48 +139,75 @@ impl Owner<'_> {
         id: WriteId,
         op: &Op,
     ) -> Result<Reply, Error> {
-        let (store, mut changes) = (&self.replica.store, Changes::new());
+        let mut changes = Changes::new();
+        let reply = self.apply(cx, id.began.unwrap_or(cx.now), op, &mut changes)?;
+        // A write that did nothing needs no receipt: to run it again is to run it once.
+        if !matches!(reply, Reply::Unmet(_)) {
+            let receipt = Change::Receipt {
+                caller: id.caller,
+                number: header.id.number,
+                floor: id.floor,
+                keep: header.patience(),
+                reply: reply.clone(),
+            };
+            self.replica.receipts.apply(cx.now, &receipt);
+            changes.push(receipt);
+            self.tenure.publish(cx, self.replica, changes);
+        }
+        Ok(reply)
+    }
+
+    /// Runs one of this process's own writes, if it would commit on the spot. Its caller then
+    /// never doubts its fate, so it needs no receipt.
+    pub(super) fn write_alone(
+        &mut self,
+        cx: &mut Context,
+        op: &Op,
+    ) -> Option<Result<Reply, Error>> {
+        if !self.tenure.is_alone() || self.replica.store.catalog().tier.is_some() {
+            return None;
+        }
+        self.expire_for(cx, op);
+        let mut changes = Changes::new();
+        let result = self.apply(cx, cx.now, op, &mut changes);
+        if result.is_ok() && !changes.is_empty() {
+            self.tenure.publish(cx, self.replica, changes);
+        }
+        Some(result)
+    }
+
+    /// Applies a write whose call `began` then, and adds what it changed to `changes`.
+    fn apply(
+        &mut self,
+        cx: &mut Context,
+        began: Instant,
+        op: &Op,
+        changes: &mut Changes,
+    ) -> Result<Reply, Error> {
+        let store = &self.replica.store;
         let reply = match op {
             Op::Write(steps) => {
                 let (loads, backup_full) = (&self.tenure.loads, self.tenure.followers.any_full());
-                Planner {
-                    now: cx.now,
-                    began: id.began.unwrap_or(cx.now),
-                    store,
-                    loads,
-                    max_value: self.max_value,
-                    backup_full,
-                }
-                .plan(steps, &mut changes)?
+                let (now, max_value) = (cx.now, self.max_value);
+                Planner { now, began, store, loads, max_value, backup_full }.plan(steps, changes)?
             }
             _ => {
                 changes.extend(op.keys().map(|prefix| Change::Clear { prefix: prefix.clone() }));
                 Reply::Count(op.keys().map(|prefix| store.count(prefix)).sum())
             }
         };
-        // A write that did nothing needs no receipt: to run it again is to run it once.
         if matches!(reply, Reply::Unmet(_)) {
             return Ok(reply);
         }
         let before = store.latest();
-        self.replica.apply(cx.now, &changes);
+        self.replica.apply(cx.now, changes);
+        self.replica.last_write = Some(cx.now);
         // Evictions join the write, so that its backups are never short of the room that they make.
         for key in op.keys() {
             if let Some(excess) = self.replica.spill_for(cx, key, before) {
-                self.evict_into(cx, excess, before, &mut changes);
+                self.evict_into(cx, excess, before, changes);
             }
         }
-        let receipt = [Change::Receipt {
-            caller: id.caller,
-            number: header.id.number,
-            floor: id.floor,
-            keep: header.patience(),
-            reply: reply.clone(),
-        }];
-        self.replica.apply(cx.now, &receipt);
-        self.replica.last_write = Some(cx.now);
-        changes.extend(receipt);
-        self.tenure.publish(cx, self.replica, changes);
         Ok(reply)
     }
 

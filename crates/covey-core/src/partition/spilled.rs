@@ -8,7 +8,7 @@ use smallvec::smallvec;
 
 use super::Partition;
 use super::context::Context;
-use super::read::PAGE;
+use super::read::PAGE_BYTES;
 use super::replica::Replica;
 use super::serve::Owner;
 use super::tenure::Phase;
@@ -72,9 +72,13 @@ impl Owner<'_> {
             Op::Get { key } | Op::Load { key, .. } | Op::Inspect { key, query: Query::Value } => {
                 store.wanted(key).into_iter().collect()
             }
-            Op::Scan { prefix, cursor, limit, values: true, .. } => {
-                store.wanted_ahead(self.tenure.since.0, prefix, *cursor, *limit as usize, PAGE)
-            }
+            Op::Scan { prefix, cursor, limit, values: true, .. } => store.wanted_ahead(
+                self.tenure.since.0,
+                prefix,
+                *cursor,
+                *limit as usize,
+                PAGE_BYTES,
+            ),
             Op::Write(steps) => steps
                 .iter()
                 .filter(|step| reads_value(step))

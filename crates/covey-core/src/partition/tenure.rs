@@ -10,14 +10,15 @@ use super::followers::Followers;
 use super::loads::Loads;
 use super::readers::Readers;
 use super::replica::Replica;
-use super::write::Changes;
 use crate::catalog::Catalog;
+use crate::change::Changes;
 use crate::id::{ClusterId, Epoch, NodeId};
 use crate::link::{Link, Origin};
 use crate::message::{Answer, Copying, LARGE, Message, TryId};
 use crate::reply::Reply;
 use crate::time::Instant;
 use crate::view::Placement;
+use crate::warm::prefetch_front;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Phase {
@@ -85,6 +86,16 @@ impl Tenure {
         self.held.len()
     }
 
+    pub(super) fn warm(&self) {
+        prefetch_front(&self.held);
+        self.followers.warm();
+    }
+
+    /// Whether no other process has to hear of a write before it is committed.
+    pub(super) fn is_alone(&self) -> bool {
+        self.followers.is_empty() && self.readers.is_empty()
+    }
+
     fn next_seq(&self) -> u64 {
         self.followers.position().seq + 1
     }
@@ -115,7 +126,7 @@ impl Tenure {
         if !self.readers.is_waiting() && self.followers.skip() {
             cx.shared.subscribers.publish(&changes, &cx.shared.notices);
         } else {
-            self.followers.append(cx, changes.into_iter().collect());
+            self.followers.append(cx, Arc::new(changes));
             if !self.followers.hold_up_commits() {
                 self.commit(cx, Some(replica));
             }

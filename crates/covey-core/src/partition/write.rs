@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::loads::Loads;
 use super::read;
-use crate::change::{Change, Edit, Remaining};
+use crate::change::{Change, Changes, Edit, Remaining};
 use crate::error::Error;
 use crate::limits::fits;
 use crate::op::{Action, Condition, Life, Limit, Step};
@@ -18,9 +18,6 @@ use crate::time::{Instant, at_least};
 
 /// How far a hash may outgrow `max_value`. A snapshot queues it whole, so a lane must hold it.
 const HASH_ALLOWANCE: u64 = 112 << 20;
-
-/// A write's changes and, after them, its receipt.
-pub(super) type Changes = SmallVec<[Change; 2]>;
 
 /// The state in which a write is judged. Nothing that it touches has expired.
 pub(super) struct Planner<'a> {
@@ -60,7 +57,7 @@ impl Planner<'_> {
         Ok(Reply::Written(effects))
     }
 
-    fn holds(&self, Step { key, when, .. }: &Step, entry: Option<&Entry>) -> bool {
+    fn holds(&self, Step { key, when, .. }: &Step, entry: Option<Entry>) -> bool {
         match when {
             Condition::Always => true,
             Condition::Missing => entry.is_none(),
@@ -69,7 +66,7 @@ impl Planner<'_> {
             }
             Condition::Present => entry.is_some(),
             Condition::Version(version) => self.store.version_of(key) == *version,
-            Condition::Equals(value) => entry.and_then(Entry::value) == Some(value),
+            Condition::Equals(value) => entry.and_then(Entry::value).as_ref() == Some(value),
             Condition::Loading(ticket) => self.loads.stands(key, *ticket),
         }
     }
@@ -77,7 +74,7 @@ impl Planner<'_> {
     fn change(
         &self,
         step: &Step,
-        entry: Option<&Entry>,
+        entry: Option<Entry>,
         effect: &mut Effect,
     ) -> Result<Option<Change>, Error> {
         let key = step.key.clone();
@@ -129,7 +126,7 @@ impl Planner<'_> {
         }))
     }
 
-    fn resolve(&self, settings: &Settings, life: Life, entry: Option<&Entry>) -> Remaining {
+    fn resolve(&self, settings: &Settings, life: Life, entry: Option<Entry>) -> Remaining {
         let one = |limit, setting: Option<Duration>, kept: Option<Option<Duration>>| match (
             limit, kept,
         ) {
@@ -151,12 +148,12 @@ impl Planner<'_> {
     fn check_room(
         &self,
         change: &Change,
-        old: Option<&Entry>,
+        old: Option<Entry>,
         growth: &mut u64,
     ) -> Result<(), Error> {
         let (key, weight, pinned) = match change {
             Change::Put { key, value, pinned, .. } => {
-                (key, Entry::weight_of(key.len() + value.len()), *pinned)
+                (key, Entry::weight_of(key.len(), value.len()), *pinned)
             }
             Change::Fields { key, edits, replace, .. } => {
                 (key, weight_after(key, old.filter(|_| !replace), edits), false)
@@ -180,13 +177,13 @@ impl Planner<'_> {
     }
 }
 
-fn weight_after(key: &[u8], old: Option<&Entry>, edits: &[Edit]) -> u64 {
+fn weight_after(key: &[u8], old: Option<Entry>, edits: &[Edit]) -> u64 {
     let weight = |field: &[u8], value: Option<&Bytes>| {
         value.map_or(0, |value| Fields::weight_of(field, value))
     };
     let fields = old.and_then(Entry::fields);
     edits.iter().fold(
-        old.map_or(Entry::weight_of(key.len()), Entry::weight),
+        old.map_or(Entry::weight_of(key.len(), 0), Entry::weight),
         |total, (field, value)| {
             total + weight(field, value.as_ref())
                 - weight(field, fields.and_then(|fields| fields.map.get(&field[..])))
@@ -195,9 +192,9 @@ fn weight_after(key: &[u8], old: Option<&Entry>, edits: &[Edit]) -> u64 {
 }
 
 /// Only a number's one plain spelling counts, as in Redis: no sign but `-`, and no leading zero.
-fn integer(entry: &Entry) -> Result<i64, Error> {
+fn integer(entry: Entry) -> Result<i64, Error> {
     let digits = entry.value().ok_or(Error::WrongKind)?;
-    let number = str::from_utf8(digits).ok().and_then(|text| text.parse::<i64>().ok());
+    let number = str::from_utf8(&digits).ok().and_then(|text| text.parse::<i64>().ok());
     number
         .filter(|&number| itoa::Buffer::new().format(number).as_bytes() == digits)
         .ok_or(Error::NotAnInteger)

@@ -7,6 +7,7 @@ mod receive;
 mod room;
 mod steer;
 mod tick;
+mod warm;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use fastrand::Rng;
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use self::room::Room;
+pub use self::warm::{Upcoming, WARM_BATCH};
 use crate::catalog::Catalog;
 use crate::change::CallerId;
 use crate::disk::{DiskSetup, Tier};
@@ -189,17 +191,13 @@ impl<W: Waiter> Peer<W> {
     }
 
     /// Starts a call. Either it ends at once, or `waiter` is made and finished by the deadline.
+    /// It goes to the owner, so [`peek`](Self::peek) before a read.
     pub fn call(
         &self,
         now: Instant,
         op: Op,
         waiter: impl FnOnce() -> W,
     ) -> Option<Result<Reply, Error>> {
-        if let Op::Get { key } = &op
-            && let Some(value) = self.peek(now, key)
-        {
-            return Some(Ok(Reply::Value(value)));
-        }
         let partition = match self.admit(&op) {
             Ok(partition) => partition,
             Err(error) => return Some(Err(error)),
@@ -259,6 +257,13 @@ impl<W: Waiter> Peer<W> {
             .for_each(|link| link.send(Near::Subscribe { prefix: prefix.clone(), on }));
     }
 
+    /// Whether the cluster has a declaration of the cache called `name`.
+    pub fn is_declared(&self, name: &[u8]) -> bool {
+        // Any shard knows, and asking different ones spares their locks.
+        let shard = &self.shards[partition_of(name, self.partitions()).index()];
+        shard.lock().partition.catalog.knows(name)
+    }
+
     /// This life's id.
     pub fn id(&self) -> NodeId {
         self.helm.lock().membership.id
@@ -282,12 +287,15 @@ impl<W: Waiter> Peer<W> {
         let helm = self.helm.lock();
         let (id, view, silent) =
             (helm.membership.id, helm.routing.clone(), helm.membership.silent(now));
+        let (catalog, trouble) = (helm.catalog.clone(), helm.membership.trouble(now));
+        // A host's thread may be the caller, and leases must not wait while it visits every shard.
+        drop(helm);
         let placements = view.iter().flat_map(|view| &view.placements);
         let owned = placements.filter(|placement| placement.owner() == Some(id)).count();
         let serving = self.serving(now).len();
         let taking_over =
             || (serving == 0 && owned > 0).then(|| "waiting out one lease before it serves".into());
-        let trouble = helm.membership.trouble(now).or_else(taking_over);
+        let trouble = trouble.or_else(taking_over);
         let linked = |other| other == id || self.process.shared.link(other).is_some();
         let in_place =
             view.as_ref().is_some_and(|view| view.is_settled() && view.ids().all(linked));
@@ -297,9 +305,9 @@ impl<W: Waiter> Peer<W> {
             view,
             trouble,
             silent,
-            memory_used: helm.catalog.used.bytes.get(),
-            disk_used: helm.catalog.tier.as_ref().map_or(0, |tier| tier.used.get()),
-            caches: helm.catalog.stats(),
+            memory_used: catalog.used.bytes.get(),
+            disk_used: catalog.tier.as_ref().map_or(0, |tier| tier.used.get()),
+            caches: catalog.stats(),
         }
     }
 

@@ -10,6 +10,7 @@ use crate::limits;
 use crate::link::{Link, Origin, Remote, Wire};
 use crate::message::{Answer, Copying, Message, Near, Request, Response};
 use crate::op::{MAX_KEY, Op};
+use crate::reply::{Event, EventKind};
 use crate::time::Instant;
 
 /// The bytes of snapshots that may be on their way over one link.
@@ -144,7 +145,10 @@ impl<W: Waiter> Peer<W> {
             }
             Near::Subscribe { prefix, on } => {
                 let allowed = link.remote.access.covers(&prefix) && prefix.len() <= MAX_KEY;
-                if allowed && !shared.subscribers.set(Origin::Remote(link.clone()), prefix, on) {
+                if !allowed {
+                    // Its listener would otherwise take silence to mean that nothing happens.
+                    link.send(Near::Event(Event { kind: EventKind::Skipped, key: prefix }));
+                } else if !shared.subscribers.set(Origin::Remote(link.clone()), prefix, on) {
                     self.disconnected(now, link);
                 }
             }

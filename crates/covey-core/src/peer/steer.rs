@@ -46,10 +46,11 @@ impl<W: Waiter> Peer<W> {
         let same_cluster = old.as_ref().filter(|old| old.cluster == view.cluster);
         if same_cluster.is_none() {
             process.wishes.renew();
-            // The old cluster may still be running, and renewing the leases on its copies.
-            view.partitions().for_each(|(partition, _)| process.near.revoke(partition));
         }
         if same_cluster.is_none_or(|old| old.declarations != view.declarations) {
+            // An old cluster may still be running, and renewing the leases on its copies. And a
+            // copy keeps to the settings and the ledger that its cache had when it was made.
+            view.partitions().for_each(|(partition, _)| process.near.revoke(partition));
             (helm.catalog, helm.settings_epoch) =
                 (Arc::new(helm.catalog.with(&view.declarations)), view.epoch);
         }

@@ -133,10 +133,9 @@ impl<W: Waiter> Peer<W> {
         helm.closing = Some(Instant::NEVER);
         self.process.shared.lease.set(Instant::ZERO);
         self.process.closing.store(true, Relaxed);
-        let outlook = Outlook { trouble: None, refusal: Some(Error::Stopped) };
-        self.set_outlook(outlook.clone());
+        self.set_outlook(Outlook { trouble: None, refusal: Some(Error::Stopped) });
         for (_, mut shard) in self.all_shards() {
-            shard.give_up(Instant::NEVER, &outlook);
+            shard.halt(now);
             shard.act(now, &self.process, |partition, cx| partition.discard(cx));
         }
     }

@@ -4,9 +4,11 @@
 //! is remembered for a while, so a key that keeps coming back outranks one that a scan brought in.
 
 use super::entry::Entry;
+use super::record::Head;
+use crate::id::Version;
 use crate::time::Instant;
 
-/// How many neighbours in the list are compared.
+/// How many entries are compared.
 const SAMPLE: usize = 32;
 
 /// Counts are halved after this many uses for each entry.
@@ -36,13 +38,12 @@ impl Ghosts {
         if ghost & !u16::from(MAX_USES) == fingerprint(hash) { ghost as u8 & MAX_USES } else { 0 }
     }
 
-    pub(super) fn remember(&mut self, evicted: &Entry, entries: usize) {
+    pub(super) fn remember(&mut self, hash: u32, uses: u8, entries: usize) {
         let wanted = (entries + 1) * GHOSTS_PER_ENTRY;
         if !(wanted / 2..wanted * 2).contains(&self.ghosts.len()) {
             self.ghosts = vec![0; wanted].into();
         }
-        self.ghosts[evicted.hash as usize % self.ghosts.len()] =
-            fingerprint(evicted.hash) | u16::from(evicted.uses);
+        self.ghosts[hash as usize % self.ghosts.len()] = fingerprint(hash) | u16::from(uses);
     }
 }
 
@@ -50,26 +51,17 @@ fn fingerprint(hash: u32) -> u16 {
     (hash >> 16) as u16 & !u16::from(MAX_USES)
 }
 
-/// The entry to evict from those that lie at `start` and after it: an expired one, else the least
-/// used, else the oldest.
-pub(super) fn victim(
+/// The entry to evict from the start of `sample`: an expired one, else the least used, else the
+/// oldest. Those written after `spare_after` are left alone.
+pub(super) fn victim<'a>(
     now: Instant,
-    entries: &[Entry],
-    start: usize,
-    may_go: impl Fn(&Entry) -> bool,
-) -> Option<&Entry> {
-    let sample = || {
-        entries[start..]
-            .iter()
-            .chain(&entries[..start])
-            .take(SAMPLE)
-            .filter(|entry| !entry.is_pinned())
-    };
-    let worth = |entry: &Entry| (!entry.has_expired(now), entry.uses);
-    // A version lies behind a pointer, so only those of the least used are read.
-    let least = sample().map(worth).min()?;
-    let oldest = sample()
-        .filter(|entry| worth(entry) == least && may_go(entry))
-        .min_by_key(|entry| entry.version().0);
-    oldest.or_else(|| sample().filter(|entry| may_go(entry)).min_by_key(|entry| worth(entry)))
+    sample: impl Iterator<Item = Entry<'a>>,
+    spare_after: Version,
+) -> Option<Entry<'a>> {
+    let may_go = |head: &Head| !head.pinned && head.version.0 <= spare_after.0;
+    let heads = sample.take(SAMPLE).map(|entry| (entry.head(), entry));
+    let least = heads
+        .filter(|(head, _)| may_go(head))
+        .min_by_key(|(head, _)| (now < head.expires, head.uses, head.version.0));
+    least.map(|(_, entry)| entry)
 }

@@ -1,10 +1,17 @@
 //! One copy of one partition's entries. An owner and a backup change it with the same code.
 
+mod annex;
 mod entry;
 mod eviction;
+mod fields;
+mod index;
+mod pages;
 mod recall;
+mod record;
 mod spill;
 mod table;
+#[cfg(test)]
+mod tests;
 mod walk;
 
 use std::sync::Arc;
@@ -13,15 +20,21 @@ use std::time::Duration;
 use bytes::Bytes;
 use fastrand::Rng;
 
-pub(crate) use self::entry::{Entry, Fields};
+use self::annex::Value;
+pub(crate) use self::entry::Entry;
+use self::eviction::MAX_USES;
+pub(crate) use self::fields::Fields;
 use self::recall::Recall;
-use self::table::Table;
+use self::record::Head;
+use self::table::{Table, hash_of};
 use crate::catalog::{Catalog, Excess, Relief, UNDECLARED};
-use crate::change::Change;
+use crate::change::{Change, Edit};
 use crate::id::Version;
+use crate::op::MAX_KEY;
 use crate::reply::EventKind;
 use crate::slot::cache_of;
 use crate::time::Instant;
+use crate::warm::{Depth, prefetch};
 
 /// Missing keys share their versions in this many groups.
 const REMOVAL_GROUPS: usize = 8;
@@ -64,59 +77,90 @@ impl Store {
     /// Moves entries to the tables that `catalog` gives them.
     pub(crate) fn adopt(&mut self, catalog: &Arc<Catalog>) {
         let agreed = self.catalog.agrees_with(catalog);
-        let mut moving = Vec::new();
-        for table in &mut self.tables {
-            if table.cache >= agreed {
-                moving.extend(table.extract(|_| true));
-            } else if table.cache == UNDECLARED && catalog.len() > agreed {
-                moving.extend(table.extract(|key| catalog.place_of(key) != UNDECLARED));
+        let gains_caches = catalog.len() > agreed;
+        let unsettled = |table: &mut Table| {
+            table.cache >= agreed || (table.cache == UNDECLARED && gains_caches)
+        };
+        let unsettled = Vec::from_iter(self.tables.extract_if(.., unsettled));
+        self.catalog = catalog.clone();
+        // The undeclared table is back in its place before any other's entries look for it.
+        for mut table in unsettled {
+            let stays = table.cache == UNDECLARED;
+            table.move_matching(
+                |key| !stays || catalog.place_of(key) != UNDECLARED,
+                |key, head, value| self.put(key, head, value),
+            );
+            if stays {
+                self.tables.insert(0, table);
             }
         }
-        self.tables.retain(|table| table.cache < agreed);
+        self.drop_empty_tables();
         self.tables.iter_mut().for_each(|table| table.adopt(catalog));
-        self.catalog = catalog.clone();
-        for entry in moving {
-            self.table_for(entry.key()).insert(entry.hash, entry);
-        }
     }
 
     fn hash(&self, key: &[u8]) -> u32 {
-        self.catalog.hasher.hash_one(key) as u32
+        hash_of(&self.catalog.hasher, key)
     }
 
     fn table_at(&self, cache: usize) -> Result<usize, usize> {
         self.tables.binary_search_by_key(&cache, |table| table.cache)
     }
 
-    fn table_for(&mut self, key: &[u8]) -> &mut Table {
-        let cache = self.catalog.place_of(key);
+    fn put(&mut self, key: &[u8], head: Head, value: Value) {
+        let (cache, hash) = (self.catalog.place_of(key), self.hash(key));
         let at = self.table_at(cache).unwrap_or_else(|at| {
             self.tables.reserve_exact(1);
             self.tables.insert(at, Table::new(cache, &self.catalog));
             at
         });
-        &mut self.tables[at]
+        self.next_expiry = self.next_expiry.min(head.expires);
+        self.tables[at].put(hash, key, head, value);
     }
 
+    fn table(&self, cache: usize) -> Option<&Table> {
+        self.table_at(cache).ok().map(|at| &self.tables[at])
+    }
+
+    /// The tables that can have keys which start with `prefix`.
+    fn tables_under(&self, prefix: &[u8]) -> impl Iterator<Item = &Table> {
+        let only = cache_of(prefix).map(|_| self.catalog.place_of(prefix));
+        self.tables.iter().filter(move |table| only.is_none_or(|only| only == table.cache))
+    }
+
+    fn drop_empty_tables(&mut self) {
+        self.tables.retain(|table| table.len() > 0);
+        self.tables.shrink_to(self.tables.len() + 1);
+    }
+
+    pub(crate) fn warm(&self, depth: Depth, key: &[u8]) {
+        if depth == Depth::Lists {
+            prefetch(self.tables.as_ptr(), size_of::<Table>() * self.tables.len().min(2));
+        } else if let Some(table) = self.table(self.catalog.place_of(key)) {
+            table.warm(depth, self.hash(key));
+        }
+    }
+
+    /// A table, and a place in it.
     fn find(&self, key: &[u8]) -> Option<(usize, usize)> {
         let table = self.table_at(self.catalog.place_of(key)).ok()?;
         Some((table, self.tables[table].find(self.hash(key), key)?))
     }
 
     /// The entry of `key`, even if it has expired: only a committed removal makes it missing.
-    pub(crate) fn get(&self, key: &[u8]) -> Option<&Entry> {
-        self.find(key).map(|(table, at)| &self.tables[table].entries[at])
+    pub(crate) fn get(&self, key: &[u8]) -> Option<Entry<'_>> {
+        self.find(key).map(|(table, place)| self.tables[table].entry(place))
     }
 
     /// Like `get`, and counts as a use unless the entry has expired.
-    pub(crate) fn read(&mut self, now: Instant, key: &[u8]) -> Option<&mut Entry> {
+    pub(crate) fn read(&mut self, now: Instant, key: &[u8]) -> Option<Entry<'_>> {
         self.age();
-        let (table, at) = self.find(key)?;
-        let entry = self.tables[table].used(at);
-        if !entry.has_expired(now) {
-            entry.touch(now, false);
+        let (table, place) = self.find(key)?;
+        let mut record = self.tables[table].record_mut(place);
+        if !record.has_expired(now) {
+            *record.uses() = MAX_USES.min(*record.uses() + 1);
+            record.touch(now, false);
         }
-        Some(entry)
+        Some(self.tables[table].entry(place))
     }
 
     /// All tables age together, so a cache that is no longer used gives way to those that are.
@@ -130,13 +174,13 @@ impl Store {
 
     /// Lets a near copy of `key` be made, and tells for how long it may be served.
     pub(crate) fn lend(&mut self, now: Instant, key: &[u8]) -> Option<Duration> {
-        let (table, at) = self.find(key)?;
-        let entry = &mut self.tables[table].entries[at];
-        if entry.has_expired(now) {
+        let (table, place) = self.find(key)?;
+        let mut record = self.tables[table].record_mut(place);
+        if record.has_expired(now) {
             return Some(Duration::ZERO);
         }
-        entry.touch(now, true);
-        let life = entry.life(now);
+        record.touch(now, true);
+        let life = self.tables[table].entry(place).life(now);
         life.ttl.into_iter().chain(life.idle.map(|idle| idle / 4)).min()
     }
 
@@ -162,85 +206,78 @@ impl Store {
         let cache = self.catalog.place_of(prefix);
         let whole_cache = cache != UNDECLARED
             && cache_of(prefix).is_some_and(|name| name.len() + 1 == prefix.len());
-        if whole_cache || prefix.is_empty() {
-            let tables =
-                self.tables.iter().filter(|table| prefix.is_empty() || table.cache == cache);
-            return tables.map(|table| table.entries.len() as u64).sum();
-        }
-        let mut count = 0;
-        self.walk(0, prefix, 0, |_| {
-            count += 1;
-            true
-        });
-        count
+        let count = |table: &Table| match whole_cache || prefix.is_empty() {
+            true => table.len(),
+            false => table.entries().filter(|entry| entry.key().starts_with(prefix)).count(),
+        };
+        self.tables_under(prefix).map(count).sum::<usize>() as u64
     }
 
     pub(crate) fn apply(&mut self, now: Instant, change: &Change) {
         self.latest.0 += u64::from(!matches!(change, Change::Receipt { .. }));
         let version = self.latest;
         match change {
+            // Only a faulty member sends one, and a record has no room for its length.
+            _ if change.key().is_some_and(|key| key.len() > MAX_KEY) => {}
             Change::Put { key, value, life, pinned } => {
                 self.age();
-                let (hash, entry) =
-                    (self.hash(key), Entry::plain(now, key, value, version, *life, *pinned));
-                self.next_expiry = self.next_expiry.min(entry.expires);
-                self.table_for(key).insert(hash, entry);
+                self.put(key, Head::new(now, version, *life, *pinned), Value::Plain(value));
             }
             Change::Fields { key, edits, replace, life } => {
-                if *replace || self.get(key).is_none_or(|entry| entry.fields().is_none()) {
-                    let (hash, entry) =
-                        (self.hash(key), Entry::empty_hash(now, key, self.catalog.hasher.clone()));
-                    self.table_for(key).insert(hash, entry);
+                let head = Head::new(now, version, *life, false);
+                if *replace || self.get(key).and_then(Entry::fields).is_none() {
+                    let fields = Fields::new(self.catalog.hasher.clone());
+                    self.put(key, head, Value::Hash(fields));
                 }
-                self.update(key, |entry| entry.revise(now, version, *life, edits));
+                self.revise(key, head, edits);
             }
             Change::Life { key, life } => {
-                self.update(key, |entry| entry.revise(now, version, *life, &[]))
+                self.revise(key, Head::new(now, version, *life, false), &[])
             }
             Change::Remove { key, cause } => {
                 self.removed[self.removal_group(key)] = version;
-                if let Some((table, at)) = self.find(key) {
-                    let table = &mut self.tables[table];
-                    let entry = table.remove(at);
-                    table.forget(entry.spilled());
+                if let Some((table, place)) = self.find(key) {
+                    let (hash, table) = (self.hash(key), &mut self.tables[table]);
                     if *cause == EventKind::Evicted {
-                        table.ghosts.remember(&entry, table.entries.len());
+                        table.ghosts.remember(hash, table.entry(place).head().uses, table.len());
+                    }
+                    table.remove(place);
+                    if table.len() == 0 {
+                        self.drop_empty_tables();
                     }
                 }
             }
             Change::Clear { prefix } => {
                 self.removed.fill(version);
                 self.recall.restart(cache_of(prefix), now);
-                let only = cache_of(prefix).map(|_| self.catalog.place_of(prefix));
-                for table in self
-                    .tables
-                    .iter_mut()
-                    .filter(|table| only.is_none_or(|only| only == table.cache))
-                {
-                    for entry in table.extract(|key| key.starts_with(prefix)) {
-                        table.forget(entry.spilled());
-                    }
-                }
+                self.clear(prefix);
             }
             Change::Recall { cache, age } => self.recall.restart(cache.as_deref(), now - *age),
             Change::Receipt { .. } => {}
         }
     }
 
-    fn update(&mut self, key: &[u8], change: impl FnOnce(&mut Entry)) {
-        if let Some((table, at)) = self.find(key) {
-            self.tables[table].update(at, change);
-            self.next_expiry = self.next_expiry.min(self.tables[table].entries[at].expires);
+    fn revise(&mut self, key: &[u8], head: Head, edits: &[Edit]) {
+        if let Some((table, place)) = self.find(key) {
+            self.tables[table].revise(place, head, edits);
+            self.next_expiry = self.next_expiry.min(head.expires);
         }
+    }
+
+    fn clear(&mut self, prefix: &[u8]) {
+        let only = cache_of(prefix).map(|_| self.catalog.place_of(prefix));
+        for table in &mut self.tables {
+            if only.is_none_or(|only| only == table.cache) {
+                table.remove_matching(|key| key.starts_with(prefix));
+            }
+        }
+        self.drop_empty_tables();
     }
 
     /// Backups see no reads, so a new owner takes every entry to have just been read.
     pub(crate) fn restart_idle_clocks(&mut self, now: Instant) {
         if self.next_expiry != Instant::NEVER {
-            self.tables
-                .iter_mut()
-                .flat_map(|table| &mut table.entries)
-                .for_each(|entry| entry.touch(now, true));
+            self.tables.iter_mut().for_each(|table| table.touch_all(now));
         }
     }
 
@@ -249,7 +286,7 @@ impl Store {
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.tables.iter().map(|table| table.entries.len()).sum()
+        self.tables.iter().map(Table::len).sum()
     }
 
     /// The keys of up to `most` expired entries, which the caller must remove.
@@ -258,17 +295,13 @@ impl Store {
         if now < self.next_expiry {
             return keys;
         }
-        let mut next = Instant::NEVER;
-        for entry in self.tables.iter().flat_map(|table| table.entries.iter().rev()) {
-            if !entry.has_expired(now) {
-                next = next.min(entry.expires);
-            } else if keys.len() < most {
-                keys.push(Bytes::copy_from_slice(entry.key()));
-            } else {
-                return keys;
-            }
-        }
-        self.next_expiry = next;
+        let mut take = |key: &[u8]| {
+            let room = keys.len() < most;
+            keys.extend(room.then(|| Bytes::copy_from_slice(key)));
+            room
+        };
+        let left = self.tables.iter_mut().map(|table| table.expired(now, &mut take));
+        self.next_expiry = left.min().unwrap_or(Instant::NEVER);
         keys
     }
 
@@ -280,25 +313,21 @@ impl Store {
         excess: Excess,
         spare_after: Version,
         rng: &mut Rng,
-    ) -> Option<&Entry> {
+    ) -> Option<Entry<'_>> {
         let (before, after) = self.tables.split_at(rng.usize(..=self.tables.len()));
         let tables = after.iter().chain(before).filter(|table| {
             excess.cache.is_none_or(|cache| cache == table.cache)
                 && (excess.relief != Relief::FreeDisk || self.catalog.at(table.cache).uses_disk())
-                && !table.entries.is_empty()
                 && !self.catalog.at(table.cache).rejects()
         });
         let offers = tables.filter_map(|table| {
-            let start = rng.usize(..table.entries.len());
-            let entry = eviction::victim(now, &table.entries, start, |entry| {
-                entry.version().0 <= spare_after.0
-            })?;
+            let entry = eviction::victim(now, table.sample(rng), spare_after)?;
             Some((excess.relief == Relief::Evict && self.catalog.shelters(table.cache), entry))
         });
         offers
             .take(TABLES_COMPARED)
             .min_by_key(|(sheltered, entry)| {
-                (!entry.has_expired(now), *sheltered, entry.uses, entry.version().0)
+                (!entry.has_expired(now), *sheltered, entry.head().uses, entry.version().0)
             })
             .map(|(_, entry)| entry)
     }

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 
 use super::Store;
+use super::annex::Value;
 use super::entry::Entry;
 use crate::catalog::Excess;
 use crate::change::{Change, Remaining};
@@ -15,9 +16,9 @@ use crate::saved::{SavedEntry, SavedValue};
 use crate::time::Instant;
 
 /// How many entries of each cache are compared for one spill.
-const SAMPLE: usize = 8;
+const SAMPLE: usize = 16;
 
-fn wanted(entry: &Entry) -> Option<Wanted> {
+fn wanted(entry: Entry) -> Option<Wanted> {
     entry.spilled().map(|value| Wanted { key: Bytes::copy_from_slice(entry.key()), value })
 }
 
@@ -27,9 +28,9 @@ impl Store {
     pub(crate) fn spill(&mut self, excess: Excess, spare_after: Version, rng: &mut Rng) -> bool {
         let mut freed = 0;
         while freed < excess.bytes
-            && let Some((table, at)) = self.least_used(excess.cache, spare_after, rng)
+            && let Some((table, place)) = self.least_used(excess.cache, spare_after, rng)
         {
-            freed += self.tables[table].spill(at);
+            freed += self.tables[table].spill(place);
         }
         freed > 0
     }
@@ -40,25 +41,16 @@ impl Store {
         spare_after: Version,
         rng: &mut Rng,
     ) -> Option<(usize, usize)> {
-        let tables = self.tables.iter().enumerate().filter(|(_, table)| {
-            table.largest_spilled > 0 && cache.is_none_or(|cache| cache == table.cache)
+        let tables = self.tables.iter().filter(|table| {
+            table.usage.spillable > 0 && cache.is_none_or(|cache| cache == table.cache)
         });
-        let sample = tables.flat_map(|(index, table)| {
-            let start = rng.usize(..=table.entries.len());
-            let may_go = move |&at: &usize| {
-                let entry = &table.entries[at];
+        let sample = tables.flat_map(|table| {
+            let may_go = |entry: &Entry| {
                 entry.can_spill(table.largest_spilled) && entry.version().0 <= spare_after.0
             };
-            (start..table.entries.len())
-                .chain(0..start)
-                .filter(may_go)
-                .take(SAMPLE)
-                .map(move |at| (index, at))
+            table.skim(rng).filter(may_go).take(SAMPLE)
         });
-        sample.min_by_key(|&(table, at)| {
-            let entry = &self.tables[table].entries[at];
-            (entry.uses, entry.version().0)
-        })
+        self.find(sample.min_by_key(|entry| (entry.head().uses, entry.version().0))?.key())
     }
 
     /// The value of `key`, if it is on the disk.
@@ -89,15 +81,14 @@ impl Store {
     /// Brings a value back into memory, unless its entry has changed. Tells whether the entry
     /// is left without its value for good.
     pub(crate) fn bring_back(&mut self, wanted: &Wanted, value: Option<Bytes>) -> bool {
-        let current = |&(table, at): &(usize, usize)| {
-            self.tables[table].entries[at].spilled() == Some(wanted.value)
+        let current = |&(table, place): &(usize, usize)| {
+            self.tables[table].entry(place).spilled() == Some(wanted.value)
         };
-        let Some((table, at)) = self.find(&wanted.key).filter(current) else { return false };
+        let Some((table, place)) = self.find(&wanted.key).filter(current) else { return false };
         let Some(value) = value.filter(|value| value.len() == wanted.value.len as usize) else {
             return true;
         };
-        self.tables[table].rewrite(at, |entry| entry.bring_back(&value));
-        self.tables[table].forget(Some(wanted.value));
+        self.tables[table].swap_value(place, Value::Plain(&value));
         false
     }
 
@@ -105,8 +96,8 @@ impl Store {
     pub(crate) fn save(&self, now: Instant) -> Vec<SavedEntry> {
         let tables = self.tables.iter().filter(|table| self.catalog.at(table.cache).uses_disk());
         let entries =
-            tables.flat_map(|table| &table.entries).filter(|entry| !entry.has_expired(now));
-        let save = |entry: &Entry| {
+            tables.flat_map(|table| table.entries()).filter(|entry| !entry.has_expired(now));
+        let save = |entry: Entry| {
             let value = match (entry.spilled(), entry.fields()) {
                 (Some(spilled), _) => SavedValue::Spilled(spilled),
                 (_, Some(fields)) => SavedValue::Hash(
@@ -117,11 +108,12 @@ impl Store {
                         .collect(),
                 ),
                 _ => SavedValue::Plain {
-                    value: entry.to_bytes().unwrap_or_default(),
+                    value: entry.value().unwrap_or_default(),
                     pinned: entry.is_pinned(),
                 },
             };
-            let (Remaining { ttl, idle }, left) = (entry.life(now), entry.expires.remaining(now));
+            let (Remaining { ttl, idle }, left) =
+                (entry.life(now), entry.head().expires.remaining(now));
             SavedEntry { key: Bytes::copy_from_slice(entry.key()), value, ttl, idle, left }
         };
         entries.map(save).collect()
@@ -142,9 +134,9 @@ impl Store {
         };
         self.apply(now, &change);
         if let Some(spilled) = spilled
-            && let Some((table, at)) = self.find(&entry.key)
+            && let Some((table, place)) = self.find(&entry.key)
         {
-            self.tables[table].rewrite(at, |entry| entry.spill(spilled));
+            self.tables[table].swap_value(place, Value::Spilled(spilled));
         }
     }
 }

@@ -1,177 +1,330 @@
-//! One cache's entries in one partition.
-//!
-//! Entries lie in a dense list with a hash index beside it. A removal moves the last entry into
-//! the gap, so a walk from the end to the start meets every entry that stays, whatever changes
-//! between its steps. Scans, snapshots, expiry and eviction need no other structure.
+//! One cache's entries in one partition: their records, an index of them, and what they weigh.
 
 use std::sync::Arc;
 
-use hashbrown::HashTable;
+use ahash::RandomState;
+use fastrand::Rng;
 
+use super::annex::{self, Annex, Annexed, Pointer, Value};
 use super::entry::Entry;
 use super::eviction::{Ghosts, MAX_USES};
+use super::index::{Index, Rank};
+use super::pages::{Address, Pages};
+use super::record::{Draft, Form, Head, Record, RecordMut};
 use crate::catalog::Catalog;
+use crate::change::Edit;
 use crate::disk::Tier;
 use crate::ledger::{Ledger, Usage};
-use crate::saved::Spilled;
+use crate::time::Instant;
+use crate::warm::Depth;
 
+/// About what a table takes beside its entries. It counts against the node's memory alone.
+const TABLE_WEIGHT: u64 = 400;
+
+/// A `place` here is one in the index. It holds until the next insertion or removal.
 pub(super) struct Table {
     /// Its cache's place in the catalog.
     pub(super) cache: usize,
-    pub(super) entries: Vec<Entry>,
-    index: HashTable<u32>,
-    pub(super) ghosts: Ghosts,
-    ledger: Arc<Ledger>,
-    tier: Option<Arc<Tier>>,
+    index: Index,
+    pages: Pages,
     /// The largest value that may go to the disk, or 0.
     pub(super) largest_spilled: usize,
+    ledger: Arc<Ledger>,
+    pub(super) usage: Usage,
+    pub(super) ghosts: Ghosts,
+    annex: Annex,
+    hasher: RandomState,
+    tier: Option<Arc<Tier>>,
 }
 
-/// The index takes its bucket from a hash's low bits and its tag from the high ones.
-fn spread(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
+/// Where a walk stands: before the last `left` entries of `rank`, and all higher ranks. New
+/// entries go in front of their rank's others, so no change can move an entry behind it.
+#[derive(Clone, Copy)]
+pub(super) struct Mark {
+    pub(super) rank: Rank,
+    pub(super) left: usize,
+}
+
+pub(super) fn hash_of(hasher: &RandomState, key: &[u8]) -> u32 {
+    hasher.hash_one(key) as u32
 }
 
 impl Table {
     pub(super) fn new(cache: usize, catalog: &Catalog) -> Self {
+        catalog.used.bytes.add(TABLE_WEIGHT);
         Self {
             cache,
-            entries: Vec::new(),
-            index: HashTable::new(),
-            ghosts: Ghosts::default(),
-            ledger: catalog.at(cache).ledger.clone(),
-            tier: catalog.tier.clone(),
+            index: Index::default(),
+            pages: Pages::default(),
             largest_spilled: catalog.largest_spilled(cache),
+            ledger: catalog.at(cache).ledger.clone(),
+            usage: Usage::default(),
+            ghosts: Ghosts::default(),
+            annex: Annex::default(),
+            hasher: catalog.hasher.clone(),
+            tier: catalog.tier.clone(),
         }
     }
 
     /// Takes note of its cache's new settings.
     pub(super) fn adopt(&mut self, catalog: &Catalog) {
-        let largest_spilled = catalog.largest_spilled(self.cache);
-        if largest_spilled != self.largest_spilled {
-            let old = self.usage();
-            self.largest_spilled = largest_spilled;
-            self.ledger.shift(old, self.usage());
+        let largest = catalog.largest_spilled(self.cache);
+        if largest != self.largest_spilled {
+            let spillable = self.entries().map(|entry| entry.usage(largest).spillable).sum();
+            self.largest_spilled = largest;
+            self.account(self.usage, Usage { spillable, ..self.usage });
         }
     }
 
-    fn usage(&self) -> Usage {
-        let each = self.entries.iter().map(|entry| entry.usage(self.largest_spilled));
-        each.fold(Usage::default(), |sum, one| Usage {
-            entries: sum.entries + one.entries,
-            bytes: sum.bytes + one.bytes,
-            pinned_bytes: sum.pinned_bytes + one.pinned_bytes,
-            spillable: sum.spillable + one.spillable,
-        })
+    fn account(&mut self, old: Usage, new: Usage) {
+        if old != new {
+            self.usage.shift(old, new);
+            self.ledger.shift(old, new);
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.index.len()
     }
 
     pub(super) fn find(&self, hash: u32, key: &[u8]) -> Option<usize> {
-        let found = self.index.find(spread(hash), |&at| self.entries[at as usize].key() == key);
-        found.map(|&at| at as usize)
+        self.index.places_of(self.index.rank_of(hash)).find(|&place| self.entry(place).key() == key)
     }
 
-    /// Counts a use of the entry at `at`.
-    pub(super) fn used(&mut self, at: usize) -> &mut Entry {
-        let entry = &mut self.entries[at];
-        entry.uses = MAX_USES.min(entry.uses + 1);
-        entry
+    pub(super) fn entry(&self, place: usize) -> Entry<'_> {
+        self.entry_at(self.index.address(place))
+    }
+
+    fn entry_at(&self, address: Address) -> Entry<'_> {
+        self.entry_of(self.pages.get(address))
+    }
+
+    fn entry_of<'a>(&'a self, record: Record<'a>) -> Entry<'a> {
+        Entry { record, annex: &self.annex, pages: &self.pages }
+    }
+
+    pub(super) fn record_mut(&mut self, place: usize) -> RecordMut<'_> {
+        self.pages.get_mut(self.index.address(place))
+    }
+
+    /// In no order that a key's hash would tell.
+    pub(super) fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+        self.entries_from(0)
+    }
+
+    fn entries_from(&self, page: usize) -> impl Iterator<Item = Entry<'_>> {
+        self.pages.records(page).map(|(_, record)| self.entry_of(record))
+    }
+
+    /// Every entry, from a random one on. Neighbours have nothing in common.
+    pub(super) fn sample(&self, rng: &mut Rng) -> impl Iterator<Item = Entry<'_>> + use<'_> {
+        self.index.sample(rng).map(|place| self.entry(place))
+    }
+
+    /// Every entry, from a random page on. Neighbours are of one age, and far cheaper to pass over.
+    pub(super) fn skim(&self, rng: &mut Rng) -> impl Iterator<Item = Entry<'_>> + use<'_> {
+        self.entries_from(rng.usize(..=self.pages.count()))
+    }
+
+    /// Shows `visit` the entries from `from` on, until it declines one. Returns that one's mark.
+    pub(super) fn walk(
+        &self,
+        from: Option<Mark>,
+        mut visit: impl FnMut(Entry) -> bool,
+    ) -> Option<Mark> {
+        let start = from.map_or(0, |Mark { rank, left }| {
+            let places = self.index.places_of(rank);
+            places.end - left.min(places.len())
+        });
+        let place = self.index.taken(start..self.index.end()).find(|&at| !visit(self.entry(at)))?;
+        let rank = self.index.rank(place);
+        Some(Mark { rank, left: self.index.places_of(rank).end - place })
+    }
+
+    /// A mark holds only while this stays the same.
+    pub(super) fn shuffles(&self) -> u32 {
+        self.index.shuffles()
+    }
+
+    #[cfg(test)]
+    pub(super) fn longest_search(&self) -> usize {
+        self.index.longest_distance()
+    }
+
+    /// Shows `take` the expired keys until it declines one. Tells a time before which no other
+    /// entry expires.
+    pub(super) fn expired(&mut self, now: Instant, mut take: impl FnMut(&[u8]) -> bool) -> Instant {
+        self.pages.expired(now, |record| take(record.key()))
+    }
+
+    pub(super) fn touch_all(&mut self, now: Instant) {
+        self.pages.change_all(|mut record| record.touch(now, true));
+    }
+
+    pub(super) fn warm(&self, depth: Depth, hash: u32) {
+        if depth == Depth::Index {
+            self.index.warm(hash);
+            self.pages.warm_list();
+        } else {
+            let places = self.index.places_of(self.index.rank_of(hash));
+            places.for_each(|place| self.pages.warm(self.index.address(place)));
+        }
     }
 
     pub(super) fn halve_uses(&mut self) {
-        self.entries.iter_mut().for_each(|entry| entry.uses /= 2);
+        self.pages.change_all(|mut record| *record.uses() /= 2);
         self.ghosts.halve();
     }
 
-    /// Stores `entry` in place of any other with its key.
-    pub(super) fn insert(&mut self, hash: u32, mut entry: Entry) {
-        entry.hash = hash;
-        if let Some(at) = self.find(hash, entry.key()) {
-            self.forget(self.entries[at].spilled());
-            return self.update(at, |old| {
-                entry.uses = old.uses;
-                *old = entry;
-            });
+    /// Stores an entry in place of any other with its key. That counts as a use.
+    pub(super) fn put(&mut self, hash: u32, key: &[u8], head: Head, value: Value) {
+        let place = self.find(hash, key);
+        let uses = match place {
+            Some(place) => self.entry(place).head().uses,
+            None => head.uses.max(self.ghosts.remembered(hash)),
+        };
+        let head = Head { uses: MAX_USES.min(uses + 1), ..head };
+        if let Some(place) = place {
+            return self.replace(place, key, head, value);
         }
-        entry.uses = entry.uses.max(self.ghosts.remembered(hash));
-        self.ledger.shift(Usage::default(), entry.usage(self.largest_spilled));
-        let at = self.entries.len();
-        if at == self.entries.capacity() {
-            // Doubling would leave a quarter of all lists unused.
-            self.entries.reserve_exact(at / 8 + 2);
+        let room = &mut Pointer::default();
+        let (form, body) = self.annex.lodge(value, &mut self.pages, room);
+        let address = self.pages.add(&Draft { head, key, form, body });
+        self.index.insert(hash, address);
+        self.account(Usage::default(), self.entry_at(address).usage(self.largest_spilled));
+    }
+
+    fn replace(&mut self, place: usize, key: &[u8], head: Head, value: Value) {
+        let old = self.entry(place).usage(self.largest_spilled);
+        self.release(self.index.address(place));
+        let room = &mut Pointer::default();
+        let (form, body) = self.annex.lodge(value, &mut self.pages, room);
+        self.rewrite(place, old, &Draft { head, key, form, body });
+    }
+
+    /// Gives an entry another value, and leaves its version and its lifetime alone.
+    pub(super) fn swap_value(&mut self, place: usize, value: Value) {
+        let (key, head) = (self.entry(place).key().to_vec(), self.entry(place).head());
+        self.replace(place, &key, head, value);
+    }
+
+    /// Gives an entry a new version and lifetime and, if it is a hash, edits its fields.
+    pub(super) fn revise(&mut self, place: usize, head: Head, edits: &[Edit]) {
+        let entry = self.entry(place);
+        let (old, was) = (entry.usage(self.largest_spilled), entry.record.draft());
+        let head = Head { uses: MAX_USES.min(was.head.uses + 1), pinned: was.head.pinned, ..head };
+        let (form, key_len, bytes) = (was.form, was.key.len(), [was.key, was.body].concat());
+        if let Some(number) = annex::number_of(entry.record)
+            && let Some(fields) = self.annex.fields_mut(number)
+        {
+            edits.iter().for_each(|edit| fields.edit(edit));
         }
-        self.entries.push(entry);
-        self.index
-            .insert_unique(spread(hash), at as u32, |&at| spread(self.entries[at as usize].hash));
-        self.used(at);
+        let (key, body) = bytes.split_at(key_len);
+        self.rewrite(place, old, &Draft { head, key, form, body });
     }
 
-    pub(super) fn update(&mut self, at: usize, change: impl FnOnce(&mut Entry)) {
-        self.used(at);
-        self.rewrite(at, change);
-    }
-
-    /// Like `update`, but does not count as a use.
-    pub(super) fn rewrite(&mut self, at: usize, change: impl FnOnce(&mut Entry)) {
-        let entry = &mut self.entries[at];
-        let old = entry.usage(self.largest_spilled);
-        change(entry);
-        self.ledger.shift(old, entry.usage(self.largest_spilled));
-    }
-
-    /// Moves the value at `at` to the disk, and tells how much memory that freed.
-    pub(super) fn spill(&mut self, at: usize) -> u64 {
-        let weight = self.entries[at].weight();
-        if let Some((tier, value)) = self.tier.as_ref().zip(self.entries[at].to_bytes()) {
-            let spilled = tier.write(value);
-            self.rewrite(at, |entry| entry.spill(spilled));
+    fn rewrite(&mut self, place: usize, old: Usage, draft: &Draft) {
+        let address = self.index.address(place);
+        if self.pages.get(address).len() == draft.len() {
+            self.pages.overwrite(address, draft);
+        } else {
+            self.pages.kill(address);
+            self.index.repoint(place, self.pages.add(draft));
         }
-        // A long key can hide the difference, and the caller counts on progress.
-        weight.saturating_sub(self.entries[at].weight()).max(1)
+        self.tidy();
+        self.account(old, self.entry(place).usage(self.largest_spilled));
     }
 
-    /// Lets the disk drop a value that no entry refers to any more.
-    pub(super) fn forget(&self, value: Option<Spilled>) {
-        if let (Some(value), Some(tier)) = (value, &self.tier) {
+    /// Moves a value to the disk, and tells how much memory that freed.
+    pub(super) fn spill(&mut self, place: usize) -> u64 {
+        let weight = self.entry(place).weight();
+        if let Some((tier, value)) = self.tier.as_ref().zip(self.entry(place).value()) {
+            self.swap_value(place, Value::Spilled(tier.write(value)));
+        }
+        // The caller counts on progress.
+        weight.saturating_sub(self.entry(place).weight()).max(1)
+    }
+
+    pub(super) fn remove(&mut self, place: usize) {
+        self.unlink(place, Self::release);
+        self.tidy();
+    }
+
+    pub(super) fn remove_matching(&mut self, matches: impl Fn(&[u8]) -> bool) {
+        self.unlink_matching(matches, Self::release);
+    }
+
+    /// Takes out every entry whose key `matches`, for `put` to store elsewhere.
+    pub(super) fn move_matching(
+        &mut self,
+        matches: impl Fn(&[u8]) -> bool,
+        mut put: impl FnMut(&[u8], Head, Value),
+    ) {
+        self.unlink_matching(matches, |table, address| {
+            let plain = table.entry_at(address).value().unwrap_or_default();
+            let value = match (table.take_annexed(address), table.entry_at(address).spilled()) {
+                (Some(Annexed::Hash(fields)), _) => Value::Hash(fields),
+                (_, Some(spilled)) => Value::Spilled(spilled),
+                _ => Value::Plain(&plain),
+            };
+            let record = table.pages.get(address);
+            put(record.key(), record.head(), value);
+        });
+    }
+
+    fn unlink_matching(
+        &mut self,
+        matches: impl Fn(&[u8]) -> bool,
+        mut dispose: impl FnMut(&mut Self, Address),
+    ) {
+        let matching = self.pages.records(0).filter(|(_, record)| matches(record.key()));
+        for address in Vec::from_iter(matching.map(|(address, _)| address)) {
+            let hash = hash_of(&self.hasher, self.pages.get(address).key());
+            self.unlink(self.index.place_of(hash, address), &mut dispose);
+        }
+        self.tidy();
+    }
+
+    /// Ends an entry, and leaves what its record points to for `dispose`. No record moves.
+    fn unlink(&mut self, place: usize, dispose: impl FnOnce(&mut Self, Address)) {
+        let address = self.index.address(place);
+        self.account(self.entry(place).usage(self.largest_spilled), Usage::default());
+        dispose(self, address);
+        self.index.remove(place);
+        self.pages.kill(address);
+    }
+
+    /// Lets go of what a record points to.
+    fn release(&mut self, address: Address) {
+        if let Some((value, tier)) = self.entry_at(address).spilled().zip(self.tier.as_ref()) {
             tier.forget(value);
         }
+        self.take_annexed(address);
     }
 
-    pub(super) fn remove(&mut self, at: usize) -> Entry {
-        let entry = self.entries.swap_remove(at);
-        self.ledger.shift(entry.usage(self.largest_spilled), Usage::default());
-        if let Ok(found) = self.index.find_entry(spread(entry.hash), |&other| other as usize == at)
-        {
-            found.remove();
-        }
-        let last = self.entries.len();
-        if let Some(moved) = self.entries.get(at)
-            && let Some(place) =
-                self.index.find_mut(spread(moved.hash), |&other| other as usize == last)
-        {
-            *place = at as u32;
-        }
-        if last + 4 < self.entries.capacity() * 3 / 4 {
-            self.entries.shrink_to(last + last / 8);
-            self.index.shrink_to(last, |&at| spread(self.entries[at as usize].hash));
-        }
-        entry
+    fn take_annexed(&mut self, address: Address) -> Option<Annexed> {
+        let number = annex::number_of(self.pages.get(address))?;
+        Some(self.annex.remove(number, &mut self.pages))
     }
 
-    /// Takes out every entry whose key `matches`.
-    pub(super) fn extract(&mut self, matches: impl Fn(&[u8]) -> bool) -> Vec<Entry> {
-        let mut taken = Vec::new();
-        for at in (0..self.entries.len()).rev() {
-            if matches(self.entries[at].key()) {
-                taken.push(self.remove(at));
+    /// Gives back the room of dead records, where that is worth the work.
+    fn tidy(&mut self) {
+        self.pages.tidy(|record, from, to| match record.form() {
+            Form::Piece => self.annex.piece_moved(record, to),
+            _ => {
+                let place = self.index.place_of(hash_of(&self.hasher, record.key()), from);
+                self.index.repoint(place, to);
             }
-        }
-        taken
+        });
     }
 }
 
 impl Drop for Table {
     fn drop(&mut self) {
-        self.ledger.shift(self.usage(), Usage::default());
-        self.entries.iter().for_each(|entry| self.forget(entry.spilled()));
+        self.ledger.shift(self.usage, Usage::default());
+        self.ledger.node.bytes.sub(TABLE_WEIGHT);
+        if let Some(tier) = &self.tier {
+            self.entries().filter_map(Entry::spilled).for_each(|value| tier.forget(value));
+        }
     }
 }

@@ -4,33 +4,42 @@ use bytes::Bytes;
 
 use super::Store;
 use super::entry::Entry;
+use super::index::{RANK_BITS, Rank};
+use super::table::{Mark, Table};
 use crate::change::{CHUNK, Change, in_chunks, size_of_field};
-use crate::slot::cache_of;
 use crate::time::Instant;
 
-const INDEX_BITS: u32 = 28;
+/// No table is large enough for more keys than this counts to share a rank.
+const LEFT_BITS: u32 = 5;
 const CACHE_BITS: u32 = 11;
-const LAYOUT_BITS: u32 = 14;
+const LAYOUT_BITS: u32 = 12;
 
-/// Where a walk stands: what is left is each table before `cache`, and that one's first `index`
-/// entries. It holds only for the layout that it was made for, and otherwise starts again.
+/// Where a walk stands: at `mark` in the table of `cache`, and before the later tables. It holds
+/// only for the layout that it was made for, and otherwise starts again.
 #[derive(Clone, Copy)]
 struct Cursor {
     layout: u64,
     cache: usize,
-    index: usize,
+    mark: Mark,
 }
 
 impl Cursor {
-    fn decode(bits: u64) -> Self {
-        let index = (bits % (1 << INDEX_BITS)) as usize;
-        let cache = ((bits >> INDEX_BITS) % (1 << CACHE_BITS)) as usize;
-        Self { layout: bits >> (INDEX_BITS + CACHE_BITS), cache, index }
+    fn decode(mut bits: u64) -> Self {
+        let mut take = |count: u32| {
+            let low = bits % (1 << count);
+            bits >>= count;
+            low
+        };
+        let (left, rank, cache) = (take(LEFT_BITS), take(RANK_BITS), take(CACHE_BITS));
+        let mark = Mark { rank: Rank(rank as u32), left: left as usize };
+        Self { layout: bits, cache: cache as usize, mark }
     }
 
     /// Never 0, because a walk stops only in front of an entry.
     fn encode(self) -> u64 {
-        (self.layout << CACHE_BITS | self.cache as u64) << INDEX_BITS | self.index as u64
+        let table = self.layout << CACHE_BITS | self.cache as u64;
+        let left = self.mark.left.min((1 << LEFT_BITS) - 1);
+        (table << RANK_BITS | u64::from(self.mark.rank.0)) << LEFT_BITS | left as u64
     }
 }
 
@@ -44,24 +53,24 @@ impl Store {
         tenure: u64,
         prefix: &[u8],
         cursor: u64,
-        mut visit: impl FnMut(&Entry) -> bool,
+        mut visit: impl FnMut(Entry) -> bool,
     ) -> u64 {
-        let layout = tenure.wrapping_add(self.catalog.len() as u64) % (1 << LAYOUT_BITS);
-        let from = Some(Cursor::decode(cursor)).filter(|from| cursor != 0 && from.layout == layout);
-        let only = cache_of(prefix).map(|_| self.catalog.place_of(prefix));
-        for table in
-            self.tables.iter().rev().filter(|table| only.is_none_or(|only| only == table.cache))
-        {
-            let left = match from {
-                Some(from) if table.cache > from.cache => 0,
-                Some(from) if table.cache == from.cache => from.index.min(table.entries.len()),
-                _ => table.entries.len(),
+        let layout = |table: Option<&Table>| {
+            // A shuffle weighs more than the tenures that pass during any walk.
+            let shuffles = u64::from(table.map_or(0, Table::shuffles)) * 1237;
+            tenure.wrapping_add(self.catalog.len() as u64 + shuffles) % (1 << LAYOUT_BITS)
+        };
+        let holds = |from: &Cursor| cursor != 0 && from.layout == layout(self.table(from.cache));
+        let from = Some(Cursor::decode(cursor)).filter(holds);
+        for table in self.tables_under(prefix) {
+            let mark = match from {
+                Some(from) if table.cache < from.cache => continue,
+                Some(from) if table.cache == from.cache => Some(from.mark),
+                _ => None,
             };
-            let declined = table.entries[..left]
-                .iter()
-                .rposition(|entry| entry.key().starts_with(prefix) && !visit(entry));
-            if let Some(at) = declined {
-                return Cursor { layout, cache: table.cache, index: at + 1 }.encode();
+            let passes = |entry: Entry| !entry.key().starts_with(prefix) || visit(entry);
+            if let Some(mark) = table.walk(mark, passes) {
+                return Cursor { layout: layout(Some(table)), cache: table.cache, mark }.encode();
             }
         }
         0
@@ -86,12 +95,12 @@ impl Store {
     }
 }
 
-fn rebuild(now: Instant, entry: &Entry, changes: &mut Vec<Change>) {
+fn rebuild(now: Instant, entry: Entry, changes: &mut Vec<Change>) {
     let (key, life) = (Bytes::copy_from_slice(entry.key()), entry.life(now));
     let Some(fields) = entry.fields() else {
         changes.push(Change::Put {
             key,
-            value: entry.to_bytes().unwrap_or_default(),
+            value: entry.value().unwrap_or_default(),
             life,
             pinned: entry.is_pinned(),
         });

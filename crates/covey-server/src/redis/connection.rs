@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use covey::raw::{Upcoming, WARM_BATCH};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -15,7 +16,7 @@ use super::halt::{Halt, Outcome};
 use super::keyspace::max_value;
 use super::multi::{Multi, Queued};
 use super::pipeline::{Pipeline, Share, Task};
-use super::plan::{Caches, Plan};
+use super::plan::{Caches, Job, Plan};
 use super::request::{Args, Limits, Parser, Request, Violation};
 use super::server::Session;
 use super::socket::Socket;
@@ -39,8 +40,12 @@ pub(crate) struct Connection<R, W> {
     multi: Multi,
     caches: Caches,
     limits: Limits,
+    last: Option<&'static Command>,
     quitting: bool,
 }
+
+/// A request, and the command that it names.
+type Parsed = (Request, Outcome<&'static Command>);
 
 /// What the connection does with a command.
 enum Next {
@@ -59,12 +64,13 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
             multi: Multi::default(),
             caches: Caches::default(),
             limits: Limits { words: 1 << 20, bytes: bytes as usize },
+            last: None,
             quitting: false,
         }
     }
 
     pub(crate) async fn serve(mut self, shutdown: CancellationToken) -> io::Result<()> {
-        let mut parser = Parser::default();
+        let (mut parser, mut requests) = (Parser::default(), Vec::new());
         let mut shutdown = pin!(shutdown.cancelled());
         let mut greeting = pin!(sleep(GREETING));
         let mut greeted = false;
@@ -77,16 +83,28 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
                 more = self.socket.exchange() => !more?,
             };
             while !self.quitting {
-                let limits = if self.session.authenticated { self.limits } else { STRANGER };
-                match parser.next(&mut self.socket.input, limits) {
-                    Ok(Some(request)) => self.take(request).await?,
-                    Ok(None) => break,
-                    Err(Violation::Http) => return Err(io::Error::other(Violation::Http)),
-                    Err(violation) => {
-                        let error = Halt::err(format_args!("Protocol error: {violation}"));
-                        self.submit(Task::Settled(Err(error)), Share::Whole).await?;
-                        self.quitting = true;
+                let parsed = self.parse(&mut parser, &mut requests);
+                let keys =
+                    requests.iter().filter_map(|(request, command)| upcoming(request, command));
+                self.runner.raw.warm(keys);
+                for (request, command) in requests.drain(..) {
+                    match command {
+                        _ if self.quitting => {}
+                        Ok(command @ &Command { run: Run::Once(handler), .. })
+                            if self.is_usual(command) =>
+                        {
+                            let job = Job::new(command, handler, request.args);
+                            if let Some(reply) = self.pipeline.push_job(job, Share::Whole) {
+                                reply.encode(self.session.protocol, &mut self.socket.output);
+                            }
+                        }
+                        command => self.take(request, command).await?,
                     }
+                }
+                match parsed {
+                    Ok(more) if more && !self.quitting => {}
+                    Err(violation) if !self.quitting => self.refuse(violation).await?,
+                    _ => break,
                 }
             }
             self.finish_all().await?;
@@ -94,8 +112,53 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
         self.socket.close().await
     }
 
-    async fn take(&mut self, request: Request) -> io::Result<()> {
-        let next = match self.admit(&request) {
+    /// Parses the next few requests. Tells whether the input may hold more.
+    fn parse(
+        &mut self,
+        parser: &mut Parser,
+        requests: &mut Vec<Parsed>,
+    ) -> Result<bool, Violation> {
+        // `AUTH` and `RESET` change the limits for the requests that follow them.
+        let (limits, most) =
+            if self.session.authenticated { (self.limits, WARM_BATCH) } else { (STRANGER, 1) };
+        while requests.len() < most {
+            let Some(request) = parser.next(&mut self.socket.input, limits)? else {
+                return Ok(false);
+            };
+            let command = Command::of(&request, self.last);
+            self.last = command.as_ref().ok().copied();
+            requests.push((request, command));
+            if self.last.is_some_and(|command| matches!(command.run, Run::Control(Control::Reset)))
+            {
+                break;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Whether a command on keys needs no plan, and nothing makes it wait. Most do not, and they
+    /// skip [`Self::take`], whose steps would take longer than the command.
+    fn is_usual(&self, command: &Command) -> bool {
+        let may_name_a_cache = command.on_cache.is_some() || command.on_whole_cache.is_some();
+        let has_room = !self.pipeline.is_full() && self.socket.output.len() <= MAX_UNREAD;
+        self.session.authenticated && !self.multi.is_open() && !may_name_a_cache && has_room
+    }
+
+    async fn refuse(&mut self, violation: Violation) -> io::Result<()> {
+        if violation == Violation::Http {
+            return Err(io::Error::other(violation));
+        }
+        self.quitting = true;
+        let error = Halt::err(format_args!("Protocol error: {violation}"));
+        self.submit(Task::Settled(Err(error)), Share::Whole).await
+    }
+
+    async fn take(
+        &mut self,
+        request: Request,
+        command: Outcome<&'static Command>,
+    ) -> io::Result<()> {
+        let next = match command.and_then(|command| self.admit(command)) {
             Ok(command) if self.multi.is_open() => self.in_multi(command, request.args).await?,
             Ok(command) => self.outside_multi(command, request.args).await?,
             Err(halt) if request.name.eq_ignore_ascii_case(b"exec") => {
@@ -123,8 +186,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
         }
     }
 
-    fn admit(&self, request: &Request) -> Outcome<&'static Command> {
-        let command = Command::of(request)?;
+    fn admit(&self, command: &'static Command) -> Outcome<&'static Command> {
         if self.session.authenticated || matches!(command.name, "auth" | "hello" | "quit" | "reset")
         {
             Ok(command)
@@ -155,7 +217,11 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
             }
             Run::Control(Eval | EvalSha) => Ok(Queued::Item(self.script(command, args))),
             Run::Control(Unwatch) => settled(Ok(Value::OK)),
-            Run::Control(Describe) => settled(describe(&args)),
+            Run::Control(Describe) => {
+                let description = describe(&args);
+                let size = description.as_ref().map_or(0, Value::size);
+                self.multi.grow(size).and(settled(description))
+            }
             Run::Local(handler) if command.name != "hello" => Ok(Queued::Local(handler, args)),
             Run::Control(_) | Run::Local(_) => Err(Halt::err(format_args!(
                 "Command '{}' not allowed inside a transaction",
@@ -250,6 +316,11 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
         }
         Ok(())
     }
+}
+
+fn upcoming<'a>(request: &'a Request, command: &Outcome<&Command>) -> Option<Upcoming<'a>> {
+    let (command, key) = (command.as_ref().ok()?, request.args.first()?);
+    Some(if command.writes { Upcoming::Write(key) } else { Upcoming::Read(key) })
 }
 
 impl From<Outcome> for Next {

@@ -20,7 +20,7 @@ pub(crate) fn describe(args: &[Bytes]) -> Outcome {
         (b"list", []) => Ok(Value::array(COMMANDS.iter().map(|command| command.name))),
         (b"getkeys", [name, args @ ..]) => {
             Command::named(name).ok_or(Halt::refused("ERR Invalid command specified"))?;
-            let command = Command::of(&Request { name: name.clone(), args: args.into() })
+            let command = Command::of(&Request { name: name.clone(), args: args.into() }, None)
                 .map_err(|_| Halt::err("Invalid number of arguments specified for command"))?;
             match command.keys {
                 Keys::First(0) => Err(Halt::err("The command has no key arguments")),

@@ -58,7 +58,7 @@ impl<'a> Direct<'a> {
         if let Some(answer) = self.answer.take() {
             return Ok(answer?);
         }
-        let mut call = self.raw.call(op());
+        let mut call = self.raw.call_owner(op());
         let Poll::Ready(answer) = poll_once(&mut call) else {
             self.waiting = Some(call);
             return Err(Halt::Wait);
@@ -112,7 +112,7 @@ pub(crate) fn poll_once<F: Future + Unpin>(future: &mut F) -> Poll<F::Output> {
 
 /// Whether `name` is a declared cache, whose entries the hash commands then address.
 pub(crate) fn is_cache(raw: &Raw, name: &[u8]) -> bool {
-    !name.contains(&b':') && raw.view().is_some_and(|view| view.declarations.get(name).is_some())
+    !name.contains(&b':') && raw.is_declared(name)
 }
 
 /// The largest value that the cluster takes.

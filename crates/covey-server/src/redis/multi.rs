@@ -52,7 +52,11 @@ impl Multi {
 
     /// Counts `words` against the transaction's limit.
     pub(crate) fn make_room(&mut self, words: &[Bytes]) -> Outcome<()> {
-        self.size += WORD + words.iter().map(|word| WORD + word.len()).sum::<usize>();
+        self.grow(WORD + words.iter().map(|word| WORD + word.len()).sum::<usize>())
+    }
+
+    pub(crate) fn grow(&mut self, bytes: usize) -> Outcome<()> {
+        self.size += bytes;
         if self.size > MAX_SIZE { Err(TOO_MUCH) } else { Ok(()) }
     }
 

@@ -97,21 +97,32 @@ impl Pipeline {
 
     /// Starts `task` as soon as its order allows. Returns a reply that is due at once.
     pub(crate) fn push(&mut self, task: Task, share: Share) -> Option<Value> {
-        // Most commands on local keys end here, at no cost for keeping order.
-        let task = match task {
-            Task::Work(Work::Job(job)) if self.is_empty() => {
-                let mut direct = Direct::new(&self.runner.raw, None);
-                let outcome = job.run(&mut direct);
-                if !matches!(outcome, Err(Halt::Wait | Halt::NeedsTransaction)) {
-                    return self.reply(share, outcome);
-                }
-                let claim = self.claim_of(&job);
-                let state = self.after_run(job, direct, outcome);
-                self.entries.push_back(Entry { claim, share, state });
-                return None;
-            }
-            other => other,
-        };
+        match task {
+            Task::Work(Work::Job(job)) => return self.push_job(job, share),
+            task => self.enqueue(task, share),
+        }
+        None
+    }
+
+    /// Like [`Self::push`]. Most jobs on local keys end here, at no cost for keeping order.
+    #[inline]
+    pub(crate) fn push_job(&mut self, job: Job, share: Share) -> Option<Value> {
+        if !self.is_empty() {
+            self.enqueue(Task::Work(Work::Job(job)), share);
+            return None;
+        }
+        let mut direct = Direct::new(&self.runner.raw, None);
+        let outcome = job.run(&mut direct);
+        if !matches!(outcome, Err(Halt::Wait | Halt::NeedsTransaction)) {
+            return self.reply(share, outcome);
+        }
+        let claim = self.claim_of(&job);
+        let state = self.after_run(job, direct, outcome);
+        self.entries.push_back(Entry { claim, share, state });
+        None
+    }
+
+    fn enqueue(&mut self, task: Task, share: Share) {
         let claim = match &task {
             Task::Work(Work::Job(job)) => self.claim_of(job),
             Task::Work(Work::Wide(..)) => Some(Claim([None; 3])),
@@ -128,7 +139,6 @@ impl Pipeline {
             None => self.start(task),
         };
         self.entries.push_back(Entry { claim, share, state });
-        None
     }
 
     /// Waits for the oldest task. Returns its command's reply, unless more parts are to come.

@@ -5,7 +5,7 @@ use covey::Error;
 use covey::raw::{Op, Raw};
 
 use super::commands::hashes;
-use super::halt::{CROSS_SLOT, Halt, Outcome, quote};
+use super::halt::{Halt, Outcome, quote};
 use super::keyspace::{Handler, Keyspace, is_cache};
 use super::merge::{Merge, Parts};
 use super::request::Args;
@@ -38,10 +38,7 @@ impl Plan {
         match command.run {
             Run::Once(handler) => Ok(Self::One(match args.first().and_then(whole_cache) {
                 Some(handler) => Work::Wide(handler, args),
-                None => {
-                    let one_field = command.by_field && args.len() <= 3;
-                    Work::Job(Job { handler, args, keys: command.keys, one_field })
-                }
+                None => Work::Job(Job::new(command, handler, args)),
             })),
             Run::Each(size, handler, merge) => {
                 let parts =
@@ -113,12 +110,18 @@ impl Work {
     fn job(&self) -> Outcome<&Job> {
         match self {
             Self::Job(job) => Ok(job),
-            Self::Wide(..) => Err(CROSS_SLOT),
+            Self::Wide(..) => Err(Halt::refused(
+                "CROSSSLOT a command that visits every slot cannot be part of a transaction or a script",
+            )),
         }
     }
 }
 
 impl Job {
+    pub(crate) fn new(command: &Command, handler: Handler, args: Args) -> Self {
+        Self { handler, one_field: command.by_field && args.len() <= 3, args, keys: command.keys }
+    }
+
     pub(crate) fn keys(&self) -> impl Iterator<Item = &Bytes> {
         self.keys.among(&self.args)
     }

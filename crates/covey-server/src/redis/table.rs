@@ -232,8 +232,11 @@ impl Command {
     }
 
     /// The command that `request` names, if it has the right number of arguments.
-    pub(crate) fn of(request: &Request) -> Outcome<&'static Self> {
-        let command = Self::named(&request.name).ok_or_else(|| unknown(request))?;
+    /// A client often repeats its `last` command, and to compare is cheaper than to look up.
+    pub(crate) fn of(request: &Request, last: Option<&'static Self>) -> Outcome<&'static Self> {
+        let repeated = last.filter(|last| request.name.eq_ignore_ascii_case(last.name.as_bytes()));
+        let command =
+            repeated.or_else(|| Self::named(&request.name)).ok_or_else(|| unknown(request))?;
         let words = request.args.len() as i64 + 1;
         let fits = if command.arity < 0 { words >= -command.arity } else { words == command.arity };
         if fits { Ok(command) } else { Err(Halt::arity(command.name)) }

@@ -21,7 +21,8 @@ pub enum Event {
     Evicted(Key),
     /// Entries whose keys start with this were removed. Each partition tells of its own.
     Cleared(Key),
-    /// Some events may have been missed, because the listener fell behind or an owner changed.
+    /// Some events may have been missed, because the listener fell behind, an owner changed, or
+    /// this client's credential does not cover the cache.
     Skipped,
 }
 

@@ -17,7 +17,7 @@ pub(super) fn default_budget() -> u64 {
     *BUDGET
 }
 
-/// A quarter of a container's limit leaves room for the host, and for the allocator's holes.
+/// A quarter of a container's limit leaves room for the host, and for buffers.
 fn budget_within(limit: Option<u64>) -> u64 {
     limit.map_or(USUAL, |limit| USUAL.min(limit / 4))
 }

@@ -75,6 +75,9 @@ pub struct NodeConfig {
     pub disk_size: u64,
     /// Whether it holds data or only votes.
     pub role: Role,
+    /// Whether its thread stays awake through the short gaps in busy traffic, which spends idle
+    /// processor time on faster calls.
+    pub busy_poll: bool,
 }
 
 impl Default for NodeConfig {
@@ -87,6 +90,7 @@ impl Default for NodeConfig {
             data_dir: None,
             disk_size: 1 << 30,
             role: Role::Member,
+            busy_poll: true,
         }
     }
 }

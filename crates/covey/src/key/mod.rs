@@ -9,7 +9,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use covey_core::{Error, MAX_KEY};
+use covey_core::{Error, MAX_CACHE_NAME, MAX_KEY};
 use serde::Serialize;
 
 pub(crate) use fields::{Shape, write};
@@ -108,7 +108,7 @@ pub(crate) const CACHE_NAME_RULE: &str = "a cache's name has 1 to 255 bytes and 
 /// A colon would end the name early, and a brace could put the whole cache into one slot. Every
 /// view carries all declared names, and must fit in one message.
 pub(crate) fn is_cache_name(name: &str) -> bool {
-    (1..=255).contains(&name.len()) && !name.contains([':', '{', '}'])
+    (1..=MAX_CACHE_NAME).contains(&name.len()) && !name.contains([':', '{', '}'])
 }
 
 pub(crate) fn check_cache_name(name: &str) -> Result<(), Error> {

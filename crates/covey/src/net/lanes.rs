@@ -9,7 +9,7 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
-use covey_core::{Inbound, Instant, Lane, Malformed, Message, Outbound, Wire};
+use covey_core::{Inbound, Instant, Lane, Malformed, Message, Outbound, WARM_BATCH, Wire};
 use parking_lot::Mutex;
 use quinn::{Connection, RecvStream};
 use tokio_util::sync::CancellationToken;
@@ -25,8 +25,7 @@ const LONG_COPIES_BACKLOG: usize = 64 << 20;
 const HOPELESS_BACKLOG: usize = 128 << 20;
 /// How many packets' worth a reader handles before it lets other tasks run.
 const BATCH: usize = 16;
-/// Small messages can ask for much work, so after each run of this many it also looks at the clock.
-const RUN: usize = 32;
+/// Small messages can ask for much work, so it also lets them run after this long.
 const TURN: Duration = Duration::from_millis(1);
 
 /// The sending side of a link. Clones share it.
@@ -138,30 +137,32 @@ impl Wire for Lanes {
     }
 }
 
-/// Reads one lane to its end. Each message is delivered with a time read after it arrived, and
-/// `after_batch` runs whenever the bytes at hand are used up.
+/// Reads one lane to its end, and has `deliver` take its messages a batch at a time, with a time
+/// that was read after they arrived.
 pub(super) async fn read(
     mut stream: RecvStream,
     max_value: u64,
-    mut deliver: impl FnMut(Instant, Message),
-    after_batch: impl Fn(),
+    mut deliver: impl FnMut(Instant, &mut Vec<Message>),
 ) -> Result<(), Malformed> {
     let mut inbound = Inbound::new(max_value);
     let mut chunks = [const { Bytes::new() }; BATCH];
+    let mut messages = Vec::new();
     while let Ok(Some(count)) = stream.read_chunks(&mut chunks).await {
-        let (mut now, mut delivered) = (clock::now(), 0);
+        let mut now = clock::now();
         for chunk in chunks[..count].iter_mut().map(std::mem::take) {
             let mut rest = &chunk[..];
             while let Some(message) = inbound.next(&mut rest)? {
-                deliver(now, message);
-                delivered += 1;
-                if delivered % RUN == 0 && clock::now() - now > TURN {
-                    tokio::task::yield_now().await;
-                    now = clock::now();
+                messages.push(message);
+                if messages.len() == WARM_BATCH {
+                    deliver(now, &mut messages);
+                    if clock::now() - now > TURN {
+                        tokio::task::yield_now().await;
+                        now = clock::now();
+                    }
                 }
             }
         }
-        after_batch();
+        deliver(now, &mut messages);
         if count == BATCH {
             tokio::task::yield_now().await;
         }

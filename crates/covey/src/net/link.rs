@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use covey_core::{Lane, Link, Message, Wire};
+use covey_core::{Lane, Link, Message, Upcoming, Wire};
 use quinn::{Connection, RecvStream};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -14,6 +14,7 @@ use super::lanes::{self, Lanes};
 use super::mesh::Mesh;
 use crate::clock;
 use crate::process::Process;
+use crate::vigil;
 
 /// How long a closed link may take to deliver what it was given.
 const FLUSH: Duration = Duration::from_millis(500);
@@ -70,7 +71,7 @@ impl Running {
 
     async fn read_lane(self: Arc<Self>, stream: RecvStream) {
         let Self { mesh, link, theirs, .. } = &*self;
-        let deliver = |now, message| match message {
+        let receive = |now, message| match message {
             Message::Gossip(rumour) => {
                 // Only a member's certificate lets a hello carry an address.
                 if let (Some(member), Some(from)) = (&mesh.member, theirs.address) {
@@ -79,9 +80,13 @@ impl Running {
             }
             message => mesh.process.peer.receive(now, link, message),
         };
-        if let Err(fault) =
-            lanes::read(stream, self.max_value, deliver, || mesh.heed_notices()).await
-        {
+        let deliver = |now, batch: &mut Vec<Message>| {
+            mesh.process.peer.warm(batch.iter().map(Upcoming::Message));
+            batch.drain(..).for_each(|message| receive(now, message));
+            mesh.heed_notices();
+            vigil::note_work();
+        };
+        if let Err(fault) = lanes::read(stream, self.max_value, deliver).await {
             let failure = Failure::Refused(fault.to_string());
             self.report(&failure);
             failure.close(&self.connection);

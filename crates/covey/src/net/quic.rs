@@ -23,8 +23,9 @@ use crate::trust::Trust;
 const MAX_DATAGRAM: u16 = 6_500;
 /// What the kernel is asked for. It may grant less, which costs only speed.
 const UDP_BUFFER: usize = 4 << 20;
-/// The bytes that one lane may have on their way.
-const LANE_WINDOW: u32 = 4 << 20;
+/// The bytes that one lane may have on their way. A small call can wait behind as many of each
+/// other lane's, in the receiver's socket.
+const LANE_WINDOW: u32 = 512 << 10;
 
 /// The transport settings of every connection. A silent one is closed after twice `suspicion`.
 fn transport(suspicion: Duration) -> Arc<TransportConfig> {

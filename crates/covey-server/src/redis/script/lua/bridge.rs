@@ -44,7 +44,7 @@ impl Context {
 
     async fn perform(&mut self, request: Request) -> Outcome {
         let raw = self.transaction.raw();
-        let command = Command::of(&request)?;
+        let command = Command::of(&request, None)?;
         if command.writes && !self.writes {
             return Err(Halt::err("Write commands are not allowed from read-only scripts."));
         }

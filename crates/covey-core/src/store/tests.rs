@@ -1,0 +1,202 @@
+//! A store beside a plain map.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ahash::RandomState;
+
+use super::index::RANK_BITS;
+use super::*;
+use crate::change::Remaining;
+use crate::settings::{Declarations, Declared};
+
+const NOW: Instant = Instant::ZERO;
+
+fn empty_store(rng: &mut Rng) -> Store {
+    let hasher = RandomState::with_seeds(rng.u64(..), 1, 2, 3);
+    Store::new(NOW, Arc::new(Catalog::new(u64::MAX, hasher, None)), rng)
+}
+
+fn put(key: &Bytes, value: Bytes, life: Remaining) -> Change {
+    Change::Put { key: key.clone(), value, life, pinned: false }
+}
+
+/// Changes the store and the map alike, with keys and values on both sides of each size limit.
+fn change_both(store: &mut Store, map: &mut BTreeMap<Bytes, Bytes>, rng: &mut Rng) {
+    let number = rng.usize(..600);
+    let padding = if number == 0 { MAX_KEY - 2 } else { number % 7 };
+    let key = Bytes::from(format!("{number}:{}", "k".repeat(padding)));
+    let life = Remaining { ttl: None, idle: rng.bool().then_some(Duration::from_secs(9)) };
+    let change = match rng.u16(..1000) {
+        0 => {
+            let prefix = key.slice(..rng.usize(..2));
+            map.retain(|key, _| !key.starts_with(&prefix));
+            Change::Clear { prefix }
+        }
+        1..300 => {
+            map.remove(&key);
+            Change::Remove { key, cause: EventKind::Evicted }
+        }
+        300..400 => Change::Life { key, life },
+        _ => {
+            let usual = *rng.choice(&[0, 10, 10, 100, 100, 900, 5461, 5462, 20_000]).unwrap();
+            let len = if number == 1 { (512 << 10) + rng.usize(..2) } else { usual };
+            let value = Bytes::from_iter((rng.u8(..)..=u8::MAX).cycle().take(len));
+            map.insert(key.clone(), value.clone());
+            put(&key, value, life)
+        }
+    };
+    store.apply(NOW, &change);
+}
+
+#[test]
+fn a_store_holds_what_a_map_would_and_counts_what_it_holds() {
+    for seed in 0..10 {
+        let (mut rng, mut map) = (Rng::with_seed(seed), BTreeMap::new());
+        let mut store = empty_store(&mut rng);
+        (0..5000).for_each(|_| change_both(&mut store, &mut map, &mut rng));
+        // A declaration moves some entries to tables of their own.
+        let caches =
+            (0..50).map(|name| Declared { name: format!("{name}"), ..Declared::default() });
+        let declarations = Declarations { caches: caches.collect(), ..Declarations::default() };
+        store.adopt(&Arc::new(store.catalog.with(&declarations)));
+        (0..300).for_each(|_| change_both(&mut store, &mut map, &mut rng));
+
+        let entry = |key| store.get(key).unwrap();
+        assert!(
+            map.iter().all(|(key, value)| entry(key).value().as_ref() == Some(value)),
+            "seed {seed}"
+        );
+        assert_eq!(store.len(), map.len());
+        let used = store.catalog.used.clone();
+        let counted: u64 = store.catalog.stats().iter().map(|cache| cache.bytes).sum();
+        assert_eq!(counted, map.keys().map(|key| entry(key).weight()).sum());
+        drop(store);
+        assert_eq!(used.bytes.get(), 0);
+    }
+}
+
+#[test]
+fn a_walk_meets_every_entry_that_stays_whatever_changes_between_its_steps() {
+    for seed in 0..20 {
+        let (mut rng, mut map) = (Rng::with_seed(seed), BTreeMap::new());
+        let mut store = empty_store(&mut rng);
+        (0..1000).for_each(|_| change_both(&mut store, &mut map, &mut rng));
+        let (mut unmet, mut cursor) = (BTreeSet::from_iter(map.keys().cloned()), 0);
+        loop {
+            let mut room = 1..=8;
+            cursor = store.walk(0, b"", cursor, |entry| {
+                room.next().inspect(|_| _ = unmet.remove(entry.key())).is_some()
+            });
+            for _ in 0..5 {
+                change_both(&mut store, &mut map, &mut rng);
+                unmet.retain(|key| map.contains_key(key));
+            }
+            if cursor == 0 {
+                break;
+            }
+        }
+        assert!(unmet.is_empty(), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_walk_of_one_entry_at_a_time_meets_each_once_even_where_hashes_collide() {
+    let mut store = empty_store(&mut Rng::with_seed(1));
+    let keys = Vec::from_iter((0..40_000).map(|number| Bytes::from(format!("{number}"))));
+    keys.iter().for_each(|key| store.apply(NOW, &put(key, Bytes::new(), Remaining::default())));
+    let ranks = BTreeSet::from_iter(keys.iter().map(|key| store.hash(key) >> (32 - RANK_BITS)));
+    assert!(ranks.len() < keys.len(), "no two keys collide");
+
+    let (mut met, mut cursor) = (BTreeSet::new(), 0);
+    for _ in &keys {
+        let mut first = true;
+        cursor = store.walk(0, b"", cursor, |entry| {
+            std::mem::take(&mut first) && met.insert(entry.key().to_vec())
+        });
+    }
+    assert_eq!((met.len(), cursor), (keys.len(), 0));
+}
+
+fn add(store: &mut Store, key: &Bytes) {
+    store.apply(NOW, &put(key, Bytes::new(), Remaining::default()));
+}
+
+fn remove(store: &mut Store, key: &[u8]) {
+    store.apply(
+        NOW,
+        &Change::Remove { key: Bytes::copy_from_slice(key), cause: EventKind::Evicted },
+    );
+}
+
+#[track_caller]
+fn assert_searches_are_short(store: &Store) {
+    let longest = store.tables.iter().map(Table::longest_search).max();
+    assert!(longest < Some(256), "{longest:?}");
+}
+
+#[test]
+fn removing_and_adding_keys_in_the_order_of_a_walk_keeps_searches_short() {
+    let mut store = empty_store(&mut Rng::with_seed(1));
+    (0..30_000).for_each(|number| add(&mut store, &format!("{number}").into()));
+    let (mut listed, mut cursor) = (Vec::new(), 0);
+    loop {
+        let mut page = Vec::new();
+        cursor = store.walk(0, b"", cursor, |entry| {
+            page.push(Bytes::copy_from_slice(entry.key()));
+            page.len() <= 500
+        });
+        page.truncate(500);
+        page.iter().for_each(|key| remove(&mut store, key));
+        listed.append(&mut page);
+        assert_searches_are_short(&store);
+        if cursor == 0 {
+            break;
+        }
+    }
+    assert_eq!((listed.len(), store.len()), (30_000, 0));
+
+    for backwards in [false, true] {
+        let mut store = empty_store(&mut Rng::with_seed(1));
+        if backwards {
+            listed.reverse();
+        }
+        for keys in listed.chunks(500) {
+            keys.iter().for_each(|key| add(&mut store, key));
+            assert_searches_are_short(&store);
+        }
+        assert!(listed.iter().all(|key| store.get(key).is_some()));
+    }
+}
+
+#[test]
+fn steady_eviction_leaves_the_index_even() {
+    let mut rng = Rng::with_seed(1);
+    let mut store = empty_store(&mut rng);
+    let excess = Excess { cache: None, bytes: 1, relief: Relief::Evict };
+    for number in 0..200_000 {
+        add(&mut store, &format!("{number}").into());
+        if store.len() > 2000 {
+            let victim =
+                store.victim(NOW, excess, store.latest(), &mut rng).unwrap().key().to_vec();
+            remove(&mut store, &victim);
+        }
+    }
+    assert_eq!(store.tables[0].shuffles(), 0);
+}
+
+#[test]
+fn a_sweep_that_stops_short_still_knows_that_entries_have_expired() {
+    let mut store = empty_store(&mut Rng::with_seed(1));
+    let after = |seconds| NOW + Duration::from_secs(seconds);
+    for seconds in 1..=1000 {
+        let life = Remaining { ttl: Some(Duration::from_secs(seconds)), idle: None };
+        store.apply(NOW, &put(&format!("{seconds}").into(), vec![0; 100].into(), life));
+    }
+    let mut sweep = |most| {
+        let keys = store.expired(after(600), most);
+        keys.iter().for_each(|key| remove(&mut store, key));
+        (keys.len(), store.next_expiry())
+    };
+    assert!(matches!(sweep(200), (200, next) if next <= after(201)));
+    assert_eq!(sweep(1000), (400, after(601)));
+}
