@@ -23,7 +23,7 @@ fn hit_ratios(capacity: u64, partitions: u16, trace: &[usize]) -> (f64, f64) {
     let key = |index| format!("a:{index:08}");
     let mut world = World::settled(Plan { partitions, ..Plan::of(1) });
     world.write(0, put(&key(0), "value"));
-    let max_size = Some(capacity * world.health(0).memory_used);
+    let max_size = Some(capacity * world.health(0).caches[0].bytes);
     world.declare(0, Declaration::Code("a".into(), Settings { max_size, ..Settings::default() }));
     let moka = moka::sync::Cache::new(capacity);
     let (mut ours, mut theirs) = (0, 0);
