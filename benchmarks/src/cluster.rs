@@ -42,8 +42,9 @@ impl Cluster {
     pub(crate) fn launch(programs: &Programs, shape: Shape) -> Result<Self> {
         let sites = (0..=shape.nodes).map(|_| Site::on_loopback()).collect();
         let settings = format!(
-            "node.memory = '{}B'\ncaches.far.near = false\ncaches.far.disk = {}",
+            "node.memory = '{}B'\nnode.busy_poll = {}\ncaches.far.near = false\ncaches.far.disk = {}",
             shape.setup.memory(),
+            shape.setup != Setup::Sleeping,
             shape.setup == Setup::Spilling
         );
         let mut cluster = Self {

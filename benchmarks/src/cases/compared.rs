@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 
 use super::Product::{Covey, CoveyServer, Echo, Hazelcast, Sundog, Valkey};
-use super::{Callers, Calls, Case, Commands, Layout, Verb, Work};
+use super::{Callers, Calls, Case, Commands, Layout, Setup, Verb, Work};
 use crate::figures::Metric::{Busy, Bytes, P50, P99, Rate, Resident, Seconds};
 
 const MILLION: u32 = 1_000_000;
@@ -19,6 +19,13 @@ pub(super) fn cases() -> Vec<Case> {
     cases
 }
 
+impl Case {
+    /// Shows what staying awake gains, and what it costs.
+    fn asleep(self, calls: Calls) -> Self {
+        self.entrant("Covey, no busy poll", Covey.times(3).set_up(Setup::Sleeping), calls)
+    }
+}
+
 fn get() -> Case {
     Case::new("get", "Remote `get`, near off, 64 in flight")
         .entrant("Covey", Covey.times(3), Calls::GET)
@@ -30,6 +37,7 @@ fn get() -> Case {
         .entrant("sundog, 8 in flight", Sundog.times(3), Calls::GET.with(|load| load.in_flight = 8))
         .entrant("QUIC echo", Echo.times(3), Calls::GET)
         .ratio(Rate, 0.6)
+        .asleep(Calls::GET)
 }
 
 fn put() -> Case {
@@ -45,6 +53,7 @@ fn put() -> Case {
         .ratio(Rate, 2.0)
         .entrant("QUIC echo", Echo.times(3), Calls::PUT)
         .ratio(Rate, 0.25)
+        .asleep(Calls::PUT)
 }
 
 fn single() -> Case {
@@ -56,6 +65,7 @@ fn single() -> Case {
         .entrant("sundog", Sundog.times(3), calls)
         .entrant("QUIC echo", Echo.times(3), calls)
         .ratio(P50, 1.5)
+        .asleep(calls)
 }
 
 fn paced(verb: &str, calls: Calls, rate: u32) -> Case {
@@ -63,6 +73,7 @@ fn paced(verb: &str, calls: Calls, rate: u32) -> Case {
     let title = format!("Remote `{verb}`, {} each millisecond", rate / 1000);
     let case = Case::new(format!("paced-{verb}"), title)
         .entrant("Covey", Covey.times(3), calls)
+        .asleep(calls)
         .entrant("Hazelcast", Hazelcast.times(3), calls);
     // sundog's writes return before they have left the process.
     if calls.load.writes == 0 { case.entrant("sundog", Sundog.times(3), calls) } else { case }

@@ -102,6 +102,8 @@ pub(crate) enum Setup {
     Roomy,
     /// The same, with a millisecond added to each round trip between processes.
     Delayed,
+    /// As `Roomy`, with `busy_poll = false`.
+    Sleeping,
     /// The default memory.
     Evicting,
     /// Little memory, and a disk.
@@ -112,7 +114,7 @@ impl Setup {
     /// Each node's `memory`, in bytes.
     pub(crate) fn memory(self) -> usize {
         match self {
-            Self::Roomy | Self::Delayed => 4 << 30,
+            Self::Roomy | Self::Delayed | Self::Sleeping => 4 << 30,
             Self::Evicting => 256 << 20,
             Self::Spilling => 32 << 20,
         }
