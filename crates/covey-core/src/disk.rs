@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
 
-use crate::id::PartitionId;
+use crate::id::{PartitionId, Version};
 use crate::ledger::Gauge;
 use crate::limits;
 use crate::link::{Link, Origin};
@@ -88,6 +88,7 @@ impl Fetch {
 
 pub(crate) struct Wanted {
     pub(crate) key: Bytes,
+    pub(crate) version: Version,
     pub(crate) value: Spilled,
 }
 

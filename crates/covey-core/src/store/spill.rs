@@ -19,7 +19,8 @@ use crate::time::Instant;
 const SAMPLE: usize = 16;
 
 fn wanted(entry: Entry) -> Option<Wanted> {
-    entry.spilled().map(|value| Wanted { key: Bytes::copy_from_slice(entry.key()), value })
+    let value = entry.spilled()?;
+    Some(Wanted { key: Bytes::copy_from_slice(entry.key()), version: entry.version(), value })
 }
 
 impl Store {
@@ -81,14 +82,16 @@ impl Store {
     /// Brings a value back into memory, unless its entry has changed. Tells whether the entry
     /// is left without its value for good.
     pub(crate) fn bring_back(&mut self, wanted: &Wanted, value: Option<Bytes>) -> bool {
-        let current = |&(table, place): &(usize, usize)| {
-            self.tables[table].entry(place).spilled() == Some(wanted.value)
-        };
-        let Some((table, place)) = self.find(&wanted.key).filter(current) else { return false };
+        let Some((table, place)) = self.find(&wanted.key) else { return false };
+        let entry = self.tables[table].entry(place);
         let Some(value) = value.filter(|value| value.len() == wanted.value.len as usize) else {
-            return true;
+            return entry.spilled() == Some(wanted.value);
         };
-        self.tables[table].swap_value(place, Value::Plain(&value));
+        // It may have come back for another call meanwhile, and gone again under a new id. To
+        // fetch it once more would let only one of its readers through each time.
+        if entry.is_spilled() && entry.version() == wanted.version {
+            self.tables[table].swap_value(place, Value::Plain(&value));
+        }
         false
     }
 

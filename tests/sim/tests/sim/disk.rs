@@ -271,3 +271,18 @@ fn nothing_is_restored_after_a_crash_or_when_others_may_have_written() {
         assert_eq!(kept(world, 0), 0);
     });
 }
+
+#[test]
+fn readers_of_values_that_keep_pushing_each_other_out_all_get_through() {
+    let room_for_one = Settings { max_size: Some(6000), ..on_disk() };
+    let declarations = vec![Declaration::Code("big".into(), room_for_one)];
+    let slow = DiskPlan { delay: ms(100), ..DISK };
+    tell(Plan { declarations, partitions: 1, timeout: ms(1000), ..plan(1, slow) }, |world| {
+        (0..3).for_each(|index| world.write(0, put(&key(index), &value(index))));
+        let reads =
+            Vec::from_iter((0..60).map(|nth| (nth % 2, world.begin(0, get(&key(nth % 2))))));
+        for (index, read) in reads {
+            assert_eq!(world.result(read).map(text), Ok(Some(value(index))));
+        }
+    });
+}
