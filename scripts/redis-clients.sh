@@ -93,6 +93,7 @@ mkdir -p "$work"
 cp "$root"/tests/clients/* "$work"
 (cd "$work" && install)
 [[ ${1-} != --check ]] || exit 0
+hash valkey-cli valkey-benchmark # says which is missing, rather than failing each key
 "$root/scripts/cluster.sh" start >/dev/null
 trap '"$root/scripts/cluster.sh" stop >/dev/null' EXIT
 status=0
