@@ -9,7 +9,7 @@ use crate::op::{Action, Condition, MAX_KEY, Op, Query, Step};
 use crate::slot::{partition_of, slot_of};
 
 /// The most bytes in one call: a value, the value that it is compared with, and their keys.
-fn max_call(max_value: u64) -> u64 {
+pub(crate) fn max_call(max_value: u64) -> u64 {
     max_value.saturating_mul(2).saturating_add(1 << 20)
 }
 

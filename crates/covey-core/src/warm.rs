@@ -1,8 +1,9 @@
 //! Asking the processor for memory ahead of its use.
 //!
 //! A call follows about five pointers, each to memory that is likely to be cold. For one call the
-//! waits add up. For a batch they can overlap: each pass, to the next [`Depth`], follows one more pointer
-//! for every call, and asks for what lies behind it without waiting. Nothing here changes any result.
+//! waits add up. For a batch they can overlap: each pass, to the next [`Depth`], follows one more
+//! pointer for every call, and asks for what lies behind it without waiting. Nothing here changes
+//! any result.
 
 use std::collections::VecDeque;
 

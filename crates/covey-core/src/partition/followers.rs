@@ -170,19 +170,17 @@ impl Followers {
         self.all.iter().all(|follower| !follower.listed || follower.stage == Stage::InSync)
     }
 
+    fn links(&self) -> impl Iterator<Item = &Arc<Link>> {
+        self.all.iter().filter_map(|follower| follower.link.as_ref())
+    }
+
     pub(super) fn any_full(&self) -> bool {
-        self.all
-            .iter()
-            .filter_map(|follower| follower.link.as_ref())
-            .any(|link| link.full.load(Relaxed))
+        self.links().any(|link| link.full.load(Relaxed))
     }
 
     /// Whether a follower has lately said that its disk is behind.
     pub(super) fn any_slow(&self, now: Instant) -> bool {
-        self.all
-            .iter()
-            .filter_map(|follower| follower.link.as_ref())
-            .any(|link| now < link.slow_until.get())
+        self.links().any(|link| now < link.slow_until.get())
     }
 
     /// Whether commits wait for any follower.

@@ -26,7 +26,7 @@ use crate::catalog::{Catalog, Excess, Relief};
 use crate::disk::Then;
 use crate::error::Error;
 use crate::host::TICK;
-use crate::id::{ClusterId, Epoch, NodeId, Version};
+use crate::id::{ClusterId, Epoch, NodeId};
 use crate::link::{Link, Origin};
 use crate::message::{Answer, Copying, Header, Message, Report};
 use crate::op::{Op, Ticket};
@@ -356,7 +356,7 @@ impl Partition {
             return self.spill(cx, excess, spare_newest);
         }
         self.owner(cx).is_some_and(|mut owner| {
-            let spare_after = Version(owner.replica.store.latest().0 - u64::from(spare_newest));
+            let spare_after = owner.replica.store.spare_after(spare_newest);
             owner.evict(cx, excess, spare_after)
         })
     }

@@ -15,8 +15,7 @@ use super::tenure::Phase;
 use crate::catalog::Excess;
 use crate::change::Change;
 use crate::disk::{Then, Tier, Wanted, size_of_wanted};
-use crate::id::Version;
-use crate::limits::fits;
+use crate::limits::{fits, max_call};
 use crate::link::Origin;
 use crate::message::{Answer, Header};
 use crate::op::{Action, Condition, Op, Query, Step};
@@ -49,8 +48,7 @@ impl Owner<'_> {
         if wanted.is_empty() {
             return Continue(());
         }
-        let most = self.max_value.saturating_mul(2).saturating_add(1 << 20);
-        if let Err(error) = fits(size_of_wanted(&wanted), most, "max_value") {
+        if let Err(error) = fits(size_of_wanted(&wanted), max_call(self.max_value), "max_value") {
             return Break(Some(Answer::Done(Err(error))));
         }
         if tier.is_swamped() {
@@ -100,7 +98,7 @@ impl Partition {
     pub(super) fn spill(&mut self, cx: &mut Context, excess: Excess, spare_newest: bool) -> bool {
         let incoming = self.feed.as_mut().and_then(|feed| feed.incoming.as_mut());
         self.replica.iter_mut().chain(incoming).any(|replica| {
-            let spare_after = Version(replica.store.latest().0 - u64::from(spare_newest));
+            let spare_after = replica.store.spare_after(spare_newest);
             replica.store.spill(excess, spare_after, cx.rng)
         })
     }

@@ -15,9 +15,13 @@ const SAMPLE: usize = 32;
 pub(super) const USES_PER_HALVING: usize = 32;
 
 /// A count takes the low four bits of a ghost, and a fingerprint of its key the rest.
-pub(super) const MAX_USES: u8 = 15;
+const MAX_USES: u8 = 15;
 
 const GHOSTS_PER_ENTRY: usize = 4;
+
+pub(super) fn used_again(uses: u8) -> u8 {
+    MAX_USES.min(uses + 1)
+}
 
 /// A table's evicted keys, by hash. Empty until its first eviction.
 #[derive(Default)]

@@ -86,9 +86,15 @@ impl Index {
     /// The places that are taken, from a random one on and round. Each is as likely to be first,
     /// or else evictions would leave the ranks ever more uneven.
     pub(super) fn sample(&self, rng: &mut Rng) -> impl Iterator<Item = usize> + use<'_> {
-        let draws = std::iter::repeat_with(|| rng.usize(..self.end()));
-        let first = (self.len > 0).then(|| draws.into_iter().find(|&at| self.slots[at] != EMPTY));
-        let first = first.flatten().unwrap_or(0);
+        let first = loop {
+            if self.len == 0 {
+                break 0;
+            }
+            let place = rng.usize(..self.end());
+            if self.slots[place] != EMPTY {
+                break place;
+            }
+        };
         self.taken(first..self.end()).chain(self.taken(0..first))
     }
 

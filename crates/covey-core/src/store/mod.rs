@@ -22,7 +22,6 @@ use fastrand::Rng;
 
 use self::annex::Value;
 pub(crate) use self::entry::Entry;
-use self::eviction::MAX_USES;
 pub(crate) use self::fields::Fields;
 use self::recall::Recall;
 use self::record::Head;
@@ -157,7 +156,7 @@ impl Store {
         let (table, place) = self.find(key)?;
         let mut record = self.tables[table].record_mut(place);
         if !record.has_expired(now) {
-            *record.uses() = MAX_USES.min(*record.uses() + 1);
+            *record.uses() = eviction::used_again(*record.uses());
             record.touch(now, false);
         }
         Some(self.tables[table].entry(place))
@@ -195,6 +194,11 @@ impl Store {
     /// Every later change gives its entry a higher version.
     pub(crate) fn latest(&self) -> Version {
         self.latest
+    }
+
+    /// The last version that may give way: the latest, unless the newest change is spared.
+    pub(crate) fn spare_after(&self, spare_newest: bool) -> Version {
+        Version(self.latest.0 - u64::from(spare_newest))
     }
 
     /// Since when an entry for `key` could not have gone missing by loss or by `clear`.

@@ -31,7 +31,7 @@ impl Address {
         Self((page << OFFSET_BITS | offset) as u64)
     }
 
-    pub(super) fn page(self) -> usize {
+    fn page(self) -> usize {
         (self.0 >> OFFSET_BITS) as usize
     }
 

@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use super::annex::{self, Annex, Annexed, Pointer, Value};
 use super::entry::Entry;
-use super::eviction::{Ghosts, MAX_USES};
+use super::eviction::{Ghosts, used_again};
 use super::index::{Index, Rank};
 use super::pages::{Address, Pages};
 use super::record::{Draft, Form, Head, Record, RecordMut};
@@ -183,7 +183,7 @@ impl Table {
             Some(place) => self.entry(place).head().uses,
             None => head.uses.max(self.ghosts.remembered(hash)),
         };
-        let head = Head { uses: MAX_USES.min(uses + 1), ..head };
+        let head = Head { uses: used_again(uses), ..head };
         if let Some(place) = place {
             return self.replace(place, key, head, value);
         }
@@ -212,7 +212,7 @@ impl Table {
     pub(super) fn revise(&mut self, place: usize, head: Head, edits: &[Edit]) {
         let entry = self.entry(place);
         let (old, was) = (entry.usage(self.largest_spilled), entry.record.draft());
-        let head = Head { uses: MAX_USES.min(was.head.uses + 1), pinned: was.head.pinned, ..head };
+        let head = Head { uses: used_again(was.head.uses), pinned: was.head.pinned, ..head };
         let (form, key_len, bytes) = (was.form, was.key.len(), [was.key, was.body].concat());
         if let Some(number) = annex::number_of(entry.record)
             && let Some(fields) = self.annex.fields_mut(number)

@@ -48,12 +48,17 @@ fn change_both(store: &mut Store, map: &mut BTreeMap<Bytes, Bytes>, rng: &mut Rn
     store.apply(NOW, &change);
 }
 
+fn after_changes(seed: u64, count: usize) -> (Store, BTreeMap<Bytes, Bytes>, Rng) {
+    let (mut rng, mut map) = (Rng::with_seed(seed), BTreeMap::new());
+    let mut store = empty_store(&mut rng);
+    (0..count).for_each(|_| change_both(&mut store, &mut map, &mut rng));
+    (store, map, rng)
+}
+
 #[test]
 fn a_store_holds_what_a_map_would_and_counts_what_it_holds() {
     for seed in 0..10 {
-        let (mut rng, mut map) = (Rng::with_seed(seed), BTreeMap::new());
-        let mut store = empty_store(&mut rng);
-        (0..5000).for_each(|_| change_both(&mut store, &mut map, &mut rng));
+        let (mut store, mut map, mut rng) = after_changes(seed, 5000);
         // A declaration moves some entries to tables of their own.
         let caches =
             (0..50).map(|name| Declared { name: format!("{name}"), ..Declared::default() });
@@ -78,9 +83,7 @@ fn a_store_holds_what_a_map_would_and_counts_what_it_holds() {
 #[test]
 fn a_walk_meets_every_entry_that_stays_whatever_changes_between_its_steps() {
     for seed in 0..20 {
-        let (mut rng, mut map) = (Rng::with_seed(seed), BTreeMap::new());
-        let mut store = empty_store(&mut rng);
-        (0..1000).for_each(|_| change_both(&mut store, &mut map, &mut rng));
+        let (mut store, mut map, mut rng) = after_changes(seed, 1000);
         let (mut unmet, mut cursor) = (BTreeSet::from_iter(map.keys().cloned()), 0);
         loop {
             let mut room = 1..=8;
@@ -103,7 +106,7 @@ fn a_walk_meets_every_entry_that_stays_whatever_changes_between_its_steps() {
 fn a_walk_of_one_entry_at_a_time_meets_each_once_even_where_hashes_collide() {
     let mut store = empty_store(&mut Rng::with_seed(1));
     let keys = Vec::from_iter((0..40_000).map(|number| Bytes::from(format!("{number}"))));
-    keys.iter().for_each(|key| store.apply(NOW, &put(key, Bytes::new(), Remaining::default())));
+    keys.iter().for_each(|key| add(&mut store, key));
     let ranks = BTreeSet::from_iter(keys.iter().map(|key| store.hash(key) >> (32 - RANK_BITS)));
     assert!(ranks.len() < keys.len(), "no two keys collide");
 
