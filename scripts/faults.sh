@@ -2,7 +2,7 @@
 # Runs real nodes in network namespaces, under load, through one fault after another. Each history
 # is checked for linearizability, and each test prints what callers saw.
 #
-#   scripts/faults.sh             every fault, in about five minutes
+#   scripts/faults.sh             every fault, and 200 operations, in about ten minutes
 #   scripts/faults.sh split       only the tests with that word in their name
 #   scripts/faults.sh saturated   ten minutes with every core busy; runs only when named
 #

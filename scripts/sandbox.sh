@@ -15,7 +15,8 @@ sandbox() {
 
 if ! why=$(sandbox sh -c 'ip netns add probe && nft list ruleset && socat -V' 2>&1 >/dev/null); then
   echo "skipped: this needs network namespaces, iproute2, nftables and socat: $why"
-  exit 0
+  [[ -z ${CI:-} ]] # CI installs them all, so there it is a failure
+  exit
 fi
 
 [[ -n ${COVEY:-} ]] || cargo build --release --bin covey

@@ -10,8 +10,8 @@ x-node: &node
     test: [CMD, covey, status, --config, /covey.toml, --node, "127.0.0.1:7700"]
     interval: 10s
   restart: unless-stopped
-  # A node hands its partitions on before it exits, which takes 25 s at most.
-  stop_grace_period: 30s
+  # A node hands its partitions on before it exits, and gives up after 25 s without progress.
+  stop_grace_period: 5m
   mem_limit: 1g
   read_only: true
   cap_drop: [ALL]

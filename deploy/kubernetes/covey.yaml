@@ -43,8 +43,8 @@ spec:
       labels: { app.kubernetes.io/name: covey }
       annotations: { prometheus.io/scrape: "true", prometheus.io/port: "7780" }
     spec:
-      # A node hands its partitions on before it exits, which takes 25 s at most.
-      terminationGracePeriodSeconds: 40
+      # A node hands its partitions on before it exits, and gives up after 25 s without progress.
+      terminationGracePeriodSeconds: 300
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:

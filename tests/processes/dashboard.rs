@@ -11,7 +11,7 @@ use crate::run::{Run, assert_has};
 /// The page after its script has run, or `None` if there is no browser.
 fn render(site: &Site) -> Option<String> {
     if Command::new("chromium").arg("--version").output().is_err() {
-        eprintln!("skipped: chromium is not installed");
+        covey_tests::skip("chromium is not installed");
         return None;
     }
     let profile = TempDir::new().unwrap();

@@ -10,6 +10,7 @@ mod http;
 mod memory;
 mod migrating;
 mod redis;
+mod restarts;
 mod run;
 mod script;
 mod serve;

@@ -1,6 +1,16 @@
 //! Covey's test harness.
 
+mod names;
 pub mod processes;
+
+pub use names::NameServer;
+
+/// Says that a test is skipped for lack of a tool. Under `CI`, which installs them all, it fails.
+#[track_caller]
+pub fn skip(why: &str) {
+    assert!(std::env::var_os("CI").is_none(), "{why}");
+    eprintln!("skipped: {why}");
+}
 
 /// Makes each Rust example of the manual a test.
 #[cfg(doctest)]

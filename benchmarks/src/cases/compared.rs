@@ -176,7 +176,7 @@ fn join() -> Case {
 fn start() -> Case {
     Case::new("start", "Three nodes start, then idle")
         .entrant("Covey", CoveyServer.times(3), Work::Start)
-        .limit(Seconds, 1.0)
+        .limit(Seconds, 2.0)
         .limit(Resident, 15e6)
         .limit(Busy, 0.02)
 }

@@ -126,6 +126,10 @@ impl<W> Calls<W> {
         self.route.as_ref().is_some_and(|route| matches!(route.via, Some(Origin::Local)))
     }
 
+    pub(crate) fn owner(&self) -> Option<NodeId> {
+        self.route.as_ref().map(|route| route.owner)
+    }
+
     /// Adds a call, due at once, and tells its number.
     pub(crate) fn add(
         &mut self,

@@ -7,7 +7,7 @@ use ahash::RandomState;
 
 use crate::disk::Tier;
 use crate::ledger::{Gauge, Ledger, Totals};
-use crate::settings::{Declarations, Settings, WhenFull};
+use crate::settings::{Declarations, Settings, Source, WhenFull};
 use crate::slot::cache_of;
 use crate::status::CacheStats;
 
@@ -17,6 +17,8 @@ pub(crate) const UNDECLARED: usize = 0;
 pub(crate) struct Cache {
     name: String,
     pub(crate) settings: Settings,
+    /// Those of them that the members' files set.
+    pub(crate) from_files: Settings,
     pub(crate) ledger: Arc<Ledger>,
 }
 
@@ -75,13 +77,14 @@ impl Catalog {
 
     /// The catalog for `declarations`. Caches keep their ledgers.
     pub(crate) fn with(&self, declarations: &Declarations) -> Self {
-        let cache = |name: &str, place: Option<usize>, settings| {
+        let cache = |name: &str, place: Option<usize>, settings, from_files| {
             let known =
                 place.and_then(|place| self.caches.get(place)).map(|cache| cache.ledger.clone());
             let ledger = known.unwrap_or_else(|| Arc::new(Ledger::new(self.used.clone())));
-            Cache { name: name.into(), settings, ledger }
+            Cache { name: name.into(), settings, from_files, ledger }
         };
-        let mut caches = vec![cache("", Some(UNDECLARED), declarations.defaults)];
+        let mut caches =
+            vec![cache("", Some(UNDECLARED), declarations.defaults(), Settings::default())];
         let mut places = HashMap::with_hasher(self.hasher.clone());
         for declared in &declarations.caches {
             let name = declared.name.as_bytes();
@@ -90,6 +93,7 @@ impl Catalog {
                 &declared.name,
                 self.places.get(name).copied(),
                 declarations.in_force(declared),
+                declared.set_by(Source::File),
             ));
         }
         Self {

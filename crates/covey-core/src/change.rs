@@ -49,6 +49,13 @@ pub enum Change {
     Clear {
         prefix: Bytes,
     },
+    /// An entry with an idle limit ends after this long, unless it is used again.
+    Touch {
+        key: Bytes,
+        left: Duration,
+        /// Whether that already allows for reads that a former owner did not tell of.
+        rounded: bool,
+    },
     /// Memory of this cache's keys, or of all keys, has been complete for this long.
     Recall {
         cache: Option<Bytes>,
@@ -82,7 +89,10 @@ impl Change {
             | Self::Fields { key, .. }
             | Self::Life { key, .. }
             | Self::Remove { key, .. } => Some(key),
-            Self::Clear { .. } | Self::Recall { .. } | Self::Receipt { .. } => None,
+            Self::Clear { .. }
+            | Self::Touch { .. }
+            | Self::Recall { .. }
+            | Self::Receipt { .. } => None,
         }
     }
 
@@ -91,7 +101,7 @@ impl Change {
         let payload = match self {
             Self::Put { value, .. } => value.len(),
             Self::Fields { edits, .. } => size_of_edits(edits),
-            Self::Clear { prefix } => prefix.len(),
+            Self::Clear { prefix: key } | Self::Touch { key, .. } => key.len(),
             Self::Receipt { reply, .. } => reply.size(),
             Self::Life { .. } | Self::Remove { .. } | Self::Recall { .. } => 0,
         };
@@ -104,7 +114,9 @@ impl Change {
             Self::Put { key, .. } | Self::Fields { key, .. } => (EventKind::Written, key),
             Self::Remove { key, cause } => (*cause, key),
             Self::Clear { prefix } => (EventKind::Cleared, prefix),
-            Self::Life { .. } | Self::Recall { .. } | Self::Receipt { .. } => return None,
+            Self::Life { .. } | Self::Touch { .. } | Self::Recall { .. } | Self::Receipt { .. } => {
+                return None;
+            }
         };
         Some(Event { kind, key: key.clone() })
     }

@@ -1,11 +1,13 @@
 //! Why a call failed.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 /// Why a call, or starting a node, failed.
 ///
 /// A write that fails with anything but [`Error::OutcomeUnknown`] has certainly not taken effect.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Error {
     /// This process cannot reach a cluster that has a quorum.
@@ -57,11 +59,11 @@ pub enum Error {
     #[error("{0}")]
     Invalid(String),
     /// The stored value is not of the type that the cache was opened with.
-    #[error("the value of key {key:?} in cache {cache:?} does not decode: {cause}")]
+    #[error("a value in cache {cache:?} does not decode: {cause}")]
     Decode {
         /// The cache's name.
         cache: String,
-        /// The key, as an operator would type it.
+        /// The key, as an operator would type it. It may be a secret, so it is never printed.
         key: String,
         /// What the decoder said.
         cause: String,
@@ -75,4 +77,34 @@ pub enum Error {
     /// The node or client has been shut down.
     #[error("this node or client has been shut down")]
     Stopped,
+}
+
+/// As it would be derived, but without a key: `unwrap` and many logs print this form.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unavailable(why) => write!(f, "Unavailable({why:?})"),
+            Self::Timeout => f.write_str("Timeout"),
+            Self::OutcomeUnknown => f.write_str("OutcomeUnknown"),
+            Self::Overloaded => f.write_str("Overloaded"),
+            Self::Full => f.write_str("Full"),
+            Self::KeyTooLarge { size, limit } => {
+                write!(f, "KeyTooLarge {{ size: {size}, limit: {limit} }}")
+            }
+            Self::ValueTooLarge { size, limit, setting } => {
+                write!(f, "ValueTooLarge {{ size: {size}, limit: {limit}, setting: {setting:?} }}")
+            }
+            Self::WrongKind => f.write_str("WrongKind"),
+            Self::NotAnInteger => f.write_str("NotAnInteger"),
+            Self::Overflow => f.write_str("Overflow"),
+            Self::Denied(why) => write!(f, "Denied({why:?})"),
+            Self::Invalid(why) => write!(f, "Invalid({why:?})"),
+            Self::Decode { cache, cause, .. } => {
+                write!(f, "Decode {{ cache: {cache:?}, cause: {cause:?}, .. }}")
+            }
+            Self::Config(why) => write!(f, "Config({why:?})"),
+            Self::Start(why) => write!(f, "Start({why:?})"),
+            Self::Stopped => f.write_str("Stopped"),
+        }
+    }
 }

@@ -140,6 +140,11 @@ impl Inbound {
         }
     }
 
+    /// Accepts the messages of a cluster with this `max_value` from now on.
+    pub fn allow(&mut self, max_value: u64) {
+        self.limit = max_message(max_value);
+    }
+
     /// Consumes `chunk` up to the end of the next message. `None` means that it is used up.
     pub fn next(&mut self, chunk: &mut &[u8]) -> Result<Option<Message>, Malformed> {
         while let Some(header) = self.header(chunk) {

@@ -22,12 +22,17 @@ pub const TICK: Duration = Duration::from_millis(10);
 pub struct Setup {
     /// What this node says of itself, or `None` for a remote client.
     pub profile: Option<Profile>,
-    /// The terms on which it joins. A client takes the cluster's.
+    /// The terms that it asks for. A client takes the cluster's.
     pub terms: Terms,
     /// More than half of this many found a cluster.
     pub expected_members: usize,
     /// Whether only the nodes at seed addresses count towards founding.
     pub only_seeds_found: bool,
+    /// Whether another process could be looking for this node: it has seeds, or a port that was
+    /// chosen for it. Such a node listens for a running cluster before it founds one.
+    pub may_be_sought: bool,
+    /// The time since 1970, which stamps new clusters and losses.
+    pub wall_clock: Duration,
     /// How long a member may be silent before it is dropped.
     pub suspicion: Duration,
     /// Each call's deadline.
@@ -66,25 +71,51 @@ pub enum Observation {
     },
     /// The advertised addresses of the nodes that gossip takes to be alive.
     Alive(Vec<SocketAddr>),
-    /// The host at this seed address refused a TCP connection: nothing runs there.
+    /// No node of this cluster runs at this address: its host refused a TCP connection, or another
+    /// cluster's node answered.
     Refused(SocketAddr),
+    /// The node at this address cannot link with this one, for this reason. It may be serving.
+    Incompatible(SocketAddr, String),
     /// This node's direct lifeline was closed by FIN, and a new one was refused at once.
     LifelineCut(NodeId),
+}
+
+/// What both of two living nodes that advertise `address` say.
+pub fn shared_address(address: SocketAddr) -> String {
+    format!("two nodes advertise the address {address}; give each its own `node.advertise`")
+}
+
+/// An address to connect to.
+#[derive(Clone, Copy, Debug)]
+pub struct Dial {
+    /// The address.
+    pub address: SocketAddr,
+    /// Whether a node that starts there must be reached before it can found a cluster. The driver
+    /// then tries every [`Dial::EAGER`], without waiting for the last try.
+    pub eager: bool,
+    /// Whether a node should be there, so that an operator is told when none is.
+    pub expected: bool,
+}
+
+impl Dial {
+    /// The time between eager tries.
+    pub const EAGER: Duration = Duration::from_millis(100);
 }
 
 /// What the core wants the driver to do or to know.
 #[derive(Clone, Debug)]
 pub enum Notice {
-    /// Connect to this address, unless a dial to it is under way. Repeated while it is wanted.
-    Dial(SocketAddr),
+    /// Connect to an address, unless a dial to it is under way. Repeated while it is wanted.
+    Dial(Dial),
     /// This node now has a new [`Peer::id`](crate::Peer::id). The core has closed all its links.
     Reborn,
     /// Calls are now routed by this view.
     View(Arc<View>),
     /// Something happened in a cache that this process subscribes to.
     Event(Event),
-    /// [`Peer::leave`](crate::Peer::leave) is done. Flush the links, then close them.
-    Left,
+    /// [`Peer::leave`](crate::Peer::leave) is done, or has given up with this error. Flush the
+    /// links, then close them.
+    Left(Result<(), Error>),
 }
 
 /// The notices that the driver has not taken yet.

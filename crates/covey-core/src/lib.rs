@@ -16,6 +16,7 @@ mod id;
 mod ledger;
 mod limits;
 mod link;
+mod loss;
 mod membership;
 mod message;
 mod near;
@@ -37,24 +38,24 @@ mod subscribers;
 mod time;
 mod view;
 mod warm;
-mod wishes;
 
 pub use access::Access;
 pub use disk::{Charge, Disk, DiskJob, DiskSetup, Fetch};
 pub use error::Error;
 pub use frame::{Inbound, Malformed, Outbound};
-pub use host::{Notice, Observation, Setup, TICK, Waiter};
+pub use host::{Dial, Notice, Observation, Setup, TICK, Waiter, shared_address};
 pub use id::{ClusterId, Epoch, NodeId, PartitionId, Version};
 pub use link::{Link, Remote, Wire};
-pub use message::{Lane, Message};
+pub use loss::{Cause, Loss};
+pub use message::{Lane, Message, PROTOCOL};
 pub use near::{Copies, NearCopy};
 pub use op::{Action, Condition, LOAD_LEASE, Life, Limit, MAX_KEY, Op, Query, Step, Ticket};
 pub use peer::{Peer, Upcoming, WARM_BATCH};
 pub use reply::{Content, Effect, Event, EventKind, Found, Listed, Lookup, Reply};
 pub use saved::{Saved, SavedEntry, Saving};
 pub use settings::{
-    Declaration, Declarations, Declared, MAX_CACHE_NAME, MAX_CACHES, Settings, Terms, WhenFull,
-    WhenSplit,
+    Asks, Declaration, Declarations, Declared, Disagreement, MAX_CACHE_NAME, MAX_CACHES, Settings,
+    Source, Terms, WhenFull, WhenSplit,
 };
 pub use slot::{PARTITIONS, SLOTS, cache_of, partition_of, slot_of};
 pub use status::{CacheStats, Health};

@@ -57,6 +57,8 @@ pub struct Link {
     pub(crate) last_stored: SharedInstant,
     /// Whether the other end has no room for entries that may not be evicted.
     pub(crate) full: AtomicBool,
+    /// Whether the other end has told of an event, so that more may be lost with the link.
+    pub(crate) sent_events: AtomicBool,
     /// Until when writes to disk caches wait for the other end's disk.
     pub(crate) slow_until: SharedInstant,
     /// A reading of the other end's clock, and of ours when that arrived.
@@ -67,8 +69,35 @@ pub struct Link {
 /// writes queue behind it.
 #[derive(Default)]
 pub(crate) struct Snapshots {
-    pub(crate) waiting: VecDeque<PartitionId>,
+    /// The most urgent first.
+    waiting: VecDeque<(Urgency, PartitionId)>,
     pub(crate) in_flight: usize,
+}
+
+/// Why a snapshot is needed, from the most urgent.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Urgency {
+    /// Calls wait for it, or it is half sent.
+    Now,
+    /// † The partition has no copy on a member that stays.
+    Rescue,
+    Routine,
+}
+
+impl Snapshots {
+    pub(crate) fn queue(&mut self, partition: PartitionId, urgency: Urgency) {
+        let at = self.waiting.partition_point(|(other, _)| *other <= urgency);
+        self.waiting.insert(at, (urgency, partition));
+    }
+
+    /// Puts a partition that has more to send at the front.
+    pub(crate) fn resume(&mut self, partition: PartitionId) {
+        self.waiting.push_front((Urgency::Now, partition));
+    }
+
+    pub(crate) fn next(&mut self) -> Option<PartitionId> {
+        self.waiting.pop_front().map(|(_, partition)| partition)
+    }
 }
 
 impl Link {
@@ -83,6 +112,7 @@ impl Link {
             snapshots: Mutex::default(),
             last_stored: SharedInstant::default(),
             full: AtomicBool::new(false),
+            sent_events: AtomicBool::new(false),
             slow_until: SharedInstant::default(),
             clocks: Mutex::default(),
         }

@@ -8,9 +8,11 @@ use crate::time::Instant;
 /// The members of one view, as they stood when a question was put to them.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Electorate {
-    /// How many members there are.
+    /// How many members have a vote.
     pub size: usize,
-    /// † Those known to have died before the question was sent.
+    /// The others, which are leaving. They answer like any member, and are not counted.
+    pub leavers: BTreeSet<NodeId>,
+    /// † The voters known to have died before the question was sent.
     pub dead: BTreeSet<NodeId>,
 }
 
@@ -18,7 +20,7 @@ impl Electorate {
     /// More than half, or exactly half when one of the others was already dead. Two disjoint
     /// halves would each need the other to have died first.
     pub fn is_quorum(&self, answered: &BTreeSet<NodeId>) -> bool {
-        let twice = 2 * answered.len();
+        let twice = 2 * answered.difference(&self.leavers).count();
         twice > self.size || (twice == self.size && !self.dead.is_subset(answered))
     }
 }

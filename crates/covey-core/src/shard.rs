@@ -1,6 +1,7 @@
 //! All that one process keeps for one partition, under one lock: its calls to that partition, and
 //! its part in holding it. A call for a local key takes this lock and no other.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -13,16 +14,16 @@ use crate::catalog::Catalog;
 use crate::change::CallerId;
 use crate::error::Error;
 use crate::host::Waiter;
-use crate::id::PartitionId;
+use crate::id::{NodeId, PartitionId};
 use crate::link::{Link, Origin};
 use crate::message::{Answer, Message, Request, TryId};
 use crate::near::NearCache;
 use crate::op::{Action, Op, Step};
 use crate::partition::{Context, Partition, Shared};
 use crate::reply::Reply;
+use crate::settings::OwnAsks;
 use crate::time::Instant;
 use crate::view::View;
-use crate::wishes::Wishes;
 
 /// The owner is told at once when it may forget a recorded reply of this size.
 const LARGE_RECEIPT: usize = 4 * 1024;
@@ -33,7 +34,7 @@ pub(crate) struct Process {
     pub(crate) caller: CallerId,
     pub(crate) timeout: Duration,
     pub(crate) near: NearCache,
-    pub(crate) wishes: Wishes,
+    pub(crate) asks: OwnAsks,
     pub(crate) outlook: RwLock<Outlook>,
     /// Whether new calls are refused while those under way finish.
     pub(crate) closing: AtomicBool,
@@ -48,6 +49,8 @@ pub(crate) struct Outlook {
     pub(crate) trouble: Option<String>,
     /// What calls are refused with, when waiting would be of no use.
     pub(crate) refusal: Option<Error>,
+    /// The same, for the calls to single owners.
+    pub(crate) cut_off: BTreeMap<NodeId, Error>,
 }
 
 pub(crate) struct Shard<W> {
@@ -118,7 +121,7 @@ impl<W: Waiter> Shard<W> {
     ) -> Option<Result<Reply, Error>> {
         if self.calls.is_local()
             && op.is_write()
-            && !process.wishes.hold_back(&op)
+            && !process.asks.hold_back(&op)
             && let Some(result) = self.act(now, process, |owner, cx| owner.write_alone(cx, &op))
         {
             self.count(&op, &result);
@@ -146,7 +149,7 @@ impl<W: Waiter> Shard<W> {
 
     /// Makes one try: straight to the owner, which may be this node.
     fn send(&mut self, now: Instant, process: &Process, number: u64) {
-        let ready = |op: &Op| !process.wishes.hold_back(op);
+        let ready = |op: &Op| !process.asks.hold_back(op);
         match self.calls.next_try(now, process.caller, number, ready) {
             Some((Origin::Local, header, op)) => self
                 .run(now, process, |partition, cx| partition.run(cx, &Origin::Local, &header, &op)),
@@ -212,7 +215,9 @@ impl<W: Waiter> Shard<W> {
             return self.calls.shrink();
         }
         let outlook = process.outlook.read();
-        let ended = self.calls.give_up(now, outlook.refusal.as_ref(), outlook.trouble.as_deref());
+        let refusal =
+            outlook.refusal.as_ref().or_else(|| outlook.cut_off.get(&self.calls.owner()?));
+        let ended = self.calls.give_up(now, refusal, outlook.trouble.as_deref());
         drop(outlook);
         ended.into_iter().for_each(|ended| finish(now, ended));
         for number in self.calls.due(now) {

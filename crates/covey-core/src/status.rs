@@ -21,6 +21,8 @@ pub struct Health {
     pub settled: bool,
     /// The members that it has not heard from for too long.
     pub silent: Vec<NodeId>,
+    /// Says so if another living process advertises its address.
+    pub shared_address: Option<String>,
     /// The bytes that its partitions take.
     pub memory_used: u64,
     /// The bytes that their values take on the disk.

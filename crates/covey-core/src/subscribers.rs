@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::RwLock;
@@ -13,11 +14,16 @@ use crate::link::{Link, Origin};
 use crate::message::Near;
 use crate::reply::{Event, EventKind};
 use crate::slot::cache_of;
+use crate::time::{Instant, SharedInstant};
 
 /// The most caches that one process subscribes to.
 const MAX_SUBSCRIPTIONS: usize = 4_096;
 
+/// The time of the last commit is rounded up by this much, so that threads seldom write it.
+const GRAIN: Duration = Duration::from_millis(1);
+
 struct Subscription {
+    since: Instant,
     origin: Origin,
     prefix: Bytes,
     /// Whether it has missed an event and not yet been told so.
@@ -47,12 +53,14 @@ impl Subscription {
 pub(crate) struct Subscribers {
     /// Lets a commit skip the lock.
     any: AtomicBool,
+    /// No earlier than the last commit.
+    last_commit: SharedInstant,
     by_prefix: RwLock<BTreeMap<Bytes, Vec<Subscription>>>,
 }
 
 impl Subscribers {
     /// Tells whether `origin` had room for it.
-    pub(crate) fn set(&self, origin: Origin, prefix: Bytes, on: bool) -> bool {
+    pub(crate) fn set(&self, now: Instant, origin: Origin, prefix: Bytes, on: bool) -> bool {
         let same = |other: &Subscription| match &origin {
             Origin::Local => other.origin.is_local(),
             Origin::Remote(link) => other.origin.is(link),
@@ -62,6 +70,7 @@ impl Subscribers {
         let room = all.values().flatten().filter(|other| same(other)).count() < MAX_SUBSCRIPTIONS;
         if on && room {
             all.entry(prefix.clone()).or_default().push(Subscription {
+                since: now,
                 origin,
                 prefix,
                 skipped: AtomicBool::new(false),
@@ -94,7 +103,26 @@ impl Subscribers {
             .collect()
     }
 
-    pub(crate) fn publish(&self, changes: &[Change], notices: &Notices) {
+    /// For how long there has been nothing to tell.
+    pub(crate) fn quiet_for(&self, now: Instant) -> Duration {
+        let last = self.last_commit.get();
+        if last == Instant::ZERO { Duration::MAX } else { now - last }
+    }
+
+    /// † An owner that had no link with this process committed something, no later than `at`. Those
+    /// who were listening by then are told of the gap now that it is over.
+    pub(crate) fn missed(&self, at: Instant, notices: &Notices) {
+        let all = self.by_prefix.read();
+        for one in all.values().flatten().filter(|one| one.origin.is_local() && one.since <= at) {
+            one.skipped.store(true, Relaxed);
+            one.own_up(notices);
+        }
+    }
+
+    pub(crate) fn publish(&self, now: Instant, changes: &[Change], notices: &Notices) {
+        if self.last_commit.get() < now {
+            self.last_commit.set(now + GRAIN);
+        }
         if !self.any.load(Relaxed) {
             return;
         }

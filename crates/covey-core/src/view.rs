@@ -2,33 +2,46 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::id::{ClusterId, Epoch, NodeId, PartitionId};
-use crate::settings::{Declarations, Terms};
+use crate::loss::Loss;
+use crate::ring;
+use crate::settings::{Asks, Declarations, Terms};
 
 /// What the members have agreed on. Only a new view moves a partition.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct View {
+    /// The version of the protocol that is in force. It comes first, so that any release can read it.
+    pub protocol: u16,
     /// The cluster that chose it.
     pub cluster: ClusterId,
+    /// When that cluster began, since 1970. It only decides which of two clusters survives.
+    pub founded: Duration,
     /// The cluster whose members started over or split off as this one.
     pub parent: Option<ClusterId>,
     /// Its number.
     pub epoch: Epoch,
-    /// What the members agree on.
+    /// The terms in force.
     pub terms: Terms,
+    /// The largest `max_value` that has been asked for or in force, which bounds every frame.
+    pub largest_value: u64,
     /// The members, oldest first.
     pub members: Vec<Member>,
     /// The declared caches.
     pub declarations: Arc<Declarations>,
+    /// The settings that are asked for them.
+    pub asks: Arc<Asks>,
     /// Where each partition is.
     #[serde(with = "shared_placements")]
     pub placements: Vec<Placement>,
-    /// How many times a partition has lost its last copy.
+    /// How many times a partition has lost its entries.
     pub lost: u64,
+    /// The last few causes of that, oldest first.
+    pub losses: Vec<Loss>,
 }
 
 /// One member of a view.
@@ -38,8 +51,21 @@ pub struct Member {
     pub id: NodeId,
     /// What it says of itself.
     pub profile: Profile,
+    /// The terms that it asks for.
+    pub terms: Terms,
     /// Whether it is handing its partitions on.
     pub leaving: bool,
+}
+
+impl Member {
+    pub(crate) fn holds_data(&self) -> bool {
+        self.profile.role == Role::Member
+    }
+
+    /// Whether partitions may be given to it.
+    pub(crate) fn is_heir(&self) -> bool {
+        self.holds_data() && !self.leaving
+    }
 }
 
 /// What a node says of itself.
@@ -53,6 +79,10 @@ pub struct Profile {
     pub role: Role,
     /// Its advertised Redis port.
     pub redis: Option<SocketAddr>,
+    /// The zone that it runs in.
+    pub zone: Option<String>,
+    /// Its `memory` setting, which its share of the partitions follows.
+    pub memory: u64,
 }
 
 /// What a member does.
@@ -126,6 +156,25 @@ impl View {
             .iter()
             .all(|placement| placement.owner().is_some() && !placement.is_moving())
             && self.members.iter().all(|member| !member.leaving)
+    }
+
+    /// How many partitions should have their copies in more zones, or on more hosts, than the
+    /// members' memory allows.
+    pub fn unspread(&self) -> usize {
+        let heirs = Vec::from_iter(self.members.iter().filter(|member| member.is_heir()));
+        let (zones, hosts) = ring::spread(heirs.iter().copied());
+        let is_unspread = |Placement { targets, .. }: &&Placement| {
+            let best = (zones.min(targets.len()), hosts.min(targets.len()));
+            ring::spread(targets.iter().filter_map(|&id| self.member(id))) < best
+        };
+        self.placements.iter().filter(is_unspread).count()
+    }
+
+    /// † The members whose answers count towards a quorum. A leaver has no vote while a member
+    /// with data stays, so those who stay keep their quorum whatever becomes of it.
+    pub(crate) fn voters(&self) -> impl Iterator<Item = NodeId> {
+        let has_heir = self.members.iter().any(Member::is_heir);
+        self.members.iter().filter(move |one| !(has_heir && one.leaving)).map(|one| one.id)
     }
 
     pub(crate) fn has(&self, id: NodeId) -> bool {

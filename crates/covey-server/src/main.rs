@@ -8,6 +8,7 @@ mod keygen;
 mod redis;
 mod serve;
 mod status;
+mod systemd;
 mod target;
 mod terminal;
 

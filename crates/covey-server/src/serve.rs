@@ -16,9 +16,9 @@ use tracing::info;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::http;
 use crate::redis::Port;
 use crate::target::Source;
+use crate::{http, systemd};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -126,6 +126,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     if let Some(listener) = http_listener {
         tokio::spawn(http::serve(listener, node.clone(), leaving.clone()));
     }
+    tokio::spawn(systemd::report(node.clone(), leaving.clone()));
     let handed_over = handed_over(node.raw(), leaving.clone());
     let redis = match redis_listener {
         Some(listener) => tokio::spawn(port.serve(listener, node.raw(), handed_over)),

@@ -1,13 +1,13 @@
 //! `covey status`: one node's picture of its cluster, as tables or as JSON.
 
 use std::io::{self, Write};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::anyhow;
 use bytesize::ByteSize;
 use console::{Term, style};
 use covey::config::{Role, WhenFull};
-use covey::status::{CacheStats, MemberStatus};
+use covey::status::{CacheStats, Loss, MemberStatus};
 use covey::{Config, Status};
 
 use crate::target::{self, Target};
@@ -71,6 +71,9 @@ fn report(status: &Status) -> String {
     for obstacle in &status.obstacles {
         lines.push(printable(&format!("  {}: {}", obstacle.address, obstacle.reason)));
     }
+    for warning in &status.warnings {
+        lines.push(format!("  {}", style(printable(warning)).yellow()));
+    }
     let mut members = Vec::from_iter(status.members.iter().map(member));
     members.sort();
     if !members.is_empty() {
@@ -80,11 +83,14 @@ fn report(status: &Status) -> String {
         };
         lines.extend([
             String::new(),
-            table(["MEMBER", "ADDRESS", "STATE", "OWNED", "BACKED"], 3, members),
+            table(["MEMBER", "ADDRESS", "STATE", "ZONE", "MEMORY", "OWNED", "BACKED"], 4, members),
             format!(
-                "Partitions: {} moving, {} under-copied, {} lost",
-                partitions.moving, partitions.under_copied, partitions.lost
+                "Partitions: {} moving, {} under-copied, {} lost. Backups: {}.",
+                partitions.moving, partitions.under_copied, partitions.lost, status.backups
             ),
+        ]);
+        lines.extend(partitions.losses.iter().map(loss));
+        lines.extend([
             String::new(),
             table(
                 ["CACHE", "SETTINGS", "ENTRIES", "SIZE", "HITS", "MISSES", "WRITES", "EVICTED"],
@@ -101,15 +107,28 @@ fn report(status: &Status) -> String {
     lines.join("\n") + "\n"
 }
 
-fn member(member: &MemberStatus) -> [String; 5] {
+fn loss(Loss { at, partitions, cause }: &Loss) -> String {
+    let at =
+        humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs((*at).min(1 << 37)));
+    format!("  {}", style(format!("{at}: {partitions} lost: {}", printable(cause))).red())
+}
+
+fn member(member: &MemberStatus) -> [String; 7] {
     let state = match member {
         MemberStatus { silent: true, .. } => "silent",
         MemberStatus { leaving: true, .. } => "leaving",
         MemberStatus { role: Role::Witness, .. } => "witness",
         _ => "up",
     };
-    let MemberStatus { name, address, owned, backed, .. } = member;
-    [name.clone(), address.to_string(), state.into(), owned.to_string(), backed.to_string()]
+    [
+        member.name.clone(),
+        member.address.to_string(),
+        state.into(),
+        member.zone.clone().unwrap_or("-".into()),
+        ByteSize(member.memory).to_string(),
+        member.owned.to_string(),
+        member.backed.to_string(),
+    ]
 }
 
 fn cache(cache: &CacheStats) -> [String; 8] {

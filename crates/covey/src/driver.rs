@@ -18,12 +18,10 @@ use crate::disk::Worker;
 use crate::net::lifeline::Lifelines;
 use crate::net::mesh::{MemberOnly, Mesh};
 use crate::net::{address, discovery, door, gossip, quic};
-use crate::process::{Part, Process};
+use crate::process::{May, Part, Process};
 use crate::trust::Trust;
 use crate::{clock, inbox, vigil};
 
-/// Under the 30 seconds after which Kubernetes kills a process by default.
-const LEAVE_WITHIN: Duration = Duration::from_secs(25);
 const TIDY: Duration = Duration::from_millis(500);
 /// How often the secret's or the certificates' files are read again.
 const REREAD: Duration = Duration::from_secs(1);
@@ -139,10 +137,7 @@ async fn live(
         process.peer.leave(clock::now());
         mesh.heed_notices();
         tokio::select! {
-            () = mesh.left.cancelled() => Some(Ok(())),
-            () = sleep(LEAVE_WITHIN) => Some(Err(Error::Unavailable(
-                "the other members did not take this node's partitions over in time".into(),
-            ))),
+            outcome = mesh.left() => Some(outcome),
             Ok(_) = orders.wait_for(|&order| order != Order::Leave) => None,
         }
     };
@@ -186,11 +181,14 @@ fn open(config: Config, part: Part, disk: &mut Option<Worker>) -> Result<Arc<Mes
     let address = address.map_err(|cause| Error::Config(format!("`node.advertise`: {cause}")))?;
     let endpoint = quic::endpoint(udp, &trust, address.unwrap_or(local)).map_err(cannot_start)?;
 
-    let declares =
-        part != Part::Visitor && !config.client.get_only && trust.rights.access().is_full();
+    let may = match trust.rights.access() {
+        access if access.read_only || config.client.get_only => May::Read,
+        access if access.is_full() && part != Part::Visitor => May::Declare,
+        _ => May::Write,
+    };
     let setup;
     (*disk, setup) = if part == Part::Node { Worker::start(&config.node)? } else { None }.unzip();
-    let process = Arc::new(Process::new(config, part, address, declares, setup)?);
+    let process = Arc::new(Process::new(config, part, address, may, setup)?);
     disk.iter_mut().for_each(|disk| disk.deliver_to(process.clone()));
     let (rumours, heard) = mpsc::channel(gossip::BACKLOG);
     let member =
@@ -239,7 +237,7 @@ async fn tick<Never>(mesh: &Arc<Mesh>) -> Never {
 async fn tidy(process: Arc<Process>) {
     loop {
         sleep(TIDY).await;
-        process.listeners.sweep(|cache| process.peer.subscribe(cache, false));
+        process.listeners.sweep(|cache| process.peer.subscribe(clock::now(), cache, false));
     }
 }
 

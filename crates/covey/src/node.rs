@@ -77,8 +77,8 @@ impl Node {
     /// Hands its partitions on, leaves the cluster and frees the port. Later calls through any
     /// clone fail with [`Error::Stopped`].
     ///
-    /// If the others have not taken everything over within 25 seconds, it stops all the same and
-    /// returns an error.
+    /// After 25 seconds in which nothing has moved to the others, it stops all the same and returns
+    /// an error. The last member waits 5 seconds for a newcomer if another has just left.
     pub async fn shutdown(&self) -> Result<(), Error> {
         self.raw.driver.leave().await
     }

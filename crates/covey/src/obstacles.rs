@@ -15,6 +15,11 @@ const CHANGE: Duration = Duration::from_secs(2);
 const SHOWN: Duration = Duration::from_secs(10);
 const MAX_REASON: usize = 400;
 
+/// Part of a reason can come from the other end.
+pub(crate) fn printable(reason: &str) -> String {
+    reason.chars().map(|c| if c.is_control() { ' ' } else { c }).take(MAX_REASON).collect()
+}
+
 /// Strangers have a table of their own, so that they cannot crowd out this process's troubles.
 #[derive(Debug, Default)]
 pub(crate) struct Obstacles {
@@ -74,9 +79,7 @@ impl<const MAX: usize> Table<MAX> {
         if entries.len() >= MAX && !entries.contains_key(&address) {
             return None;
         }
-        // Part of a reason can come from the other end.
-        let reason: String =
-            reason.chars().map(|c| if c.is_control() { ' ' } else { c }).take(MAX_REASON).collect();
+        let reason = printable(reason);
         let last = entries.remove(&address).and_then(|entry| entry.logged);
         let due = match &last {
             None => true,

@@ -2,13 +2,17 @@
 //!
 //! It owns no socket, so the port is free once that thread has ended, whoever still holds a handle.
 
+use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::UNIX_EPOCH;
 
 use covey_core::{
-    DiskSetup, Error, Instant, Observation, Op, PARTITIONS, Peer, Profile, Reply, Setup, Waiter,
+    DiskSetup, Error, Instant, NodeId, Observation, Op, PARTITIONS, Peer, Profile, Reply, Settings,
+    Setup, Waiter,
 };
+use parking_lot::Mutex;
 use tokio::runtime::{Handle, RuntimeMetrics};
 use tokio::sync::oneshot;
 
@@ -33,19 +37,29 @@ pub(crate) enum Part {
     Visitor,
 }
 
+/// The most that a process may do to a cache.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum May {
+    Read,
+    Write,
+    /// Ask for its settings too.
+    Declare,
+}
+
 pub(crate) struct Process {
     pub(crate) peer: Peer<Wake>,
     pub(crate) config: Config,
     /// Its advertised address, or `None` for a client.
     pub(crate) address: Option<SocketAddr>,
-    /// Whether it may ask for caches' settings.
-    pub(crate) declares: bool,
+    pub(crate) may: May,
     /// A client that was given no name takes the first that it meets.
     pub(crate) cluster: OnceLock<String>,
     pub(crate) copies: NearCopies,
     pub(crate) inbox: Inbox,
     pub(crate) listeners: Listeners,
     pub(crate) obstacles: Arc<Obstacles>,
+    /// The linked nodes to which no lifeline could be made.
+    pub(crate) without_lifeline: Mutex<HashSet<NodeId>>,
     pub(crate) latency: Arc<Histogram>,
     pub(crate) linked_nodes: AtomicUsize,
     pub(crate) linked_clients: AtomicUsize,
@@ -57,13 +71,13 @@ impl Process {
         config: Config,
         part: Part,
         address: Option<SocketAddr>,
-        declares: bool,
+        may: May,
         disk: Option<DiskSetup>,
     ) -> Result<Self, Error> {
         let setup = setup(&config, part, address);
         let copies = NearCopies::new(setup.near_memory(), seed());
         let peer = Peer::new(clock::now(), setup, Box::new(copies.clone()), disk);
-        if declares {
+        if may == May::Declare {
             config.declarations().try_for_each(|declaration| peer.declare(declaration))?;
         }
         let name = config.cluster.name.clone().or(address.map(|_| DEFAULT_CLUSTER.into()));
@@ -71,12 +85,13 @@ impl Process {
             peer,
             config,
             address,
-            declares,
+            may,
             cluster: name.map(OnceLock::from).unwrap_or_default(),
             copies,
             inbox: Inbox::default(),
             listeners: Listeners::new(),
             obstacles: Arc::default(),
+            without_lifeline: Mutex::default(),
             latency: Arc::default(),
             linked_nodes: AtomicUsize::new(0),
             linked_clients: AtomicUsize::new(0),
@@ -112,12 +127,22 @@ impl Process {
         self.peer.observe(clock::now(), observation);
     }
 
+    /// The settings that this process wants for a cache that its code opens with `code`. A member's
+    /// file is left out, since it counts only as far as it is in force.
+    pub(crate) fn own_settings(&self, cache: &str, code: Settings) -> Settings {
+        let Config { caches, defaults, .. } = &self.config;
+        let table = caches.get(cache).filter(|_| self.address.is_none());
+        let own = table.map_or(code, |table| table.settings().or(code));
+        if self.may == May::Declare { own } else { own.or(defaults.settings()) }
+    }
+
     pub(crate) fn is_unlinked(&self) -> bool {
         self.linked_nodes.load(Ordering::Relaxed) == 0
     }
 
     pub(crate) fn status(&self) -> Status {
-        let mut status = Status::of(self.peer.health(clock::now()));
+        let mut status =
+            Status::of(self.peer.health(clock::now()), &self.without_lifeline.lock().clone());
         status.cluster = self.cluster.get().cloned().unwrap_or_default();
         status.node = name(&self.config, self.address);
         status.obstacles = self.obstacles.current();
@@ -146,6 +171,8 @@ fn setup(config: &Config, part: Part, address: Option<SocketAddr>) -> Setup {
             true => SocketAddr::new(address.ip(), redis.port()),
             false => redis,
         }),
+        zone: node.zone.clone(),
+        memory: node.memory,
     });
     let expected_members = cluster.expected_members.unwrap_or(cluster.seeds.len().max(1));
     Setup {
@@ -155,6 +182,11 @@ fn setup(config: &Config, part: Part, address: Option<SocketAddr>) -> Setup {
         // A list that is shorter than the cluster only says where to meet.
         only_seeds_found: cluster.discovery == Discovery::Seeds
             && cluster.seeds.len() >= expected_members,
+        may_be_sought: node.listen.port() != 0
+            || node.advertise.is_some()
+            || !cluster.seeds.is_empty()
+            || cluster.discovery == Discovery::Lan,
+        wall_clock: UNIX_EPOCH.elapsed().unwrap_or_default(),
         suspicion: cluster.suspicion,
         timeout: cluster.timeout,
         memory: if part == Part::Visitor { 0 } else { node.memory },

@@ -14,6 +14,7 @@ pub use covey_core::{
 };
 use covey_core::{Declaration, Error, Health};
 use tokio::sync::{broadcast, oneshot};
+use tokio::time::timeout;
 
 use crate::clock;
 use crate::config::Config;
@@ -21,7 +22,7 @@ use crate::driver::Driver;
 pub use crate::glob::Glob;
 use crate::inbox::Queued;
 use crate::obstacles::Obstacles;
-use crate::process::{Part, Process};
+use crate::process::{May, Part, Process};
 use crate::status::Status;
 pub use crate::value::unpack;
 
@@ -96,12 +97,44 @@ impl Raw {
     /// The events of `cache` from now on, from every owner, for as long as the receiver lives. The
     /// stream closes when this process stops.
     pub fn events(&self, cache: &str) -> broadcast::Receiver<Event> {
-        self.process.listeners.events(cache, || self.process.peer.subscribe(cache, true))
+        self.process
+            .listeners
+            .events(cache, || self.process.peer.subscribe(clock::now(), cache, true))
     }
 
     /// Asks for a cache's settings. A client with limited rights takes the cluster's instead.
     pub fn declare(&self, declaration: Declaration) -> Result<(), Error> {
-        if self.process.declares { self.process.peer.declare(declaration) } else { Ok(()) }
+        let declares = self.process.may == May::Declare;
+        if declares { self.process.peer.declare(declaration) } else { Ok(()) }
+    }
+
+    pub(crate) fn process(&self) -> &Process {
+        &self.process
+    }
+
+    /// Waits for a view that passes `check`: up to `timeout` for the first, and then for one lease,
+    /// in which a change that is under way arrives.
+    pub(crate) async fn view_where(
+        &self,
+        check: impl Fn(&View) -> Result<(), Error> + Sync,
+    ) -> Result<(), Error> {
+        let (mut views, mut deadline) = (self.views(), clock::now() + self.timeout());
+        loop {
+            let view = self.view();
+            let verdict = view.as_deref().map(&check).unwrap_or_else(|| {
+                let why = self.process.obstacles.explain("no server answers".into());
+                Err(Error::Unavailable(why))
+            });
+            deadline =
+                view.iter().map(|view| clock::now() + view.terms.lease).fold(deadline, Ord::min);
+            if verdict.is_ok() || deadline <= clock::now() {
+                return verdict;
+            }
+            // The caller may have no runtime, so the timer runs on this process's own thread.
+            let left = deadline - clock::now();
+            let next = async move { (timeout(left, views.recv()).await, views).1 };
+            views = self.driver.runtime.spawn(next).await.map_err(|_| Error::Stopped)?;
+        }
     }
 
     /// Whether the cluster has a declaration of the cache called `name`.

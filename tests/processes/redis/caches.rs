@@ -1,7 +1,5 @@
 //! Hash commands on the name of a declared cache.
 
-use std::fs;
-
 use covey_tests::processes::Processes;
 
 use super::talk::{Talk, scan};
@@ -39,6 +37,21 @@ fn a_declared_caches_entries_are_the_fields_of_its_name_and_have_its_lifetime() 
     ]);
 }
 
+#[test]
+fn a_string_that_has_a_caches_name_expires_and_goes_alone() {
+    let cluster = Processes::start_with(COVEY, 1, "caches.user.near = true");
+    cluster.redis(0).expect(&[
+        ("SET user:7 kept", "OK"),
+        ("SET user string", "OK"),
+        ("EXPIRE user 100", "1"),
+        ("DEL user", "1"),
+        ("GET user:7", "kept"),
+        ("EXPIRE user 100", "ERR 'user' is a declared cache..."),
+        ("PEXPIREAT user 1 NX", "ERR 'user' is a declared cache..."),
+        ("TTL user:7", "-1"),
+    ]);
+}
+
 #[cfg(feature = "lua")]
 #[test]
 fn a_script_on_a_caches_name_keeps_its_place_in_a_pipeline() {
@@ -55,8 +68,7 @@ fn a_hash_from_before_its_name_was_declared_is_reported_and_can_be_rescued() {
     let mut cluster = Processes::start(COVEY, 3);
     let mut redis = cluster.redis(0);
     redis.expect(&[("HSET tokens abc old", "1")]);
-    let settings = fs::read_to_string(cluster.config(2)).unwrap();
-    fs::write(cluster.config(2), settings + "\ncaches.tokens.ttl = '1h'").unwrap();
+    cluster.add_setting(2, "caches.tokens.ttl = '1h'");
     cluster.restart(2);
     covey_tests::processes::until("the cache is declared", || {
         (redis.say("HGET tokens abc") != "old").then_some(())

@@ -20,7 +20,7 @@ impl Pair {
     fn start(nodes: usize) -> Option<Self> {
         let version = Command::new("valkey-server").arg("--version").output();
         if version.is_err() {
-            eprintln!("skipped: valkey-server (9.1 or later) is not on PATH");
+            covey_tests::skip("valkey-server (9.1 or later) is not on PATH");
             return None;
         }
         let (site, folder) = (Site::on_loopback(), TempDir::new().unwrap());

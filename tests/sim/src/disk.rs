@@ -61,19 +61,15 @@ impl Disk for Queue {
 /// What the disks of a world have been through.
 #[derive(Default)]
 pub(crate) struct DiskRecord {
-    /// For each cluster that was restored from a disk, the first that had its entries.
-    ancestors: BTreeMap<ClusterId, ClusterId>,
+    /// For each cluster that was restored from a disk, the one that was saved.
+    pub(crate) restored: BTreeMap<ClusterId, ClusterId>,
     pub(crate) fetched: u64,
 }
 
 impl DiskRecord {
-    /// A restored cluster must keep the promises of the one that was saved, so both go by one id.
+    /// The first cluster that had the entries which `cluster` began with.
     pub(crate) fn lineage(&self, cluster: ClusterId) -> ClusterId {
-        self.ancestors.get(&cluster).copied().unwrap_or(cluster)
-    }
-
-    pub(crate) fn restarts(&self) -> u64 {
-        self.ancestors.len() as u64
+        self.restored.get(&cluster).map_or(cluster, |&saved| self.lineage(saved))
     }
 }
 
@@ -162,7 +158,7 @@ impl World {
             && (view.epoch, view.members.len()) == (Epoch(1), 1)
             && view.member(self.id(host)).is_some()
         {
-            self.disks.ancestors.insert(view.cluster, self.disks.lineage(saved));
+            self.disks.restored.insert(view.cluster, saved);
         }
     }
 

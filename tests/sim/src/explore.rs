@@ -7,7 +7,9 @@ use fastrand::Rng;
 
 use crate::disk::DiskPlan;
 use crate::ms;
-use crate::world::{Plan, World};
+use crate::operate::operate;
+use crate::plan::Plan;
+use crate::world::World;
 
 /// What some runs went through, to show that they were not idle.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -16,6 +18,10 @@ pub struct Summary {
     pub runs: u64,
     /// Faults that were injected.
     pub faults: u64,
+    /// Starts and graceful stops, in the runs that have nothing else.
+    pub operations: u64,
+    /// Runs in which two clusters served side by side.
+    pub rivals: u64,
     /// Views that were chosen.
     pub views: u64,
     /// Calls that succeeded.
@@ -34,6 +40,8 @@ impl AddAssign for Summary {
     fn add_assign(&mut self, other: Self) {
         self.runs += other.runs;
         self.faults += other.faults;
+        self.operations += other.operations;
+        self.rivals += other.rivals;
         self.views += other.views;
         self.calls += other.calls;
         self.near_hits += other.near_hits;
@@ -85,11 +93,23 @@ fn with_disks(mut plan: Plan, rng: &mut Rng) -> Plan {
     Plan { disk: Some(DiskPlan { limit, delay: ms([1, 10, 100][rng.usize(..3)]), losses }), ..plan }
 }
 
-/// Runs the story of `seed`, and panics if a promise is broken.
+/// Runs the story of `seed`, and panics if a promise is broken. Every fourth has no fault, and
+/// only operates its cluster.
 pub fn explore(seed: u64) -> Summary {
     let mut rng = Rng::with_seed(!seed);
     let plan = plan(seed, &mut rng);
-    let mut world = World::new(if seed % 3 == 2 { with_disks(plan, &mut rng) } else { plan });
+    if seed % 4 == 3 {
+        let (world, operations) = operate(plan, &mut rng);
+        return Summary { operations, ..summary(&world) };
+    }
+    let plan = if seed % 3 == 2 { with_disks(plan, &mut rng) } else { plan };
+    let (world, faults) = inflict(plan, &mut rng);
+    Summary { faults, ..summary(&world) }
+}
+
+/// Gives the finished world, and the number of faults.
+fn inflict(plan: Plan, rng: &mut Rng) -> (World, u64) {
+    let mut world = World::new(plan);
     world.note(format_args!("{:?}", world.plan));
     let hosts = world.hosts.len();
     for host in (0..hosts).filter(|&host| host < world.plan.seeds || rng.bool()).collect::<Vec<_>>()
@@ -97,13 +117,13 @@ pub fn explore(seed: u64) -> Summary {
         world.start(host);
     }
     world.start_callers(if hosts < 4 { 2 } else { 1 }, ms(rng.u64(30..120)));
-    world.run(ms(rng.u64(..1500)));
+    world.run(ms(rng.u64(1000..3000)));
 
     // Each run leaves some kinds of fault out, so that the others get the time to do their worst.
     let kinds = Vec::from_iter((0..FAULT_KINDS).filter(|_| rng.bool()).chain([0]));
     let faults = rng.u64(2..10);
     for _ in 0..faults {
-        inject(&mut world, kinds[rng.usize(..kinds.len())], &mut rng);
+        inject(&mut world, kinds[rng.usize(..kinds.len())], rng);
         let longest = [30, 300, 1000, 3000][rng.usize(..4)];
         world.run(ms(rng.u64(..longest)));
     }
@@ -115,13 +135,17 @@ pub fn explore(seed: u64) -> Summary {
     (0..hosts).for_each(|host| start_if_down(&mut world, host));
     world.run(ms(300));
     world.finish();
+    (world, faults)
+}
+
+fn summary(world: &World) -> Summary {
     Summary {
         runs: 1,
-        faults,
+        rivals: world.referee.rivals.into(),
         views: world.referee.views.len() as u64,
         calls: world.workload.succeeded,
         fetched: world.disks.fetched,
-        restored: world.disks.restarts(),
+        restored: world.disks.restored.len() as u64,
         near_hits: world
             .up()
             .flat_map(|host| world.health(host).caches)
@@ -132,6 +156,7 @@ pub fn explore(seed: u64) -> Summary {
             .iter()
             .filter(|(_, error)| *error == Error::OutcomeUnknown)
             .count() as u64,
+        ..Summary::default()
     }
 }
 

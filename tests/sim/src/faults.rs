@@ -5,7 +5,7 @@ use std::time::Duration;
 use covey_core::{Error, Lane, Observation};
 
 use crate::process::address_of;
-use crate::world::{Event, World};
+use crate::world::{Event, SUSPICION, World};
 
 impl World {
     /// Notes that a fault may get this host dropped, now or until `duration` has passed.
@@ -14,8 +14,14 @@ impl World {
         *until = (*until).max(Some(self.now + duration));
     }
 
-    /// Ends the host's process. Its kernel closes the lifelines, and refuses new ones.
+    /// Ends the host's process, as `kill -9` does.
     pub fn kill(&mut self, host: usize) {
+        self.referee.failed.insert(self.id(host));
+        self.exit(host);
+    }
+
+    /// The host's kernel closes the lifelines of a process that ends, and refuses new ones.
+    pub(crate) fn exit(&mut self, host: usize) {
         let id = self.id(host);
         for other in Vec::from_iter(
             self.hosts[host].process.iter().flat_map(|process| process.connections.keys().copied()),
@@ -30,12 +36,12 @@ impl World {
 
     /// Ends the host's process without a sign, as a loss of power does.
     pub fn power_off(&mut self, host: usize) {
+        self.referee.failed.insert(self.id(host));
         self.end_process(host, false);
     }
 
     fn end_process(&mut self, host: usize, powered: bool) {
         self.note(format_args!("host {host} {}", if powered { "exits" } else { "loses power" }));
-        self.referee.died(self.id(host));
         for call in Vec::from_iter(
             self.pending.iter().filter(|(_, call)| call.host == host).map(|(call, _)| *call),
         ) {
@@ -48,12 +54,14 @@ impl World {
     pub fn leave(&mut self, host: usize) {
         self.note(format_args!("host {host} is asked to leave"));
         self.hosts[host].process.iter_mut().for_each(|process| process.leaving = true);
+        self.referee.stopped.insert(self.id(host));
         self.drive(host, |peer, now| peer.leave(now));
     }
 
     /// Tells the host's process to start over, as an operator would.
     pub fn start_over(&mut self, host: usize) -> Result<(), Error> {
         let mut result = Ok(());
+        self.referee.told_to_start_over.insert(self.id(host));
         self.drive(host, |peer, now| result = peer.start_over(now));
         result
     }
@@ -99,6 +107,11 @@ impl World {
         self.stalled.insert((from, to, lane as usize));
     }
 
+    /// Lets only this many bytes of copies pass in a second, from one host to another.
+    pub fn slow_down(&mut self, from: usize, to: usize, rate: u64) {
+        self.slow.insert((from, to), (rate, self.now));
+    }
+
     /// Ends the cut between two hosts.
     pub fn mend(&mut self, a: usize, b: usize) {
         self.hurt_cut_hosts();
@@ -111,6 +124,7 @@ impl World {
         self.hurt_cut_hosts();
         self.cut.clear();
         self.stalled.clear();
+        self.slow.clear();
     }
 
     /// Makes gossip wrong about a node now and then, or right again.
@@ -135,7 +149,7 @@ impl World {
     }
 
     /// Tells each node which others it has had word of lately, directly or through a third.
-    pub(crate) fn gossip(&mut self, suspicion: Duration) {
+    pub(crate) fn gossip(&mut self) {
         let running = Vec::from_iter((0..self.plan.nodes).filter(|&host| self.is_running(host)));
         for &host in &running {
             for &other in &running {
@@ -147,7 +161,7 @@ impl World {
             }
             let mut alive = Vec::new();
             for (&(_, other), &heard) in self.gossiped.range((host, 0)..(host + 1, 0)) {
-                if (self.now - heard < suspicion) != (self.rumours && self.rng.u8(..3) == 0) {
+                if (self.now - heard < SUSPICION) != (self.rumours && self.rng.u8(..3) == 0) {
                     alive.push(address_of(other));
                 }
             }

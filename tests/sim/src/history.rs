@@ -22,6 +22,8 @@ pub enum Act {
     Incr,
     /// Answered by [`Outcome::Applied`], which tells whether there was an entry, or by `Done`.
     Remove,
+    /// Nobody's call: the key may hold anything, as when a cluster begins with another's copies.
+    Inherit,
 }
 
 /// What the caller was told. A call that certainly did nothing is left out of the history.
@@ -58,7 +60,10 @@ pub struct Call {
 #[derive(Clone)]
 struct Register<const FLEETING: bool>;
 
-fn step(value: Option<i64>, act: Act, outcome: Outcome) -> Option<Option<i64>> {
+/// What a key holds, or `None` while no call has shown that.
+type Held = Option<Option<i64>>;
+
+fn step(value: Option<i64>, act: Act, outcome: Outcome) -> Option<Held> {
     let conditional =
         |holds: bool, next| (if holds { next } else { value }, Outcome::Applied(holds));
     let (next, expected) = match act {
@@ -67,21 +72,37 @@ fn step(value: Option<i64>, act: Act, outcome: Outcome) -> Option<Option<i64>> {
         Act::PutIfAbsent(new) => conditional(value.is_none(), Some(new)),
         Act::CompareAndSet(old, new) => conditional(value == Some(old), Some(new)),
         Act::Incr => (Some(value.unwrap_or(0) + 1), Outcome::Value(Some(value.unwrap_or(0) + 1))),
+        Act::Remove if outcome == Outcome::Done => (None, outcome),
         Act::Remove => conditional(value.is_some(), None),
+        Act::Inherit => return Some(None),
     };
-    [expected, Outcome::Done, Outcome::Unknown].contains(&outcome).then_some(next)
+    [expected, Outcome::Unknown].contains(&outcome).then_some(Some(next))
+}
+
+/// What a call shows of a key that could have held anything.
+fn reveal(act: Act, outcome: Outcome) -> Held {
+    match (act, outcome) {
+        (_, Outcome::Value(value)) => Some(value),
+        (Act::Put(new), _) => Some(Some(new)),
+        (Act::PutIfAbsent(new) | Act::CompareAndSet(_, new), Outcome::Applied(true)) => {
+            Some(Some(new))
+        }
+        (Act::Remove, _) => Some(None),
+        _ => None,
+    }
 }
 
 impl<const FLEETING: bool> Model for Register<FLEETING> {
-    type State = Option<i64>;
+    type State = Held;
     type Op = (Act, Outcome);
     type Metadata = ();
 
-    fn init() -> Option<i64> {
-        None
+    fn init() -> Held {
+        Some(None)
     }
 
-    fn step(&value: &Option<i64>, &(act, outcome): &Self::Op) -> (bool, Option<i64>) {
+    fn step(&held: &Held, &(act, outcome): &Self::Op) -> (bool, Held) {
+        let Some(value) = held else { return (true, reveal(act, outcome)) };
         let after_loss = || step(None, act, outcome).filter(|_| FLEETING);
         // If this one took effect at all, it found the key missing.
         let next = match (act, outcome) {
@@ -186,6 +207,13 @@ mod tests {
         let gone = [(Put(1), Done), (Get, Value(None)), (Get, Value(Some(1)))];
         assert!(in_turn(&gone[..2], true).is_ok());
         assert!(in_turn(&gone, true).is_err());
+    }
+
+    #[test]
+    fn an_inherited_key_may_hold_anything_but_only_one_thing() {
+        let calls = [(Inherit, Done), (Get, Value(Some(7))), (Get, Value(Some(8)))];
+        assert!(in_turn(&calls[..2], false).is_ok());
+        assert!(in_turn(&calls, false).is_err());
     }
 
     #[test]

@@ -8,14 +8,18 @@ mod explore;
 mod faults;
 pub mod history;
 mod network;
+mod operate;
+mod plan;
 mod process;
 mod referee;
+mod verdict;
 mod workload;
 mod world;
 
 pub use disk::DiskPlan;
 pub use explore::{Summary, explore};
-pub use world::{Plan, Ticket, World};
+pub use plan::{HostConfig, Plan, Seeds};
+pub use world::{Ticket, World};
 
 /// A number of milliseconds.
 pub const fn ms(millis: u64) -> std::time::Duration {

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use covey_core::{Access, Lane, Link, Message, Observation, Remote, Wire};
+use covey_core::{Access, Lane, Link, Message, Observation, Outbound, Remote, Wire};
 use parking_lot::Mutex;
 
 use crate::ms;
@@ -92,7 +92,7 @@ impl World {
             .process
             .as_ref()
             .is_none_or(|process| process.connections.contains_key(&to));
-        if linked || !self.is_clear_both_ways(from, to) || !self.is_running(from) {
+        if linked || from == to || !self.is_clear_both_ways(from, to) || !self.is_running(from) {
             return;
         }
         if self.hosts[to].process.is_none() && self.hosts[to].powered {
@@ -104,7 +104,8 @@ impl World {
         }
         let connection = self.connections.len();
         let sides = [(from, to), (to, from)].map(|(host, other)| {
-            let address = (!self.is_client(host)).then(|| address_of(host));
+            let address =
+                (!self.is_client(host)).then(|| address_of(self.hosts[host].config.advertise));
             let remote = Remote {
                 id: self.id(host),
                 address,
@@ -181,7 +182,15 @@ impl World {
 
     pub(crate) fn post(&mut self, from: End, message: Option<Message>) {
         let Some(message) = message else { return self.hang_up(from) };
-        let (to, lane, delay) = (from.other(), message.lane(), self.delay());
+        let (to, lane, mut delay) = (from.other(), message.lane(), self.delay());
+        let path = (self.side(from).host, self.side(to).host);
+        if let Some((rate, busy_until)) = self.slow.get_mut(&path).filter(|_| lane == Lane::Copies)
+        {
+            let mut frames = Outbound::default();
+            frames.push(&message);
+            *busy_until = self.now.max(*busy_until) + ms(1000) * frames.len() as u32 / *rate as u32;
+            delay += *busy_until - self.now;
+        }
         let arrives = self.now + delay;
         if !self.side(from).closed && !self.side(to).closed {
             let queue = &mut self.side(to).incoming[lane as usize];

@@ -1,14 +1,15 @@
 //! One simulated process: the real core, with a clock and a near table of the simulator's.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use covey_core::{Copies, Error, Instant, NearCopy, NodeId, Peer, Reply, Waiter};
+use covey_core::{ClusterId, Copies, Error, Event, Instant, NearCopy, NodeId, Peer, Reply, Waiter};
 use parking_lot::Mutex;
 
 use crate::disk::Drive;
+use crate::plan::{HostConfig, Seeds};
 
 /// The results of the calls that have ended since the world last looked.
 pub(crate) type Results = Arc<Mutex<Vec<(usize, Result<Reply, Error>)>>>;
@@ -44,14 +45,20 @@ impl Copies for Table {
 pub(crate) struct Process {
     pub(crate) peer: Peer<Waiting>,
     pub(crate) id: NodeId,
+    pub(crate) seeds: Seeds,
+    pub(crate) started: Duration,
     /// The connection that it has, or is making, to each host.
     pub(crate) connections: BTreeMap<usize, usize>,
     pub(crate) paused_until: Duration,
     pub(crate) leaving: bool,
+    /// The clusters that it has been a member of.
+    pub(crate) clusters: BTreeSet<ClusterId>,
+    pub(crate) events: Vec<Event>,
 }
 
 /// One address, at which one process runs at a time.
 pub(crate) struct Host {
+    pub(crate) config: HostConfig,
     pub(crate) process: Option<Process>,
     /// Counts its processes.
     pub(crate) life: u32,
@@ -62,6 +69,7 @@ pub(crate) struct Host {
     pub(crate) clock_rate: u32,
     /// The last time at which a fault could explain its being dropped.
     pub(crate) hurt_until: Option<Duration>,
+    pub(crate) last_exit: Option<Result<(), Error>>,
     pub(crate) drive: Drive,
 }
 

@@ -1,19 +1,20 @@
-//! Callers that keep a world busy, and the checks on what they were told.
+//! Callers that keep a world busy.
 //!
 //! Keys say how they are used: `r:` registers, `n:` counters, `t:` registers with a lifetime,
 //! `h:` hashes used as registers, `id:` replay ids, and `s:` entries that are written only once.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use bytes::Bytes;
 use covey_core::{
     Action, ClusterId, Condition, Content, Error, Life, Limit, Op, PartitionId, Query, Reply, Step,
-    WhenSplit, partition_of,
+    partition_of,
 };
 
-use crate::history::{self, Act, Call, Outcome};
+use crate::history::{Act, Call, Outcome};
 use crate::ms;
+use crate::verdict::{Record, Told};
 use crate::world::{Event, World};
 
 const KEYS: [&str; 7] = ["r:0", "r:1", "r:2", "n:0", "n:1", "t:0", "h:0"];
@@ -62,12 +63,11 @@ pub(crate) struct Workload {
     /// The longest that a worker thinks between calls, or `None` once they have stopped.
     pace: Option<Duration>,
     /// Whether memory is so short that any entry may be evicted.
-    tight: bool,
+    pub(crate) tight: bool,
+    /// Whether callers use a node only once it has been a member.
+    pub(crate) awaits_readiness: bool,
     last_value: i64,
-    /// Each with its cluster. One of unknown fate may have run in any.
-    history: Vec<(Option<ClusterId>, Call)>,
-    claimed: BTreeSet<(ClusterId, String)>,
-    written_once: Vec<(ClusterId, String, Duration)>,
+    pub(crate) record: Record,
     pub(crate) succeeded: u64,
     pub(crate) failed: Vec<(usize, Error)>,
     pub(crate) slowest: Duration,
@@ -117,6 +117,12 @@ impl World {
         }
     }
 
+    /// Stores an entry that nothing removes, so that the cluster has something to lose.
+    pub(crate) fn write_static_key(&mut self) {
+        let put = Action::put(Bytes::new(), Life::default());
+        self.call(0, Step::new("kept:0".into(), put)).expect("the cluster is settled");
+    }
+
     /// The errors that callers have had, each with its host.
     pub fn failures(&self) -> &[(usize, Error)] {
         &self.workload.failed
@@ -128,10 +134,10 @@ impl World {
     }
 
     fn cluster_of(&self, host: usize) -> Option<ClusterId> {
-        Some(self.disks.lineage(self.hosts[host].process.as_ref()?.peer.view()?.cluster))
+        Some(self.hosts[host].process.as_ref()?.peer.view()?.cluster)
     }
 
-    fn partition_of(&self, key: &str) -> PartitionId {
+    pub(crate) fn partition_of(&self, key: &str) -> PartitionId {
         partition_of(key.as_bytes(), self.plan.partitions)
     }
 
@@ -148,7 +154,7 @@ impl World {
         let host = self.workload.workers[worker].host;
         let next = match self.workload.workers[worker].job.take() {
             Some(job) => self.conclude(host, job),
-            None if self.workload.pace.is_some() && self.is_running(host) => Some(self.invent()),
+            None if self.workload.pace.is_some() && self.takes_calls(host) => Some(self.invent()),
             None => None,
         };
         match (next, self.workload.pace) {
@@ -161,6 +167,11 @@ impl World {
             }
             _ => {}
         }
+    }
+
+    fn takes_calls(&self, host: usize) -> bool {
+        let is_ready = || self.is_client(host) || !self.process(host).clusters.is_empty();
+        self.is_running(host) && (!self.workload.awaits_readiness || is_ready())
     }
 
     fn assign(&mut self, worker: usize, key: String, purpose: Purpose, op: Op) {
@@ -245,7 +256,9 @@ impl World {
     }
 
     fn put(&mut self, key: &str, value: i64, when: Condition) -> Op {
-        let limit = Limit::After(ms(self.rng.u64(20..1500)));
+        let lifetime = ms(self.rng.u64(20..1500));
+        self.workload.record.lifetimes.insert(value, lifetime);
+        let limit = Limit::After(lifetime);
         let life = match key.starts_with("t:").then(|| self.rng.bool()) {
             Some(true) => Life { ttl: limit, idle: Limit::Never },
             Some(false) => Life { ttl: Limit::Never, idle: limit },
@@ -281,28 +294,29 @@ impl World {
             Ok(_) => self.workload.succeeded += 1,
             Err(error) => self.workload.failed.push((host, error.clone())),
         }
+        if let (Some(cluster), Ok(_)) = (cluster, &result) {
+            self.note_serving(cluster, began);
+        }
+        let told = Told { cluster, began, ended };
         let mut record = |act, outcome| {
             self.note(format_args!(
                 "host {host}: {key} {act:?} -> {outcome:?}, begun at {:.4}",
                 began.as_secs_f64()
             ));
-            self.workload.history.push((
-                cluster.filter(|_| outcome != Outcome::Unknown),
-                Call { caller: host, key: key.clone(), began, ended, act, outcome },
-            ));
+            let call = Call { caller: host, key: key.clone(), began, ended, act, outcome };
+            self.workload.record.calls.push((cluster, call));
         };
-        match (purpose, result, cluster) {
-            (Purpose::Update(_), Ok(Reply::Unmet(_)), _) | (Purpose::Load, Ok(Reply::Again), _) => {
-            }
-            (Purpose::Act(act) | Purpose::Update(act), Ok(reply), Some(_)) => {
+        match (purpose, result) {
+            (Purpose::Update(_), Ok(Reply::Unmet(_))) | (Purpose::Load, Ok(Reply::Again)) => {}
+            (Purpose::Act(act) | Purpose::Update(act), Ok(reply)) => {
                 record(act, outcome(act, &reply))
             }
-            (Purpose::Act(act) | Purpose::Update(act), Ok(_) | Err(Error::OutcomeUnknown), _)
+            (Purpose::Act(act) | Purpose::Update(act), Err(Error::OutcomeUnknown))
                 if act != Act::Get =>
             {
                 record(act, Outcome::Unknown)
             }
-            (Purpose::Inspect | Purpose::Load, Ok(reply), Some(_)) => {
+            (Purpose::Inspect | Purpose::Load, Ok(reply)) => {
                 let old = value_in(&reply);
                 record(Act::Get, Outcome::Value(old));
                 let when = match reply {
@@ -314,48 +328,23 @@ impl World {
                 let act = old.map_or(Act::PutIfAbsent(new), |old| Act::CompareAndSet(old, new));
                 return Some((key.clone(), Purpose::Update(act), self.put(&key, new, when)));
             }
-            (Purpose::Claim, Ok(Reply::Written(_)), Some(cluster)) => {
-                assert!(
-                    self.workload.claimed.insert((cluster, key.clone())),
-                    "{key} was claimed twice"
-                );
+            (Purpose::Claim, Ok(Reply::Written(_))) => {
+                self.workload.record.claims.push((told, key))
             }
-            (Purpose::WriteOnce, Ok(Reply::Written(_)), Some(cluster)) => {
-                self.workload.written_once.push((cluster, key, began))
+            (Purpose::WriteOnce, Ok(Reply::Written(_))) => {
+                self.workload.record.written_once.push((told, key))
             }
-            (
-                Purpose::Scan { began, mut seen },
-                Ok(Reply::Page { entries, cursor }),
-                Some(cluster),
-            ) => {
+            (Purpose::Scan { began, mut seen }, Ok(Reply::Page { entries, cursor })) => {
                 seen.extend(entries.into_iter().map(|entry| entry.key));
                 if cursor != 0 {
-                    return Some((
-                        key.clone(),
-                        Purpose::Scan { began, seen },
-                        self.scan(&key, cursor),
-                    ));
+                    let next = self.scan(&key, cursor);
+                    return Some((key, Purpose::Scan { began, seen }, next));
                 }
-                self.check_scan(cluster, began, &seen);
+                self.workload.record.scans.push((Told { began, ..told }, seen));
             }
             _ => {}
         }
         None
-    }
-
-    /// A scan lists every entry that was there throughout.
-    fn check_scan(&self, cluster: ClusterId, began: Duration, seen: &BTreeSet<Bytes>) {
-        for (_, key, written) in
-            self.workload.written_once.iter().filter(|(theirs, ..)| *theirs == cluster)
-        {
-            let lost = self.referee.losses.iter().any(|loss| {
-                loss.partition == self.partition_of(key)
-                    && loss.at + 2 * self.plan.terms.lease > *written
-            });
-            let there =
-                *written + self.plan.timeout < began && !lost && self.referee.clusters().len() == 1;
-            assert!(!there || seen.contains(key.as_bytes()), "a scan missed {key}");
-        }
     }
 
     /// Ends the faults and the callers, waits for the cluster to recover, has every process read
@@ -376,7 +365,7 @@ impl World {
             }
         };
         assert_eq!(self.workload.failed[failed..], [], "calls fail in a settled cluster");
-        self.check_history();
+        self.check_record();
     }
 
     fn callers_rest(&self) -> bool {
@@ -400,43 +389,5 @@ impl World {
             }
         }
         self.run_until(2 * self.plan.timeout, Self::callers_rest);
-    }
-
-    fn check_history(&self) {
-        let mut parents = BTreeMap::new();
-        self.referee.views.values().for_each(|view| _ = parents.insert(view.cluster, view.parent));
-        for (cluster, parent) in parents {
-            // A side that splits off to serve begins with copies, and has given the promises up.
-            if parent.is_some() && self.plan.terms.when_split == WhenSplit::Serve {
-                continue;
-            }
-            let ours = self
-                .workload
-                .history
-                .iter()
-                .filter(|(theirs, _)| theirs.is_none_or(|theirs| theirs == cluster));
-            let mut calls = Vec::from_iter(ours.map(|(_, call)| call.clone()));
-            // A loss is a removal between the view that says so and the end of the leases before it.
-            for loss in self
-                .referee
-                .losses
-                .iter()
-                .filter(|loss| self.disks.lineage(loss.cluster) == cluster)
-            {
-                let keys = KEYS.iter().filter(|key| self.partition_of(key) == loss.partition);
-                let (began, ended) = (loss.at, loss.at + self.plan.terms.lease * 11 / 10);
-                calls.extend(keys.map(|&key| Call {
-                    caller: usize::MAX,
-                    key: key.into(),
-                    began,
-                    ended,
-                    act: Act::Remove,
-                    outcome: Outcome::Done,
-                }));
-            }
-            if let Err(report) = history::check(&calls, |key| key.starts_with("t:")) {
-                panic!("in cluster {cluster}, {report}");
-            }
-        }
     }
 }

@@ -7,80 +7,20 @@ use std::time::Duration;
 use std::{fmt, mem};
 
 use covey_core::{
-    Declaration, Error, Health, Instant, NodeId, Notice, Observation, Op, Peer, Profile, Reply,
-    Role, Setup, Terms, View, partition_of,
+    Declaration, Dial, Error, Health, Instant, NodeId, Notice, Observation, Op, Peer, Profile,
+    Reply, Setup, View, partition_of,
 };
 use fastrand::Rng;
 
-use crate::disk::{DiskPlan, DiskRecord, Drive};
+use crate::disk::{DiskRecord, Drive};
 use crate::ms;
 use crate::network::{Connection, End, Outbox};
+use crate::plan::{HostConfig, Plan, Seeds};
 use crate::process::{Host, Process, Results, Table, Waiting, address_of, host_at};
 use crate::referee::Referee;
 use crate::workload::Workload;
 
-const SUSPICION: Duration = ms(1500);
-
-/// The shape of a simulated cluster. Hosts count from 0: first the nodes, then the clients.
-#[derive(Clone, Debug)]
-pub struct Plan {
-    /// Decides everything that is left to chance.
-    pub seed: u64,
-    /// The hosts that run nodes.
-    pub nodes: usize,
-    /// How many of them, from the first, are seeds. That is `expected_members` too.
-    pub seeds: usize,
-    /// How many of them, from the last, are witnesses.
-    pub witnesses: usize,
-    /// The hosts that run remote clients.
-    pub clients: usize,
-    /// The cluster's terms.
-    pub terms: Terms,
-    /// A few partitions make for many more runs, and more meetings between calls.
-    pub partitions: u16,
-    /// Each process's memory.
-    pub memory: u64,
-    /// Each node's disk.
-    pub disk: Option<DiskPlan>,
-    /// Each call's deadline.
-    pub timeout: Duration,
-    /// What every process declares when it starts.
-    pub declarations: Vec<Declaration>,
-    /// The longest that a message usually takes. One in fifty may take eight times as long.
-    pub delay: Duration,
-    /// The longest time between a process's ticks.
-    pub tick: Duration,
-    /// The most that a clock is fast or slow, in thousandths.
-    pub drift: u32,
-    /// Whether to print faults, views and calls as they happen.
-    pub trace: bool,
-    /// Whether to print every message too.
-    pub trace_messages: bool,
-}
-
-impl Plan {
-    /// A cluster of `nodes` with the default settings, on a good network.
-    pub fn of(nodes: usize) -> Self {
-        Self {
-            seed: 0,
-            nodes,
-            seeds: nodes,
-            witnesses: 0,
-            clients: 0,
-            terms: Terms::default(),
-            partitions: 16,
-            memory: 64 << 20,
-            disk: None,
-            timeout: ms(5000),
-            declarations: Vec::new(),
-            delay: ms(1),
-            tick: covey_core::TICK,
-            drift: 0,
-            trace: std::env::var_os("TRACE").is_some(),
-            trace_messages: std::env::var_os("TRACE").is_some_and(|level| level == "messages"),
-        }
-    }
-}
+pub(crate) const SUSPICION: Duration = ms(1500);
 
 /// Names a call that has been started.
 #[derive(Clone, Copy, Debug)]
@@ -117,6 +57,8 @@ pub struct World {
     pub(crate) cut: BTreeSet<(usize, usize)>,
     /// The same for single lanes.
     pub(crate) stalled: BTreeSet<(usize, usize, usize)>,
+    /// For slow paths: the bytes a second that snapshots and writes take, and until when they are busy.
+    pub(crate) slow: BTreeMap<(usize, usize), (u64, Duration)>,
     /// Whether gossip now and then names the wrong nodes as alive.
     pub(crate) rumours: bool,
     /// When gossip last carried word from one node to another.
@@ -134,13 +76,15 @@ impl World {
     /// The hosts of `plan`, with nothing running on them.
     pub fn new(plan: Plan) -> Self {
         let mut rng = Rng::with_seed(plan.seed);
-        let host = |_| Host {
+        let host = |host| Host {
+            config: plan.config(host),
             process: None,
             life: 0,
             powered: true,
             clock_start: Duration::from_secs(rng.u64(1_000_000..2_000_000)),
             clock_rate: 1000 - plan.drift + plan.drift * rng.u32(0..=2),
             hurt_until: None,
+            last_exit: None,
             drive: Drive::default(),
         };
         let mut world = Self {
@@ -154,6 +98,7 @@ impl World {
             outbox: Outbox::default(),
             cut: BTreeSet::new(),
             stalled: BTreeSet::new(),
+            slow: BTreeMap::new(),
             rumours: false,
             gossiped: BTreeMap::new(),
             results: Results::default(),
@@ -176,51 +121,78 @@ impl World {
         world
     }
 
+    /// The settings with which the host's process next starts.
+    pub fn config(&mut self, host: usize) -> &mut HostConfig {
+        &mut self.hosts[host].config
+    }
+
     /// Starts a process on a host that has none.
     pub fn start(&mut self, host: usize) {
         self.note(format_args!("host {host} starts"));
-        let Plan { nodes, seeds, witnesses, terms, partitions, memory, timeout, .. } = self.plan;
-        let role = if host + witnesses >= nodes { Role::Witness } else { Role::Member };
-        let profile = (host < nodes).then(|| Profile {
+        let HostConfig { seeds, role, terms, memory, zone, advertise, declarations } =
+            self.config(host).clone();
+        let profile = (!self.is_client(host)).then(|| Profile {
             name: host.to_string(),
-            address: address_of(host),
+            address: address_of(advertise),
             role,
             redis: None,
+            zone,
+            memory,
         });
-        let seed = [(); 4].map(|()| self.rng.u64(..));
         let setup = Setup {
             profile,
             terms,
-            expected_members: seeds,
-            only_seeds_found: true,
+            expected_members: match &seeds {
+                Seeds::List(hosts) => hosts.len().max(1),
+                Seeds::Dns { expected_members } => *expected_members,
+            },
+            only_seeds_found: matches!(seeds, Seeds::List(_)),
+            may_be_sought: true,
+            wall_clock: self.now,
             suspicion: SUSPICION,
-            timeout,
+            timeout: self.plan.timeout,
             memory,
-            partitions,
-            seed,
+            partitions: self.plan.partitions,
+            seed: [(); 4].map(|()| self.rng.u64(..)),
         };
         let now = self.hosts[host].clock(self.now);
         let peer = Peer::new(now, setup, Box::new(Table::default()), self.open_disk(host));
-        peer.observe(
-            now,
-            Observation::Seeds { addresses: (0..seeds).map(address_of).collect(), complete: true },
-        );
-        self.plan.declarations.iter().for_each(|declaration| {
-            peer.declare(declaration.clone()).expect("few caches are declared")
-        });
+        for declaration in declarations {
+            peer.declare(declaration).expect("few caches are declared");
+        }
 
         let place = &mut self.hosts[host];
         let process = Process {
             id: peer.id(),
             peer,
+            seeds,
+            started: self.now,
             connections: BTreeMap::new(),
             paused_until: Duration::ZERO,
             leaving: false,
+            clusters: BTreeSet::new(),
+            events: Vec::new(),
         };
         assert!(place.process.replace(process).is_none(), "host {host} was already running");
         (place.life, place.powered) = (place.life + 1, true);
         let (life, delay) = (place.life, self.delay());
         self.schedule(delay, Event::Tick(host, life));
+        self.discover(host);
+    }
+
+    /// The hosts that a running process's seeds name now.
+    pub(crate) fn seeds_of(&self, host: usize) -> Vec<usize> {
+        match &self.process(host).seeds {
+            Seeds::List(hosts) => hosts.clone(),
+            Seeds::Dns { .. } => self.up().filter(|&host| !self.is_client(host)).collect(),
+        }
+    }
+
+    fn discover(&mut self, host: usize) {
+        let addresses = self.seeds_of(host).into_iter().map(address_of).collect();
+        self.drive(host, |peer, now| {
+            peer.observe(now, Observation::Seeds { addresses, complete: true })
+        });
     }
 
     /// The time since the world began.
@@ -252,7 +224,7 @@ impl World {
         self.hosts[host].process.as_ref().is_some_and(|process| process.paused_until <= self.now)
     }
 
-    fn process(&self, host: usize) -> &Process {
+    pub(crate) fn process(&self, host: usize) -> &Process {
         self.hosts[host].process.as_ref().unwrap_or_else(|| panic!("nothing runs on host {host}"))
     }
 
@@ -273,7 +245,7 @@ impl World {
 
     /// How many clusters there have been.
     pub fn clusters(&self) -> usize {
-        self.referee.clusters().len()
+        self.referee.clusters.len()
     }
 
     /// The hosts of the owner and the backups of `key`, as `host` sees it.
@@ -293,6 +265,21 @@ impl World {
         self.process(host).peer.declare(declaration).expect("few caches are declared");
     }
 
+    /// Has the host's process listen to a cache's events.
+    pub fn subscribe(&mut self, host: usize, cache: &str) {
+        self.drive(host, |peer, now| peer.subscribe(now, cache, true));
+    }
+
+    /// The events that the host's process has been told.
+    pub fn events(&self, host: usize) -> &[covey_core::Event] {
+        &self.process(host).events
+    }
+
+    /// How the last process that left the host ended.
+    pub fn last_exit(&self, host: usize) -> Option<Result<(), Error>> {
+        self.hosts[host].last_exit.clone()
+    }
+
     /// Lets the host's core act, and carries out what it wants done.
     pub(crate) fn drive(&mut self, host: usize, act: impl FnOnce(&Peer<Waiting>, Instant)) {
         let place = &self.hosts[host];
@@ -306,13 +293,13 @@ impl World {
         self.wake_disk(host);
         for notice in notices {
             match notice {
-                Notice::Dial(address) => {
+                Notice::Dial(Dial { address, .. }) => {
                     let delay = 2 * self.delay();
                     self.schedule(delay, Event::Dial(host, host_at(address)));
                 }
                 Notice::Reborn => {
                     self.note(format_args!("host {host} is reborn"));
-                    self.referee.died(self.id(host));
+                    self.referee.reborn.insert(self.id(host));
                     self.hosts[host]
                         .process
                         .iter_mut()
@@ -322,11 +309,16 @@ impl World {
                     self.note_heir(host, &view);
                     self.review(host, &view);
                 }
-                Notice::Left => {
+                Notice::Left(outcome) => {
+                    self.hosts[host].last_exit = Some(outcome);
+                    self.check_exit(host);
                     self.close_disk(host);
-                    self.kill(host);
+                    self.exit(host);
                 }
-                Notice::Event(_) => {}
+                Notice::Event(event) => self.hosts[host]
+                    .process
+                    .iter_mut()
+                    .for_each(|own| own.events.push(event.clone())),
             }
         }
     }
@@ -393,7 +385,12 @@ impl World {
             }
             Event::Tick(..) => {}
             Event::Gossip => {
-                self.gossip(SUSPICION);
+                self.gossip();
+                for host in Vec::from_iter(self.up().filter(|&host| self.is_running(host))) {
+                    if matches!(self.process(host).seeds, Seeds::Dns { .. }) {
+                        self.discover(host);
+                    }
+                }
                 self.check_owners();
                 self.check_deadlines();
                 self.schedule(ms(100), Event::Gossip);

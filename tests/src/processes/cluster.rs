@@ -86,6 +86,12 @@ impl Processes {
         self.folder.path().join(format!("{node}.toml"))
     }
 
+    /// Adds a TOML line with a dotted key to a node's file, for its next start.
+    pub fn add_setting(&self, node: usize, line: &str) {
+        let settings = fs::read_to_string(self.config(node)).unwrap();
+        fs::write(self.config(node), format!("{settings}\n{line}")).unwrap();
+    }
+
     /// All that a node has printed, in every life.
     pub fn log(&self, node: usize) -> String {
         fs::read_to_string(self.config(node).with_extension("log")).unwrap_or_default()
@@ -112,10 +118,13 @@ impl Processes {
     /// Sends SIGTERM to all of `nodes` at once, and checks that each exits with 0.
     pub fn stop(&mut self, nodes: impl IntoIterator<Item = usize> + Clone) {
         nodes.clone().into_iter().for_each(|node| self.process(node).signal(Signal::TERM));
-        for node in nodes {
-            let status = self.nodes[node].take().unwrap().wait();
-            assert!(status.success(), "node {node} ended with {status}");
-        }
+        nodes.into_iter().for_each(|node| self.await_exit(node));
+    }
+
+    /// Waits for a node that has had its SIGTERM, and checks that it exits with 0.
+    pub fn await_exit(&mut self, node: usize) {
+        let status = self.nodes[node].take().unwrap().wait();
+        assert!(status.success(), "node {node} ended with {status}");
     }
 
     /// Ends a node with SIGKILL.
@@ -164,7 +173,7 @@ impl Processes {
             let all: Vec<_> = members.iter().map(|&n| self.status(n)).collect::<Option<_>>()?;
             let agrees = |status: &Value| {
                 status["settled"] == true
-                    && status["epoch"] == all[0]["epoch"]
+                    && ["cluster_id", "epoch"].iter().all(|field| status[field] == all[0][field])
                     && status["members"].as_array().unwrap().len() == members.len()
             };
             all.iter().all(agrees).then(|| all[0].clone())

@@ -80,6 +80,12 @@ impl Network {
         self.rule(from, "nat", "output", &rule);
     }
 
+    /// Lets traffic reach a host only at `rate`, such as `4mbit`.
+    pub fn slow_down(&self, host: usize, rate: &str) {
+        let device = self.name(host);
+        run("tc", &format!("qdisc add dev {device} root tbf rate {rate} burst 16kb latency 50ms"));
+    }
+
     /// Removes every rule.
     pub fn heal(&self) {
         (0..self.hosts).for_each(|host| self.nft(host, "flush ruleset"));
@@ -96,6 +102,10 @@ impl Network {
 }
 
 fn ip(words: &str) {
-    let status = Command::new("ip").args(words.split(' ')).status().expect("iproute2 is needed");
-    assert!(status.success(), "ip {words}");
+    run("ip", words);
+}
+
+fn run(program: &str, words: &str) {
+    let status = Command::new(program).args(words.split(' ')).status().expect("iproute2 is needed");
+    assert!(status.success(), "{program} {words}");
 }

@@ -28,6 +28,7 @@ pub fn command(act: Act, key: &str) -> String {
         Act::CompareAndSet(old, new) => format!("SET {key} {new} IFEQ {old}"),
         Act::Incr => format!("INCR {key}"),
         Act::Remove => format!("DEL {key}"),
+        Act::Inherit => unreachable!("no caller does that"),
     }
 }
 

@@ -44,10 +44,50 @@ async fn a_wrong_secret_is_named_at_both_ends() {
 }
 
 #[tokio::test]
-async fn a_node_that_disagrees_about_backups_is_told_so() {
-    let cluster = with_outsider(|config| config.cluster.backups = 2).await;
-    says(cluster.node(2), "`backups` is 2 here and 1 there").await;
+async fn a_node_with_another_lease_is_told_so() {
+    let cluster = with_outsider(|config| config.cluster.lease = Duration::from_secs(1)).await;
+    says(cluster.node(2), "`lease` is 1s here and 500ms there").await;
     assert_apart(&cluster).await;
+}
+
+#[tokio::test]
+async fn a_seed_with_another_secret_forbids_founding_until_the_operator_insists() {
+    let mut cluster = Cluster::plan(3, |_, _| {});
+    cluster.config(0).cluster.secret = Some(Secret::generate());
+    for node in 0..3 {
+        cluster.restart(node).await;
+    }
+    says(cluster.node(2), "may be serving one: wrong secret").await;
+    cluster.node(2).start_over().await.unwrap();
+    eventually("the two found one", async || cluster.node(1).status().settled).await;
+}
+
+#[tokio::test]
+async fn a_seed_of_another_cluster_does_not_hold_founding_up() {
+    let mut cluster = Cluster::plan(3, |_, _| {});
+    cluster.config(0).cluster.name = Some("other".into());
+    for node in 0..3 {
+        cluster.restart(node).await;
+    }
+    fill(cluster.node(1).cache("a")).await;
+}
+
+#[tokio::test]
+async fn nodes_that_all_advertise_the_first_ones_address_found_nothing_and_name_it() {
+    for listed in [1, 3] {
+        let mut cluster = Cluster::plan(3, move |_, config| {
+            config.node.advertise = Some(config.cluster.seeds[0].clone());
+            config.cluster.seeds.truncate(listed);
+        });
+        let mistake = format!("two nodes advertise the address {}", cluster.config(0).node.listen);
+        for node in 0..3 {
+            cluster.restart(node).await;
+        }
+        for node in cluster.nodes() {
+            let said = || node.status().trouble.is_some_and(|why| why.contains(&mistake));
+            eventually("it refuses, and says why", async || said()).await;
+        }
+    }
 }
 
 #[tokio::test]

@@ -126,13 +126,16 @@ async fn shutdown_frees_the_port_and_ends_calls_through_every_handle() {
 #[tokio::test]
 async fn a_dropped_client_says_goodbye() {
     // With this suspicion, a client that merely fell silent would be kept for 20 minutes.
-    let slow = |_, config: &mut covey::Config| config.cluster.suspicion = Duration::from_secs(600);
-    let cluster = Cluster::start_with(1, slow).await;
-    let client = cluster.client().await;
+    let mut config = covey::Config::default();
+    config.cluster.suspicion = Duration::from_secs(600);
+    config.node.listen.set_port(0);
+    let node = covey::Node::start(config.clone()).await.unwrap();
+    config.cluster.seeds.push(node.address().to_string());
+    let client = covey::Client::connect(config).await.unwrap();
     fill(client.cache("a")).await;
-    assert_eq!(cluster.node(0).status().clients, 1);
+    assert_eq!(node.status().clients, 1);
     drop(client);
-    eventually("the node has no client", async || cluster.node(0).status().clients == 0).await;
+    eventually("the node has no client", async || node.status().clients == 0).await;
 }
 
 #[tokio::test]

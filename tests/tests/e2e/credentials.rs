@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use covey::config::WhenFull;
 use covey::testing::Cluster;
-use covey::{Access, Cache, Client, Error, Event, Node, Secret, admin};
+use covey::{Access, Cache, CacheBuilder, Client, Error, Event, Node, Secret, admin};
 
 async fn secured() -> Cluster {
     let secret = Secret::generate();
@@ -69,4 +70,21 @@ async fn a_credential_for_named_caches_reaches_no_other() {
     let nothing = Access { read_only: false, caches: Some(Vec::new()) };
     let client = cluster.client_with(|config| limit(config, &nothing)).await;
     assert_denied(open(&client, "a").await.get(&1).await);
+}
+
+#[tokio::test]
+async fn a_limited_clients_lifetime_holds_and_it_is_told_of_a_setting_that_it_cannot_have() {
+    let cluster = secured().await;
+    let access = Access { read_only: false, caches: Some(vec!["a".into()]) };
+    let client = cluster.client_with(|config| limit(config, &access)).await;
+    let cache = open(&client, "a").await;
+    cache.put(&1, &1).await.unwrap();
+    let ttl = cache.lifetime(&1).await.unwrap().unwrap().ttl;
+    assert!(ttl.is_some_and(|ttl| (3000..=3600).contains(&ttl.as_secs())), "{ttl:?}");
+
+    let rejecting = |cache: CacheBuilder| cache.when_full(WhenFull::Reject).open::<u64, u64>();
+    let error = rejecting(client.cache("a")).await.unwrap_err();
+    assert!(matches!(&error, Error::Denied(why) if why.contains("`when_full`")), "{error}");
+    rejecting(cluster.node(0).cache("a")).await.unwrap().put(&2, &2).await.unwrap();
+    rejecting(client.cache("a").near(true)).await.unwrap();
 }

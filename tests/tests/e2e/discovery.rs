@@ -1,12 +1,11 @@
 //! Finding the other nodes by list, by DNS and on the LAN, each in a network of its own.
 
-use std::net::{Ipv4Addr, UdpSocket};
-use std::sync::{Arc, Mutex};
+use std::net::Ipv4Addr;
 
 use covey::config::Discovery;
 use covey::testing::{Cluster, eventually};
 use covey::{Config, Node, Secret};
-use tempfile::NamedTempFile;
+use covey_tests::NameServer;
 
 use crate::admission::says;
 use crate::isolated::{in_own_network, run};
@@ -30,37 +29,6 @@ async fn assert_forms(cluster: &mut Cluster) {
     assert_filled(cluster.client().await.cache("a")).await;
 }
 
-/// A name server that gives every name the addresses in its list, and that the resolver now uses.
-fn serve_names() -> Arc<Mutex<Vec<Ipv4Addr>>> {
-    for (file, text) in
-        [("resolv.conf", "nameserver 127.0.0.1\n"), ("nsswitch.conf", "hosts: dns\n")]
-    {
-        let ours = NamedTempFile::new().unwrap();
-        std::fs::write(&ours, text).unwrap();
-        run(&format!("mount --bind {} /etc/{file}", ours.path().display()));
-    }
-    let addresses = Arc::<Mutex<Vec<Ipv4Addr>>>::default();
-    let (socket, listed) = (UdpSocket::bind("127.0.0.1:53").unwrap(), addresses.clone());
-    std::thread::spawn(move || {
-        let mut query = [0; 512];
-        while let Ok((_, from)) = socket.recv_from(&mut query) {
-            let name_end = 12 + query[12..].iter().position(|&byte| byte == 0).unwrap();
-            let wants_ipv4 = query[name_end + 2] == 1;
-            let listed = if wants_ipv4 { listed.lock().unwrap().clone() } else { Vec::new() };
-            let header = [query[0], query[1], 0x85, 0x80, 0, 1, 0, listed.len() as u8, 0, 0, 0, 0];
-            let mut answer = [&header, &query[12..name_end + 5]].concat();
-            for ip in listed {
-                // The question's name, type A, class IN, no lifetime, four bytes.
-                answer.extend(
-                    [0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 0, 0, 4].into_iter().chain(ip.octets()),
-                );
-            }
-            socket.send_to(&answer, from).unwrap();
-        }
-    });
-    addresses
-}
-
 fn host(node: usize) -> Ipv4Addr {
     Ipv4Addr::new(127, 0, 1, node as u8 + 1)
 }
@@ -70,7 +38,7 @@ async fn nodes_follow_a_dns_name_as_it_gains_and_loses_addresses() {
     if !in_own_network() {
         return;
     }
-    let listed = serve_names();
+    let names = NameServer::start(Ipv4Addr::LOCALHOST);
     let mut cluster = plan(|node, config| {
         config.node.listen = (host(node), 7700).into();
         config.cluster.discovery = Discovery::Dns;
@@ -80,12 +48,12 @@ async fn nodes_follow_a_dns_name_as_it_gains_and_loses_addresses() {
     cluster.restart(0).await;
     cluster.restart(1).await;
     says(cluster.node(0), "does not resolve").await;
-    *listed.lock().unwrap() = vec![host(0), host(1)];
+    names.set("covey.test", [host(0), host(1)]);
     cluster.settled().await;
     fill(cluster.node(0).cache("a")).await;
 
     // The newcomer asks a name that lists only itself, so the others must look again.
-    *listed.lock().unwrap() = vec![host(2)];
+    names.set("covey.test", [host(2)]);
     cluster.restart(2).await;
     cluster.settled().await;
     assert_filled(cluster.node(2).cache("a")).await;
@@ -96,11 +64,54 @@ async fn a_name_that_leads_beyond_loopback_is_not_dialled_without_a_secret() {
     if !in_own_network() {
         return;
     }
-    *serve_names().lock().unwrap() = vec![Ipv4Addr::new(10, 0, 0, 1)];
+    NameServer::start(Ipv4Addr::LOCALHOST).set("far.test", [Ipv4Addr::new(10, 0, 0, 1)]);
     let mut cluster =
         Cluster::plan(1, |_, config| config.cluster.seeds = vec!["far.test:7700".into()]);
     cluster.restart(0).await;
     says(cluster.node(0), "needs a secret").await;
+}
+
+#[tokio::test]
+async fn the_only_seed_rejoins_when_its_name_leads_to_a_new_address() {
+    if !in_own_network() {
+        return;
+    }
+    let names = NameServer::start(Ipv4Addr::LOCALHOST);
+    let mut cluster = plan(|node, config| {
+        config.node.listen = (host(node), 7700).into();
+        config.cluster.seeds = vec!["seed.test:7700".into()];
+    });
+    names.set("seed.test", [host(0)]);
+    assert_forms(&mut cluster).await;
+    let id = cluster.node(1).status().cluster_id;
+    for moved in [host(3), host(4), host(5)] {
+        cluster.stop(0).await;
+        names.set("seed.test", [moved]);
+        cluster.config(0).node.listen.set_ip(moved.into());
+        cluster.restart(0).await;
+        eventually("it has a view", async || cluster.node(0).status().cluster_id.is_some()).await;
+        assert_eq!(cluster.node(0).status().cluster_id, id);
+        cluster.settled().await;
+    }
+    assert_filled(cluster.node(0).cache("a")).await;
+}
+
+#[tokio::test]
+async fn a_name_that_is_loopback_on_its_own_host_is_not_advertised_to_other_hosts() {
+    if !in_own_network() {
+        return;
+    }
+    add_lan("lan", "10.1.0.1");
+    let names = NameServer::start(Ipv4Addr::LOCALHOST);
+    names.set("cache-1.test", [Ipv4Addr::new(127, 0, 1, 1)]);
+    names.set("cache-2.test", [Ipv4Addr::new(10, 1, 0, 2)]);
+    let mut cluster = plan(|_, config| {
+        config.node.listen = (Ipv4Addr::UNSPECIFIED, 7700).into();
+        config.node.advertise = Some("cache-1.test:7700".into());
+        config.cluster.seeds = vec!["cache-1.test:7700".into(), "cache-2.test:7700".into()];
+    });
+    let error = Node::start(cluster.config(0).clone()).await.unwrap_err().to_string();
+    assert!(error.contains("`node.advertise`: cache-1.test:7700 is 127.0.1.1:7700"), "{error}");
 }
 
 #[tokio::test]

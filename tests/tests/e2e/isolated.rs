@@ -22,7 +22,7 @@ pub(crate) fn in_own_network() -> bool {
     }
     let probe = unshare().args(["ip", "link", "add", "type", "veth"]).output();
     if !probe.is_ok_and(|probe| probe.status.success()) {
-        eprintln!("skipped: this test needs `unshare`, `ip` and the right to make namespaces");
+        covey_tests::skip("this test needs `unshare`, `ip` and the right to make namespaces");
         return false;
     }
     rerun(unshare())

@@ -9,5 +9,6 @@ mod isolated;
 mod manual;
 mod migrating;
 mod rotation;
+mod settings;
 mod strain;
 mod traffic;

@@ -48,9 +48,24 @@ impl Load {
                 while let Some(calls) = record.upgrade() {
                     let act = if writes { a_write(key, &mut rng) } else { Act::Get };
                     calls.lock().unwrap().push(attempt(&mut caller, key, act));
+                    drop(calls);
                     sleep(pause.mul_f64(0.5 + rng.f64()));
                 }
             });
+        }
+    }
+
+    /// Ends the callers of `node` after their running calls, and keeps their record.
+    pub(crate) fn retire(&mut self, node: usize) {
+        for (_, calls) in self.0.iter_mut().filter(|(through, _)| *through == node) {
+            let mut shared = mem::take(calls);
+            *calls = loop {
+                match Arc::try_unwrap(shared) {
+                    Ok(record) => break Arc::new(record),
+                    Err(still) => shared = still,
+                }
+                sleep(Duration::from_millis(1));
+            };
         }
     }
 

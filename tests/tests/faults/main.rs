@@ -3,6 +3,7 @@
 //! `scripts/faults.sh` runs these. Each asserts the promises and prints the times that it saw.
 
 mod load;
+mod operations;
 mod trial;
 
 use std::hint::spin_loop;
@@ -145,6 +146,10 @@ fn a_killed_proxy_does_not_make_a_pair_take_each_other_for_dead() {
     (0..2).for_each(|to| trial.network.divert(1 - to, to, port(to)));
     let first = proxy(&trial);
     trial.begin(2, 1);
+    for node in 0..2 {
+        let warnings = || trial.cluster.status(node).unwrap()["warnings"].to_string();
+        until("the status warns beforehand", || warnings().find("there is no lifeline"));
+    }
 
     drop(first);
     trial.assert_refuses(&[0, 1]);
@@ -195,6 +200,56 @@ fn scaling_from_3_to_10_to_2_fails_no_call_and_keeps_everything() {
 
 #[test]
 #[ignore = "needs the network namespaces of scripts/faults.sh"]
+fn six_nodes_in_three_zones_lose_a_zone_and_no_entry() {
+    let mut trial = Trial::plan(6, 6, "");
+    for node in 0..6 {
+        trial.cluster.add_setting(node, &format!("node.zone = 'zone-{}'", node / 2));
+    }
+    trial.begin(6, 4);
+    trial.without_failure("zone lost", &[0, 1, 2, 3], |trial| {
+        (4..6).for_each(|node| trial.cluster.pause(node));
+        trial.cluster.settle_as(&[0, 1, 2, 3]);
+        (4..6).for_each(|node| trial.cluster.kill(node));
+    });
+    trial.finish();
+}
+
+#[test]
+#[ignore = "needs the network namespaces of scripts/faults.sh"]
+fn two_of_three_leave_over_a_link_so_slow_that_it_takes_longer_than_they_wait_for_progress() {
+    let mut trial = Trial::plan(3, 3, "");
+    trial.begin(3, 20);
+    let mut caller = trial.cluster.caller(2);
+    let value = "v".repeat(10_000);
+    (0..4500).for_each(|n| _ = caller.ask(&format!("SET bulk:{n} {value}")).unwrap());
+    trial.network.slow_down(2, "4mbit");
+    (0..2).for_each(|node| trial.load.retire(node));
+    let began = Instant::now();
+    trial.without_failure("slow leave", &[2], |trial| trial.cluster.stop(0..2));
+    assert!(began.elapsed() > Duration::from_secs(25));
+    assert!((0..4500).all(|n| caller.ask(&format!("STRLEN bulk:{n}")).unwrap() == "10000"));
+    trial.client.cluster.seeds.drain(..2);
+    trial.finish();
+}
+
+#[test]
+#[ignore = "needs the network namespaces of scripts/faults.sh"]
+fn nodes_that_freeze_in_turn_lose_nothing() {
+    let mut trial = Trial::start(3);
+    trial.observe("freezes", &[0, 1, 2], |trial| {
+        for node in [0, 1, 2, 0, 1, 2] {
+            trial.cluster.pause(node);
+            sleep(Duration::from_secs(2));
+            trial.cluster.resume(node);
+            sleep(Duration::from_millis(300));
+        }
+        trial.cluster.settle();
+    });
+    trial.finish();
+}
+
+#[test]
+#[ignore = "needs the network namespaces of scripts/faults.sh"]
 fn ten_minutes_of_saturated_cores_drop_no_member() {
     let cores = thread::available_parallelism().unwrap().get();
     let busy = std::env::var("BUSY_THREADS").map_or(cores, |count| count.parse().unwrap());
@@ -232,11 +287,21 @@ fn lose_a_link(break_link: impl Fn(&Trial, usize, usize)) {
             let pair = until("one end is dropped", || {
                 Some(trial.members(bystander)).filter(|members| members.len() == 2)
             });
-            let end = Instant::now() + HOLD;
+            sleep(Duration::from_secs(1));
+            let dropped = Instant::now();
+            let end = dropped + HOLD;
             while Instant::now() < end {
                 assert_eq!(trial.members(bystander), pair, "membership flaps");
                 sleep(Duration::from_millis(100));
             }
+            let mut calls = trial.load.calls_since(dropped, &[a, b]);
+            calls.retain(|call| call.began >= dropped && call.error.is_some());
+            let names_the_link = |why: &String| why.contains("the link to member");
+            assert!(
+                !calls.is_empty() && calls.iter().flat_map(|call| &call.error).all(names_the_link)
+            );
+            let longest = calls.iter().map(|call| call.ended - call.began).max().unwrap();
+            println!("  the dropped end refused {} calls, in {longest:.0?} at most", calls.len());
         });
         trial.without_failure("heal", &[bystander], Trial::heal);
     }

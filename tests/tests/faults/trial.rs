@@ -18,7 +18,9 @@ const LIFETIME: Duration = Duration::from_secs(3600);
 const CALM: Duration = Duration::from_secs(1);
 
 pub(crate) struct Trial {
-    load: Load,
+    pub(crate) load: Load,
+    /// The settings of the clients that write and read the resting entries.
+    pub(crate) client: Config,
     pub(crate) cluster: Processes,
     pub(crate) network: Network,
     /// When the resting entries were written, at the earliest and at the latest.
@@ -37,26 +39,31 @@ impl Trial {
         println!();
         let network = Network::new(hosts);
         let cluster = Processes::plan_on(&network, seeds, settings);
-        Self { load: Load::default(), cluster, network, written: [Instant::now(); 2] }
+        let client = Config::load(cluster.config(0)).unwrap();
+        Self { load: Load::default(), client, cluster, network, written: [Instant::now(); 2] }
     }
 
     /// Starts the first `nodes`, and a load through each that is `slower` times below the usual.
     pub(crate) fn begin(&mut self, nodes: usize, slower: u32) {
         (0..nodes).for_each(|node| self.cluster.launch(node));
         self.cluster.settle();
+        self.write_resting();
+        (0..nodes).for_each(|node| self.load.add(node, &self.cluster.caller(node), slower));
+        sleep(CALM);
+    }
+
+    pub(crate) fn write_resting(&mut self) {
         let start = Instant::now();
         self.for_each_resting(async |cache, key, is_removed| {
             cache.put_with_ttl(&key, &key, LIFETIME).await.unwrap();
             assert!(!is_removed || cache.remove(&key).await.unwrap());
         });
         self.written = [start, Instant::now()];
-        (0..nodes).for_each(|node| self.load.add(node, &self.cluster.caller(node), slower));
-        sleep(CALM);
     }
 
     /// Visits each resting key, and tells whether it is one that is removed once written.
     fn for_each_resting(&self, visit: impl AsyncFn(&Cache<String, String>, String, bool)) {
-        let client = Client::visit(Config::load(self.cluster.config(0)).unwrap()).wait().unwrap();
+        let client = Client::visit(self.client.clone()).wait().unwrap();
         let cache = client.cache("resting").attach().unwrap();
         let visit = |n: usize| visit(&cache, n.to_string(), n.is_multiple_of(6));
         stream::iter(0..RESTING).for_each_concurrent(256, visit).wait();

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::contacts::Contacts;
+use crate::host::Dial;
 use crate::link::Link;
 use crate::time::Instant;
 use crate::view::View;
@@ -12,11 +13,28 @@ use crate::view::View;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-/// How many dropped members are still dialled, so that the sides of a long split meet again.
+/// How many former members' addresses are still dialled.
 const MAX_FORMER: usize = 32;
+
+/// A member that has gone may be restarting, so its address is dialled eagerly for this long.
+const EAGER_FOR: Duration = Duration::from_secs(30);
+
+/// One that left or died is then dialled for this long. One that fell silent is dialled for good,
+/// so that the sides of a long split meet again.
+const SOUGHT_FOR: Duration = Duration::from_secs(600);
+
+/// How many incompatible nodes are remembered, and for how long. Each tries again sooner.
+const MAX_INCOMPATIBLE: usize = 32;
+const INCOMPATIBLE_LASTS: Duration = Duration::from_secs(5);
 
 /// A refusal says that nothing ran there at the time. It is believed for this long.
 const REFUSAL_LASTS: Duration = Duration::from_secs(3);
+
+struct Former {
+    address: SocketAddr,
+    since: Instant,
+    may_be_running: bool,
+}
 
 #[derive(Default)]
 pub(super) struct Addresses {
@@ -27,7 +45,8 @@ pub(super) struct Addresses {
     /// The advertised address that answered at a seed's.
     aliases: BTreeMap<SocketAddr, SocketAddr>,
     refused: BTreeMap<SocketAddr, Instant>,
-    former: VecDeque<SocketAddr>,
+    incompatible: BTreeMap<SocketAddr, (Instant, String)>,
+    former: VecDeque<Former>,
     /// For each wanted address that has no link: when to dial it, and the pause after that.
     dials: BTreeMap<SocketAddr, (Instant, Duration)>,
 }
@@ -53,9 +72,25 @@ impl Addresses {
     }
 
     pub(super) fn refused(&mut self, now: Instant, seed: SocketAddr) {
+        self.incompatible.remove(&seed);
         if self.is_seed(seed) {
             self.refused.insert(seed, now);
         }
+    }
+
+    pub(super) fn incompatible(&mut self, now: Instant, address: SocketAddr, reason: String) {
+        self.incompatible
+            .retain(|&at, (then, _)| at != address && now - *then < INCOMPATIBLE_LASTS);
+        if self.incompatible.len() < MAX_INCOMPATIBLE {
+            self.incompatible.insert(address, (now, reason));
+        }
+    }
+
+    /// A node that may be serving and cannot link with this one, and why.
+    pub(super) fn first_incompatible(&self, now: Instant) -> Option<(SocketAddr, &str)> {
+        let mut all = self.incompatible.iter();
+        let (address, (_, reason)) = all.find(|(_, (then, _))| now - *then < INCOMPATIBLE_LASTS)?;
+        Some((*address, reason))
     }
 
     pub(super) fn has_refused(&self, now: Instant, address: SocketAddr) -> bool {
@@ -69,6 +104,7 @@ impl Addresses {
         if let Some(seed) = link.remote.dialled.filter(|&dialled| self.is_seed(dialled)) {
             self.aliases.insert(seed, address);
         }
+        self.incompatible.retain(|&at, _| at != address && Some(at) != link.remote.dialled);
         self.refused.retain(|seed, _| *self.aliases.get(seed).unwrap_or(seed) != address);
     }
 
@@ -92,47 +128,62 @@ impl Addresses {
         self.seeds.is_some()
     }
 
-    /// Remembers the members of `old` that `new` lacks and that may still be running.
-    pub(super) fn note_dropped(&mut self, old: &View, new: &View, contacts: &Contacts) {
-        self.former
-            .retain(|address| new.members.iter().all(|member| member.profile.address != *address));
-        for member in &old.members {
-            if !new.has(member.id) && !member.leaving && !contacts.is_dead(member.id) {
-                self.former.push_front(member.profile.address);
-            }
+    /// Remembers the members of `old` that `new` lacks.
+    pub(super) fn note_gone(&mut self, now: Instant, old: &View, new: &View, contacts: &Contacts) {
+        for member in old.members.iter().filter(|member| !new.has(member.id)) {
+            let address = member.profile.address;
+            let may_be_running = !member.leaving && !contacts.is_dead(member.id);
+            self.former.retain(|former| former.address != address);
+            self.former.push_front(Former { address, since: now, may_be_running });
         }
+        let is_back = |address| new.members.iter().any(|member| member.profile.address == address);
+        self.former.retain(|former| !is_back(former.address));
         self.former.truncate(MAX_FORMER);
     }
 
-    /// The addresses to dial now.
+    /// What to dial now. † A member dials absent seeds and recent members eagerly, so that a node
+    /// which starts there hears of this cluster before it founds one.
     pub(super) fn due(
         &mut self,
         now: Instant,
         own: Option<SocketAddr>,
+        is_member: bool,
         view: Option<&View>,
         contacts: &Contacts,
-    ) -> Vec<SocketAddr> {
+    ) -> Vec<Dial> {
+        self.former.retain(|former| former.may_be_running || now - former.since < SOUGHT_FOR);
         let linked = contacts
             .node_links()
             .filter(|link| !contacts.is_dead(link.id()))
             .filter_map(|link| link.remote.address);
         let covered: BTreeSet<SocketAddr> = linked.chain(own).collect();
-        let members =
-            view.iter().flat_map(|view| &view.members).map(|member| member.profile.address);
-        let known = self.seeds.iter().flatten().chain(&contacts.alive).chain(&self.former).copied();
-        let wanted: BTreeSet<SocketAddr> = known
-            .chain(members)
-            .filter(|&address| !covered.contains(&self.advertised(address)))
-            .collect();
 
-        self.dials.retain(|address, _| wanted.contains(address));
+        let dial =
+            |address, eager: bool, expected| Dial { address, eager: eager && is_member, expected };
+        let former = self.former.iter().map(|former| {
+            dial(former.address, now - former.since < EAGER_FOR, former.may_be_running)
+        });
+        let members = view.iter().flat_map(|view| &view.members);
+        let known = members.map(|member| member.profile.address);
+        let known = known.chain(self.seeds.iter().flatten().copied());
+        // Where an address comes twice, the later counts.
+        let all = (contacts.alive.iter().map(|&address| dial(address, false, false)))
+            .chain(former)
+            .chain(known.map(|address| dial(address, true, true)))
+            .filter(|dial| !covered.contains(&self.advertised(dial.address)))
+            // If another process answers at this node's own address, both should hear of it.
+            .chain(own.filter(|_| !is_member).map(|own| dial(own, false, false)));
+        let wanted = BTreeMap::from_iter(all.map(|dial| (dial.address, dial)));
+
+        self.dials.retain(|address, _| wanted.contains_key(address));
         let mut due = Vec::new();
-        for address in wanted {
-            let (at, pause) = self.dials.entry(address).or_insert((now, FIRST_PAUSE));
+        for dial in wanted.into_values() {
+            let (at, pause) = self.dials.entry(dial.address).or_insert((now, FIRST_PAUSE));
+            let longest = if dial.eager { Dial::EAGER } else { LONGEST_PAUSE };
+            *at = (*at).min(now + longest);
             if *at <= now {
-                *at = now + *pause;
-                *pause = LONGEST_PAUSE.min(*pause * 2);
-                due.push(address);
+                (*at, *pause) = (now + *pause, LONGEST_PAUSE.min(*pause * 2));
+                due.push(dial);
             }
         }
         due

@@ -13,7 +13,8 @@ use crate::quorum::Electorate;
 use crate::time::Instant;
 use crate::view::{Member, View};
 
-/// How long QUIC must stay silent after a lifeline is cut.
+/// How long a member must stay silent after a sign of its death: its lifeline was cut, or a new
+/// process answered at its address.
 const SILENCE_AFTER_CUT: Duration = Duration::from_millis(150);
 
 #[derive(Default)]
@@ -27,11 +28,22 @@ struct Contact {
     answered: Option<Instant>,
     /// Since when this process has known it as a member.
     member_since: Option<Instant>,
-    /// When its lifeline was cut, if nothing has come from it since.
+    /// When there was a sign of its death, if nothing has come from it since.
     cut: Option<Instant>,
     dead_since: Option<Instant>,
+    /// Another process that has answered at its address.
+    rival: Option<Rival>,
+    /// Since when it has said that it is leaving.
+    leaving_since: Option<Instant>,
     /// The view that it was last asked for, and when.
     asked: Option<(ViewId, Instant)>,
+}
+
+#[derive(Clone, Copy)]
+struct Rival {
+    id: NodeId,
+    /// When it first answered.
+    since: Instant,
 }
 
 pub(super) struct Contacts {
@@ -64,6 +76,11 @@ impl Contacts {
             self.nodes.values_mut().for_each(|contact| contact.cut = contact.cut.map(|_| now));
         }
         self.last_ran = now;
+    }
+
+    /// When this process last woke from a pause.
+    pub(super) fn woke(&self) -> Instant {
+        self.woke.unwrap_or(Instant::ZERO)
     }
 
     pub(super) fn just_woke(&self, now: Instant) -> bool {
@@ -151,12 +168,14 @@ impl Contacts {
     pub(super) fn pinged(&mut self, now: Instant, id: NodeId, standing: Standing) {
         self.update(id, |contact| {
             contact.knows = standing.knows;
+            if standing.seated().is_some_and(|(_, seated)| seated.leaving) {
+                contact.leaving_since.get_or_insert(now);
+            }
             contact.standing = Some((standing, now));
         });
     }
 
-    /// Notes that `link` answered the ping sent at `echo`. If a member of `view` was known at the
-    /// same address by then, a new process has taken its place.
+    /// Notes that `link` answered the ping sent at `echo`.
     pub(super) fn ponged(
         &mut self,
         now: Instant,
@@ -173,14 +192,28 @@ impl Contacts {
             }
             contact.knows = knows;
         });
-        let replaced = |member: &&Member| {
+        let same_address = |member: &&Member| {
             member.id != link.id() && Some(member.profile.address) == link.remote.address
         };
-        for member in view.iter().flat_map(|view| &view.members).filter(replaced) {
-            let since = self.time(member.id, |contact| contact.member_since);
-            if since.is_some_and(|since| since <= echo) {
-                self.died(now, member.id);
-            }
+        for member in view.iter().flat_map(|view| &view.members).filter(same_address) {
+            self.answered_for(now, member.id, link, echo);
+        }
+    }
+
+    /// † Another process has answered at `member`'s address. That proves a death only if the member
+    /// falls silent. If it answers a later ping, both live, and both are told of the mistake.
+    fn answered_for(&mut self, now: Instant, member: NodeId, other: &Link, echo: Instant) {
+        let Some(contact) = self.nodes.get_mut(&member) else { return };
+        if contact.member_since.is_none_or(|since| since > echo) {
+            return;
+        }
+        let known = contact.rival.filter(|rival| rival.id == other.id());
+        let rival = *contact.rival.insert(known.unwrap_or(Rival { id: other.id(), since: now }));
+        if contact.answered < Some(rival.since) {
+            contact.cut.get_or_insert(now);
+        } else if self.reaches(now, member) {
+            other.send(Control::SharedAddress);
+            self.send(member, Control::SharedAddress);
         }
     }
 
@@ -202,12 +235,23 @@ impl Contacts {
         self.nodes.get(&id).is_some_and(|contact| contact.dead_since.is_some())
     }
 
+    /// For how long it has not answered, although it had the time to.
+    pub(super) fn silence(&self, now: Instant, id: NodeId) -> Duration {
+        let excused = |contact: &Contact| contact.answered.max(contact.member_since);
+        self.time(id, excused).map_or(Duration::MAX, |then| now - then.max(self.woke()))
+    }
+
     /// Whether it has answered lately, or has not had the time to.
     pub(super) fn reaches(&self, now: Instant, id: NodeId) -> bool {
-        self.nodes.get(&id).is_some_and(|contact| {
-            contact.dead_since.is_none()
-                && self.is_recent(now, contact.answered.max(contact.member_since).max(self.woke))
-        })
+        !self.is_dead(id) && self.silence(now, id) < self.suspicion
+    }
+
+    pub(super) fn is_long_silent(&self, now: Instant, id: NodeId) -> bool {
+        self.silence(now, id) >= 2 * self.suspicion
+    }
+
+    pub(super) fn leaving_since(&self, id: NodeId) -> Option<Instant> {
+        self.time(id, |contact| contact.leaving_since)
     }
 
     /// Whether it answered a ping that was sent less than `period` ago.
@@ -224,8 +268,10 @@ impl Contacts {
     /// The members of `view` as they stood at `time`.
     pub(super) fn electorate(&self, view: &View, time: Instant) -> Electorate {
         let dead_since = |id| self.time(id, |contact| contact.dead_since);
-        let dead = view.ids().filter(|&id| dead_since(id).is_some_and(|since| since <= time));
-        Electorate { size: view.members.len(), dead: dead.collect() }
+        let dead = view.voters().filter(|&id| dead_since(id).is_some_and(|since| since <= time));
+        let marked = view.members.iter().filter(|member| member.leaving).map(|member| member.id);
+        let leavers = marked.filter(|&id| view.voters().all(|voter| voter != id));
+        Electorate { size: view.voters().count(), leavers: leavers.collect(), dead: dead.collect() }
     }
 
     pub(super) fn knows(&self, id: NodeId) -> Option<ViewId> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use fastrand::Rng;
 
@@ -16,6 +17,7 @@ use crate::view::View;
 /// What an election works with.
 pub(super) struct Poll<'a> {
     pub(super) now: Instant,
+    pub(super) wall_clock: Duration,
     pub(super) me: NodeId,
     pub(super) view: &'a View,
     pub(super) contacts: &'a Contacts,
@@ -121,13 +123,18 @@ impl Election {
         }
         let all_answered =
             poll.view.ids().all(|id| reports.contains_key(&id) || poll.contacts.is_dead(id));
-        if !all_answered && poll.now - *began < poll.view.terms.beat() {
+        let waited = poll.now - *began;
+        if !all_answered && waited < poll.view.terms.beat() {
             return;
         }
         let ballot = round.ballot();
-        let fresh = || proposal::propose(poll.now, poll.view, poll.contacts, reports).map(Arc::new);
+        let fresh = || proposal::propose(poll, reports).map(Arc::new);
         match round.propose(fresh) {
             Some(view) => self.broadcast(poll, ballot, &Vote::Accept(view)),
+            // A late report may yet call for a change, as a leaver's does over a slow link.
+            None if !all_answered && waited < poll.view.terms.lease => {
+                self.quiet_until = self.quiet_until.max(*began + poll.view.terms.lease)
+            }
             // There is nothing to change.
             None => (self.running, self.failures) = (None, 0),
         }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::{Membership, State, ViewId};
+use super::{Known, Membership, State, ViewId};
 use crate::link::Link;
 use crate::message::{Control, Seated, Stance, Standing};
-use crate::settings::Declaration;
 use crate::time::Instant;
+use crate::view::Member;
 
 /// Clients are pinged this many times in each period of suspicion.
 const CLIENT_PINGS: u32 = 3;
@@ -19,8 +19,6 @@ pub(super) struct Heartbeat {
     said: Option<(Option<ViewId>, Stance)>,
     nodes_at: Instant,
     clients_at: Instant,
-    declared: Vec<Declaration>,
-    declare_at: Instant,
 }
 
 impl Membership {
@@ -36,10 +34,13 @@ impl Membership {
         let seat = self.seat()?;
         Some(Seated {
             members: seat.view.members.len(),
+            holds_data: seat.view.members.iter().any(Member::holds_data),
+            founded: seat.view.founded,
             able: seat.lease_end.is_some_and(|end| now - end < self.setup.suspicion)
                 && seat.stranded_since.is_none(),
             stranded: seat.stranded_since.is_some(),
-            leaving: self.leaving,
+            leaving: self.leaving.is_some(),
+            expects_newcomer: self.leaving.as_ref().is_some_and(|it| it.expects_newcomer),
             wants_change: self.has_news(),
             full: self.full,
         })
@@ -47,21 +48,28 @@ impl Membership {
 
     fn stance(&self, now: Instant) -> Stance {
         let (outsider, profile) = match (&self.state, &self.setup.profile) {
-            (State::Outside(outsider), Some(profile)) if !self.leaving => (outsider, profile),
+            (State::Outside(outsider), Some(profile)) if self.leaving.is_none() => {
+                (outsider, profile)
+            }
             _ => return self.seated(now).map_or(Stance::Aside, Stance::Member),
         };
-        let (view, terms) = (self.view().map(|view| &**view), self.setup.terms);
-        if outsider.may_found(now, profile.address, view, &self.contacts, &self.addresses).is_some()
-        {
-            return Stance::Fresh { profile: profile.clone(), terms, backing: outsider.backing };
+        let terms = self.setup.terms;
+        if self.may_found(now).is_some() {
+            let (backing, ordered) = (outsider.backing, outsider.ordered);
+            return Stance::Fresh { profile: profile.clone(), terms, backing, ordered };
         }
         match &self.known {
-            Some(known) if outsider.join_at <= now && known.view.terms == terms => {
+            Some(Known { view, founded, .. })
+                if outsider.join_at <= now && view.terms.lease == terms.lease =>
+            {
                 let answers = |&id: &_| self.contacts.answered_within(now, id, terms.lease);
                 Stance::Joining {
                     profile: profile.clone(),
-                    reached: known.view.ids().filter(answers).collect(),
-                    written: outsider.written_beside(known.view.cluster, known.founded),
+                    terms,
+                    reached: view.ids().filter(answers).collect(),
+                    written: outsider
+                        .held_beside(view.cluster, |copy| copy.last_write >= Some(*founded)),
+                    discarded: outsider.held_beside(view.cluster, |copy| copy.had_entries),
                 }
             }
             _ => Stance::Aside,
@@ -81,7 +89,6 @@ impl Membership {
 
     /// Pings everyone when that is due, or when there is something new to say.
     pub(super) fn beat(&mut self, now: Instant) {
-        self.send_declarations(now);
         if self.id.is_client() {
             return;
         }
@@ -102,23 +109,6 @@ impl Membership {
             {
                 seat.granted(self.id, now, &self.contacts);
             }
-        }
-    }
-
-    /// A process that is not a member has a member report its declarations.
-    fn send_declarations(&mut self, now: Instant) {
-        if self.seat().is_some() || self.report.declarations.is_empty() {
-            return;
-        }
-        let Some(view) = self.view() else { return };
-        let serves = |id: &_| {
-            self.contacts.seated(now, *id, view.cluster).is_some_and(|seated| !seated.stranded)
-        };
-        let Some(member) = view.ids().find(serves) else { return };
-        if self.heartbeat.declare_at <= now || self.heartbeat.declared != self.report.declarations {
-            self.heartbeat.declare_at = now + 3 * self.period();
-            self.heartbeat.declared.clone_from(&self.report.declarations);
-            self.contacts.send(member, Control::Declare(self.report.declarations.clone()));
         }
     }
 

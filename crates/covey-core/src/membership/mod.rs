@@ -3,6 +3,7 @@
 //! Gossip and silence only suggest. A view decides, and only the members' vote makes a view.
 
 mod addresses;
+mod asking;
 mod contacts;
 mod election;
 mod founding;
@@ -22,25 +23,29 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use self::addresses::Addresses;
+use self::asking::Asking;
 use self::contacts::Contacts;
 use self::election::Poll;
 use self::heartbeat::Heartbeat;
-use self::outsider::{Outsider, Writes};
+pub(crate) use self::leaving::Handover;
+use self::leaving::{Leaving, Vacancies};
+use self::outsider::{Outsider, Remains};
 use self::seat::Seat;
-use crate::host::{Observation, Setup};
+use crate::host::{Dial, Observation, Setup};
 use crate::id::{ClusterId, Epoch, NodeId};
 use crate::link::Link;
 use crate::message::{Control, Report};
+use crate::partition::Discarded;
+use crate::settings::{AskSet, Settings};
 use crate::time::Instant;
 use crate::view::View;
-use crate::wishes::WishList;
 
 /// Names a view.
 type ViewId = (ClusterId, Epoch);
 
 /// What the rest of the process must do, in this order.
 pub(crate) enum Effect {
-    Dial(std::net::SocketAddr),
+    Dial(Dial),
     /// Route calls by this view and, if `seated`, take the part that it gives this node.
     View {
         view: Arc<View>,
@@ -80,17 +85,28 @@ pub(crate) struct Membership {
     heartbeat: Heartbeat,
     /// What this member would have the next view say, as of the last tick under this view.
     report: Report,
-    /// The declarations of processes that are not members.
-    forwarded: WishList,
+    asking: Asking,
+    /// Whether the asks in the report are worth a view of their own.
+    has_urgent_asks: bool,
+    /// The caches of the entries that the last process saved, until there is a first view.
+    saved_caches: Option<Vec<(String, Settings)>>,
+    /// When it was last told that another process advertises its address.
+    address_shared: Option<Instant>,
     /// When it was last dropped, and how long it then paused.
     dropped: Option<(Instant, Duration)>,
-    leaving: bool,
+    leaving: Option<Leaving>,
+    vacancies: Vacancies,
     full: bool,
     pub(crate) effects: Vec<Effect>,
 }
 
 impl Membership {
-    pub(crate) fn new(now: Instant, setup: Setup, mut rng: Rng) -> Self {
+    pub(crate) fn new(
+        now: Instant,
+        setup: Setup,
+        saved_caches: Option<Vec<(String, Settings)>>,
+        mut rng: Rng,
+    ) -> Self {
         let id = if setup.profile.is_some() {
             NodeId::member(rng.u64(..))
         } else {
@@ -106,9 +122,13 @@ impl Membership {
             addresses: Addresses::default(),
             heartbeat: Heartbeat::default(),
             report: Report::default(),
-            forwarded: WishList::default(),
+            asking: Asking::default(),
+            has_urgent_asks: false,
+            saved_caches,
+            address_shared: None,
             dropped: None,
-            leaving: false,
+            leaving: None,
+            vacancies: Vacancies::default(),
             full: false,
             effects: Vec::new(),
             setup,
@@ -124,6 +144,11 @@ impl Membership {
             State::Seated(seat) => Some(seat),
             _ => None,
         }
+    }
+
+    /// The time since 1970.
+    fn wall_clock(&self, now: Instant) -> Duration {
+        self.setup.wall_clock + (now - self.started)
     }
 
     /// Until when this node may serve.
@@ -143,11 +168,22 @@ impl Membership {
         self.contacts.notice_pause(now);
         self.contacts.connected(link);
         self.addresses.connected(link);
+        if !link.id().is_client() && !self.asking.own().is_empty() {
+            self.declare_to(link);
+        }
         self.greet(now, link);
+    }
+
+    /// A process that is not a member tells every node what it asks for, and they report it.
+    fn declare_to(&self, link: &Link) {
+        if matches!(self.state, State::Outside(_)) {
+            link.send(Control::Declare(self.asking.own()));
+        }
     }
 
     pub(crate) fn disconnected(&mut self, link: &Arc<Link>) {
         self.contacts.disconnected(link);
+        self.asking.forget(link.id());
     }
 
     pub(crate) fn observe(&mut self, now: Instant, observation: Observation) {
@@ -158,6 +194,9 @@ impl Membership {
             }
             Observation::Alive(addresses) => self.contacts.alive = addresses.into_iter().collect(),
             Observation::Refused(address) => self.addresses.refused(now, address),
+            Observation::Incompatible(address, reason) => {
+                self.addresses.incompatible(now, address, reason)
+            }
             Observation::LifelineCut(id) => {
                 self.contacts.lifeline_cut(now, id);
                 // If it is alive after all, its answer says so.
@@ -173,13 +212,13 @@ impl Membership {
         self.contacts.heard_from(link.id());
         match message {
             _ if matches!(self.state, State::Gone) => {}
+            Control::Goodbye if link.id().is_client() => self.asking.forget(link.id()),
             Control::WantView => self.tell_view(now, link.id()),
-            Control::Declare(declarations) => {
-                if let State::Seated(seat) = &self.state
-                    && link.remote.access.is_full()
+            Control::Declare(asks) => {
+                if link.remote.access.is_full()
+                    && self.view().is_none_or(|view| !view.has(link.id()))
                 {
-                    declarations.into_iter().for_each(|wish| self.forwarded.add(wish));
-                    self.forwarded.settle(&seat.view.declarations);
+                    self.asking.relay(link.id(), &asks);
                 }
             }
             _ if link.id().is_client() => {}
@@ -196,13 +235,17 @@ impl Membership {
                     }
                 });
             }
+            Control::SharedAddress => self.note_shared_address(now),
             Control::Goodbye => self.contacts.died(now, link.id()),
         }
     }
 
-    /// `report` has what the partitions and this process's declarations want of the next view.
-    pub(crate) fn tick(&mut self, now: Instant, report: Report, full: bool) {
+    /// `report` has what the partitions want of the next view, and `asks` are this process's own.
+    pub(crate) fn tick(&mut self, now: Instant, report: Report, asks: AskSet, full: bool) {
         self.contacts.notice_pause(now);
+        if self.asking.set_own(asks) {
+            self.contacts.node_links().for_each(|link| self.declare_to(link));
+        }
         let view = self.view().cloned();
         self.contacts.tick(now, view.as_deref());
         self.report = report;
@@ -215,16 +258,18 @@ impl Membership {
         }
         self.beat(now);
         let own = self.setup.profile.as_ref().map(|profile| profile.address);
-        let due = self.addresses.due(now, own, view.as_deref(), &self.contacts);
+        let due =
+            self.addresses.due(now, own, self.seat().is_some(), view.as_deref(), &self.contacts);
         self.effects.extend(due.into_iter().map(Effect::Dial));
     }
 
     fn tick_seated(&mut self, now: Instant) {
         let State::Seated(seat) = &mut self.state else { return };
         seat.check_quorum(now, self.id, &self.contacts);
-        self.report.leaving = self.leaving;
+        let news = self.asking.news(self.id, &seat.view);
+        (self.report.asks, self.has_urgent_asks) = (news.asks, news.urgent);
+        self.report.leaving = self.leaving.is_some();
         self.report.unreachable.extend(self.silent(now));
-        self.report.declarations.extend_from_slice(self.forwarded.as_slice());
 
         let has_news = self.has_news();
         self.poll(now, |seat, poll| seat.elect(poll, has_news));
@@ -233,14 +278,15 @@ impl Membership {
 
     /// Whether this member's report would change the view.
     fn has_news(&self) -> bool {
-        let Report { caught_up, unreachable, declarations, .. } = &self.report;
-        let unmarked = self.leaving
+        let Report { caught_up, unreachable, .. } = &self.report;
+        let unmarked = self.leaving.is_some()
             && self.view().and_then(|view| view.member(self.id)).is_some_and(|me| !me.leaving);
-        unmarked || !(caught_up.is_empty() && unreachable.is_empty() && declarations.is_empty())
+        unmarked || self.has_urgent_asks || !(caught_up.is_empty() && unreachable.is_empty())
     }
 
     /// Lets `act` work on the election, and announces its result if there is one.
     fn poll(&mut self, now: Instant, act: impl FnOnce(&mut Seat, &mut Poll)) {
+        let wall_clock = self.wall_clock(now);
         let State::Seated(seat) = &mut self.state else { return };
         // A vote can be the first thing that a process sees when it wakes, before any tick.
         self.report.woke = self.contacts.just_woke(now);
@@ -249,16 +295,16 @@ impl Membership {
         }
         let view = seat.view.clone();
         let Self { id, contacts, report, rng, .. } = self;
-        act(seat, &mut Poll { now, me: *id, view: &view, contacts, report, rng });
+        act(seat, &mut Poll { now, wall_clock, me: *id, view: &view, contacts, report, rng });
         if let Some(chosen) = seat.election.chosen.take() {
             self.announce(now, chosen);
         }
     }
 
     /// Keeps what a reborn node must tell the next cluster that it joins.
-    pub(crate) fn note_writes(&mut self, cluster: ClusterId, last: Vec<Option<Instant>>) {
+    pub(crate) fn note_discarded(&mut self, cluster: ClusterId, copies: Vec<Discarded>) {
         if let State::Outside(outsider) = &mut self.state {
-            outsider.writes = Some(Writes { cluster, last });
+            outsider.remains = Some(Remains { cluster, copies });
         }
     }
 }

@@ -7,13 +7,14 @@ use super::addresses::Addresses;
 use super::contacts::Contacts;
 use super::start_over::GIVE_UP_AFTER;
 use crate::id::{ClusterId, NodeId, PartitionId};
+use crate::partition::Discarded;
 use crate::time::Instant;
 use crate::view::{Member, View};
 
-/// When each partition was last written to, in a cluster that this node has left.
-pub(super) struct Writes {
+/// What became of each partition's copy, in a cluster that this node has left.
+pub(super) struct Remains {
     pub(super) cluster: ClusterId,
-    pub(super) last: Vec<Option<Instant>>,
+    pub(super) copies: Vec<Discarded>,
 }
 
 pub(super) struct Outsider {
@@ -24,7 +25,11 @@ pub(super) struct Outsider {
     pub(super) join_at: Instant,
     /// When a member of any cluster was last heard, and how many members it said there were.
     pub(super) heard_member: Option<(Instant, usize)>,
-    pub(super) writes: Option<Writes>,
+    /// Since when nothing but time has kept it from founding a cluster.
+    pub(super) ready_since: Option<Instant>,
+    /// Whether an operator has said to found one, whatever else may be running.
+    pub(super) ordered: bool,
+    pub(super) remains: Option<Remains>,
     /// Why it is not a member yet.
     pub(super) waiting_for: String,
 }
@@ -36,13 +41,15 @@ impl Outsider {
             backing: me,
             join_at: now + pause,
             heard_member: None,
-            writes: None,
+            ready_since: None,
+            ordered: false,
+            remains: None,
             waiting_for: String::new(),
         }
     }
 
     /// † After an answer from a member, a node founds nothing while that cluster may be running.
-    /// Once it may, this gives the size of a cluster that its backers must outnumber.
+    /// Nor does it beside a node that it cannot link with. Once it may, this gives the size of a cluster that its backers must outnumber.
     pub(super) fn may_found(
         &self,
         now: Instant,
@@ -51,6 +58,12 @@ impl Outsider {
         contacts: &Contacts,
         addresses: &Addresses,
     ) -> Option<usize> {
+        if self.ordered {
+            return Some(0);
+        }
+        if addresses.first_incompatible(now).is_some() {
+            return None;
+        }
         let Some((heard, size)) = self.heard_member else { return Some(0) };
         if contacts.anyone_seated(now) {
             return None;
@@ -66,12 +79,14 @@ impl Outsider {
         (now - heard >= GIVE_UP_AFTER).then(|| view.map_or(size, |view| view.members.len()))
     }
 
-    /// The partitions that it saw written elsewhere after `cluster` was `founded`.
-    pub(super) fn written_beside(&self, cluster: ClusterId, founded: Instant) -> Vec<PartitionId> {
-        let Some(writes) = self.writes.as_ref().filter(|writes| writes.cluster != cluster) else {
-            return Vec::new();
-        };
-        let partitions = (0..).map(PartitionId).zip(&writes.last);
-        partitions.filter(|(_, last)| **last >= Some(founded)).map(|(id, _)| id).collect()
+    /// The partitions whose copies in another cluster than `cluster` pass `test`.
+    pub(super) fn held_beside(
+        &self,
+        cluster: ClusterId,
+        test: impl Fn(&Discarded) -> bool,
+    ) -> Vec<PartitionId> {
+        let remains = self.remains.iter().filter(|remains| remains.cluster != cluster);
+        let copies = (0..).map(PartitionId).zip(remains.flat_map(|remains| &remains.copies));
+        copies.filter(|(_, copy)| test(copy)).map(|(id, _)| id).collect()
     }
 }

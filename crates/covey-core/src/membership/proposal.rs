@@ -3,107 +3,199 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::contacts::Contacts;
+use super::election::Poll;
 use super::successor::Amendment;
 use crate::id::{NodeId, PartitionId};
+use crate::loss::Cause;
 use crate::message::{Report, Stance};
 use crate::time::Instant;
 use crate::view::{Member, Placement, View};
 
 /// The next view, unless it would change nothing. `reports` came with the first phase's promises.
-pub(super) fn propose(
-    now: Instant,
-    view: &View,
-    contacts: &Contacts,
-    reports: &BTreeMap<NodeId, Report>,
-) -> Option<View> {
-    // † Whoever answered the first phase is alive, whatever gossip says.
-    let silent = view
-        .members
-        .iter()
-        .filter(|member| !reports.contains_key(&member.id) && contacts.suspects(now, member));
-    let mut amendment =
-        Amendment { dropped: silent.map(|member| member.id).collect(), ..Amendment::default() };
-    while let Some(end) = end_of_broken_link(view, reports, &amendment.dropped) {
-        amendment.dropped.insert(end);
-    }
+pub(super) fn propose(poll: &Poll, reports: &BTreeMap<NodeId, Report>) -> Option<View> {
+    let Poll { now, view, contacts, .. } = *poll;
+    let amendment = Amendment { at: poll.wall_clock, ..Amendment::default() };
+    let mut proposal = Proposal { now, view, contacts, reports, amendment };
+    proposal.drop_the_failed();
+    proposal.mark_leavers();
+    proposal.admit_joiners();
+
+    let mut amendment = proposal.amendment;
     for (&id, report) in reports {
-        if report.leaving {
-            amendment.leaving.insert(id);
-        }
         let own = |(partition, learner): &&(PartitionId, NodeId)| {
             let owner = view.placements.get(partition.index()).and_then(Placement::owner);
             owner == Some(id) && view.has(*learner)
         };
         amendment.caught_up.extend(report.caught_up.iter().filter(own));
-        amendment.declarations.extend(report.declarations.iter().cloned());
-    }
-    for (joiner, written) in joiners(now, view, contacts, |id| amendment.dropped.contains(&id)) {
-        amendment.joiners.push(joiner);
-        // † The joiner has stopped serving, and the new tenures wait out its readers' leases.
-        amendment.cleared.extend(written);
+        amendment.asks.extend(report.asks.clone().map(|asks| (id, asks)));
     }
     let next = amendment.apply_to(view);
     (View { epoch: view.epoch, ..next.clone() } != *view).then_some(next)
 }
 
-/// † The nodes that ask to join and have had a round trip with every member that is not `gone`,
-/// each with the partitions that it saw written in another cluster.
+/// A node that asks to join.
+pub(super) struct Joiner<'a> {
+    pub(super) member: Member,
+    /// The partitions that it saw written in another cluster, and those that it discarded there.
+    written: &'a [PartitionId],
+    discarded: &'a [PartitionId],
+}
+
+/// † The nodes that ask to join and have had a round trip with every member that is not `gone`.
 pub(super) fn joiners<'a>(
     now: Instant,
     view: &View,
     contacts: &'a Contacts,
     gone: impl Fn(NodeId) -> bool,
-) -> Vec<(Member, &'a [PartitionId])> {
-    let mut admitted: Vec<(Member, &[PartitionId])> = Vec::new();
+) -> Vec<Joiner<'a>> {
+    let mut admitted: Vec<Joiner> = Vec::new();
     for (id, standing) in contacts.standings(now) {
-        let Stance::Joining { profile, reached, written } = &standing.stance else { continue };
+        let Stance::Joining { profile, terms, reached, written, discarded } = &standing.stance
+        else {
+            continue;
+        };
         let staying = || view.members.iter().filter(|member| !gone(member.id));
-        let mut others = staying().chain(admitted.iter().map(|(member, _)| member));
+        let mut others = staying().chain(admitted.iter().map(|joiner| &joiner.member));
         if standing.knows.is_some_and(|(cluster, _)| cluster == view.cluster)
             && !view.has(id)
             && staying().all(|member| reached.contains(&member.id))
             && others.all(|member| member.profile.address != profile.address)
         {
-            admitted.push((Member { id, profile: profile.clone(), leaving: false }, written));
+            let member = Member { id, profile: profile.clone(), terms: *terms, leaving: false };
+            admitted.push(Joiner { member, written, discarded });
         }
     }
     admitted
 }
 
-/// † One member to drop because a link is broken: the one with the most broken links, or the
-/// youngest, among those whose partitions all have another in-sync copy.
-fn end_of_broken_link(
-    view: &View,
-    reports: &BTreeMap<NodeId, Report>,
-    dropped: &BTreeSet<NodeId>,
-) -> Option<NodeId> {
-    let mut broken: BTreeMap<NodeId, usize> = BTreeMap::new();
-    for (reporter, report) in reports.iter().filter(|(reporter, _)| !dropped.contains(reporter)) {
-        for other in report.unreachable.iter().filter(|other| !dropped.contains(other)) {
-            match reports.get(other) {
-                Some(Report { woke: true, .. }) => continue,
-                // When each misses the other, the fault may be at either end.
-                Some(theirs) if theirs.unreachable.contains(reporter) => {
-                    *broken.entry(*reporter).or_default() += 1
-                }
-                _ => {}
-            }
-            *broken.entry(*other).or_default() += 1;
+struct Proposal<'a> {
+    now: Instant,
+    view: &'a View,
+    contacts: &'a Contacts,
+    reports: &'a BTreeMap<NodeId, Report>,
+    amendment: Amendment,
+}
+
+impl<'a> Proposal<'a> {
+    /// Whether it answered the first phase, and is to stay a member.
+    fn is_present(&self, id: NodeId) -> bool {
+        self.reports.contains_key(&id) && !self.amendment.dropped.contains(&id)
+    }
+
+    fn wants_to_leave(&self, member: &Member) -> bool {
+        member.leaving || self.reports.get(&member.id).is_some_and(|report| report.leaving)
+    }
+
+    fn remaining(&self) -> impl Iterator<Item = &'a Member> + Clone {
+        self.view.members.iter().filter(|member| !self.amendment.dropped.contains(&member.id))
+    }
+
+    /// Of the next view's voters, leaving out those that are `also_gone`: how many more have
+    /// answered than have not.
+    fn margin(&self, also_gone: impl Fn(NodeId) -> bool) -> isize {
+        let voters = self.remaining().filter(|member| {
+            !(member.leaving || self.amendment.leaving.contains(&member.id) || also_gone(member.id))
+        });
+        voters.map(|member| if self.is_present(member.id) { 1 } else { -1 }).sum()
+    }
+
+    /// Whether some partition has a copy on `id`, and none on another member that is present.
+    fn holds_an_only_copy(&self, id: NodeId) -> bool {
+        let mut held = self.view.placements.iter().filter(|one| one.replicas.contains(&id));
+        held.any(|one| !one.replicas.iter().any(|&other| other != id && self.is_present(other)))
+    }
+
+    /// † Whether leavers would have nobody to hand over to without `member`. They never vote their
+    /// heir out, however long it is silent.
+    fn is_last_heir(&self, member: &Member) -> bool {
+        let others = || {
+            let present = self.remaining().filter(|other| self.is_present(other.id));
+            present.filter(|other| other.holds_data() && other.id != member.id)
+        };
+        let gone = |id| id == member.id || !self.is_present(id);
+        let newcomers = || joiners(self.now, self.view, self.contacts, gone).into_iter();
+        member.holds_data()
+            && !self.wants_to_leave(member)
+            && others().next().is_some()
+            && others().all(|other| self.wants_to_leave(other))
+            && !newcomers().any(|joiner| joiner.member.holds_data())
+    }
+
+    fn drop_the_failed(&mut self) {
+        let Self { now, view, contacts, .. } = *self;
+        self.amendment.dropped.extend(view.ids().filter(|&id| contacts.is_dead(id)));
+        // † Whoever answered the first phase is alive, whatever gossip says. And one that holds a
+        // partition's only copy is waited for twice as long as another.
+        let has_failed = |member: &&Member| {
+            !self.reports.contains_key(&member.id)
+                && contacts.suspects(now, member)
+                && (contacts.is_long_silent(now, member.id) || !self.holds_an_only_copy(member.id))
+                && !self.is_last_heir(member)
+        };
+        let failed = Vec::from_iter(self.remaining().filter(has_failed).map(|member| member.id));
+        self.amendment.dropped.extend(failed);
+        while let Some(end) = self.end_of_broken_link() {
+            self.amendment.dropped.insert(end);
         }
     }
-    // Those who remain must be able to go on.
-    let remaining = view.ids().filter(|id| !dropped.contains(id)).count();
-    let stays = |id: NodeId| reports.contains_key(&id) && !dropped.contains(&id);
-    let leaves_a_quorum = |&id: &NodeId| {
-        2 * reports.keys().filter(|&&other| other != id && stays(other)).count() >= remaining
-    };
-    let is_spare = |&id: &NodeId| {
-        let mut held = view.placements.iter().filter(|placement| placement.replicas.contains(&id));
-        held.all(|placement| placement.replicas.iter().any(|&other| other != id && stays(other)))
-    };
-    view.ids()
-        .filter(|id| broken.contains_key(id))
-        .filter(leaves_a_quorum)
-        .filter(is_spare)
-        .max_by_key(|id| broken[id])
+
+    /// † One member to drop because a link is broken: the one with the most broken links, or the
+    /// youngest, among those whose partitions all have another in-sync copy.
+    fn end_of_broken_link(&self) -> Option<NodeId> {
+        let mut broken: BTreeMap<NodeId, usize> = BTreeMap::new();
+        for (reporter, report) in self.reports.iter().filter(|(id, _)| self.is_present(**id)) {
+            let dropped = &self.amendment.dropped;
+            for other in report.unreachable.iter().filter(|other| !dropped.contains(other)) {
+                match self.reports.get(other) {
+                    Some(Report { woke: true, .. }) => continue,
+                    // When each misses the other, the fault may be at either end.
+                    Some(theirs) if theirs.unreachable.contains(reporter) => {
+                        *broken.entry(*reporter).or_default() += 1
+                    }
+                    _ => {}
+                }
+                *broken.entry(*other).or_default() += 1;
+            }
+        }
+        let is_spare = |member: &&Member| {
+            broken.contains_key(&member.id)
+                && self.margin(|id| id == member.id) > 0
+                && !self.holds_an_only_copy(member.id)
+                && !self.is_last_heir(member)
+        };
+        self.remaining().filter(is_spare).map(|member| member.id).max_by_key(|id| broken[id])
+    }
+
+    /// † A mark takes a leaver's vote, so it waits until a quorum of those who stay has answered.
+    /// The last member with data is not marked: it collects the others' partitions.
+    fn mark_leavers(&mut self) {
+        let unmarked = self.remaining().filter(|member| !member.leaving);
+        let (leavers, stayers): (Vec<&Member>, Vec<_>) =
+            unmarked.partition(|member| self.wants_to_leave(member));
+        let mut marked = BTreeSet::from_iter(leavers.iter().map(|member| member.id));
+        if !stayers.iter().any(|member| member.holds_data())
+            && let Some(heir) = leavers.iter().rfind(|member| member.holds_data())
+        {
+            marked.remove(&heir.id);
+        }
+        if self.margin(|id| marked.contains(&id)) > 0 {
+            self.amendment.leaving = marked;
+        }
+    }
+
+    /// † A joiner may be gone before it takes its seat, so only so many are admitted at once that
+    /// the members keep a quorum without them. One is always safe: half is enough once it is dead.
+    fn admit_joiners(&mut self) {
+        let Self { now, view, contacts, .. } = *self;
+        let room = (self.margin(|_| false) - 1).max(1) as usize;
+        let waiting = joiners(now, view, contacts, |id| self.amendment.dropped.contains(&id));
+        let mut discarded = BTreeSet::new();
+        for joiner in waiting.into_iter().take(room) {
+            self.amendment.joiners.push(joiner.member);
+            // † The joiner has stopped serving, and the new tenures wait out its readers' leases.
+            self.amendment.cleared.extend(joiner.written);
+            discarded.extend(joiner.discarded);
+        }
+        self.amendment.discarded = Some((discarded, Cause::Merge));
+    }
 }

@@ -9,7 +9,7 @@ use super::proposal;
 use crate::id::NodeId;
 use crate::quorum::Grants;
 use crate::time::Instant;
-use crate::view::{Role, View};
+use crate::view::View;
 
 pub(super) struct Seat {
     pub(super) view: Arc<View>,
@@ -52,12 +52,7 @@ impl Seat {
     }
 
     /// This member, and those that answer it.
-    pub(super) fn reachable(
-        &self,
-        now: Instant,
-        me: NodeId,
-        contacts: &Contacts,
-    ) -> BTreeSet<NodeId> {
+    fn reachable(&self, now: Instant, me: NodeId, contacts: &Contacts) -> BTreeSet<NodeId> {
         self.view.ids().filter(|&id| id == me || contacts.reaches(now, id)).collect()
     }
 
@@ -67,31 +62,16 @@ impl Seat {
         self.stranded_since = stranded.then(|| self.stranded_since.unwrap_or(now));
     }
 
-    /// Whether a leaver has nobody to hand its partitions to.
-    pub(super) fn has_no_heir(&self, now: Instant, me: NodeId, contacts: &Contacts) -> bool {
-        let leaves = |id| {
-            id == me
-                || contacts.is_dead(id)
-                || contacts.seated(now, id, self.view.cluster).is_some_and(|seated| seated.leaving)
-        };
-        let mut heirs = self
-            .view
-            .members
-            .iter()
-            .filter(|member| member.profile.role == Role::Member && !member.leaving);
-        heirs.all(|member| leaves(member.id)) || self.stranded_since.is_some()
-    }
-
     /// Runs the election. `has_news` tells whether this member has something to report.
     pub(super) fn elect(&mut self, poll: &mut Poll, has_news: bool) {
         let (stranded, age) = (self.stranded_since.is_some(), poll.now - self.installed);
         self.election.tick(poll, |poll| {
             let Poll { now, me, view, contacts, .. } = *poll;
             let seated = |id| contacts.seated(now, id, view.cluster);
-            // The oldest member that could succeed is the one to try.
+            // The oldest voter that could succeed is the one to try.
             let leads =
                 |id| contacts.reaches(now, id) && seated(id).is_none_or(|seated| !seated.stranded);
-            if stranded || view.ids().take_while(|&id| id != me).any(leads) {
+            if stranded || view.voters().take_while(|&id| id != me).any(leads) {
                 return false;
             }
             let reports = |id| {

@@ -9,6 +9,7 @@ use super::successor::{Amendment, split_off};
 use super::{Membership, State};
 use crate::error::Error;
 use crate::id::{ClusterId, NodeId};
+use crate::loss::Cause;
 use crate::settings::WhenSplit;
 use crate::time::Instant;
 use crate::view::View;
@@ -32,12 +33,13 @@ impl Membership {
             self.go_on(now, Way::StartOver);
             return Ok(());
         }
-        // A node outside stops waiting for the cluster that it once heard of.
+        // A node outside stops waiting for a cluster that it cannot join.
+        let is_kept_waiting = self.may_found(now) != Some(0) && !self.can_join(now);
         if let State::Outside(outsider) = &mut self.state
-            && outsider.heard_member.is_some()
-            && !self.contacts.anyone_seated(now)
+            && is_kept_waiting
+            && !self.id.is_client()
         {
-            outsider.heard_member = None;
+            outsider.ordered = true;
             return Ok(());
         }
         let refusal = if self.seat().is_some() {
@@ -64,28 +66,41 @@ impl Membership {
     }
 
     fn stranded(&self, now: Instant) -> Option<Stranded<'_>> {
-        let seat = self.seat().filter(|seat| seat.stranded_since.is_some() && !self.leaving)?;
-        Some(Stranded { now, me: self.id, seat, contacts: &self.contacts })
+        let seat =
+            self.seat().filter(|seat| seat.stranded_since.is_some() && self.leaving.is_none())?;
+        Some(Stranded {
+            now,
+            wall_clock: self.wall_clock(now),
+            me: self.id,
+            seat,
+            contacts: &self.contacts,
+        })
     }
 }
 
 /// A member without a quorum, and what it can reach.
 struct Stranded<'a> {
     now: Instant,
+    wall_clock: Duration,
     me: NodeId,
     seat: &'a Seat,
     contacts: &'a Contacts,
 }
 
 impl Stranded<'_> {
-    /// This member and those that are stranded with it, oldest first.
+    /// This member and those that it reaches which are not leaving, oldest first, each with
+    /// whether it is stranded too.
+    fn reachable(&self) -> impl Iterator<Item = (NodeId, bool)> {
+        let Self { now, me, seat, contacts, .. } = *self;
+        let reachable = seat.view.ids().filter(move |&id| id == me || contacts.reaches(now, id));
+        reachable.filter_map(move |id| match contacts.seated(now, id, seat.view.cluster) {
+            Some(seated) => (!seated.leaving).then_some((id, seated.stranded)),
+            None => Some((id, id == me)),
+        })
+    }
+
     fn companions(&self) -> Vec<NodeId> {
-        let Self { now, me, seat, contacts } = *self;
-        let is_stranded = |id| {
-            contacts.reaches(now, id)
-                && contacts.seated(now, id, seat.view.cluster).is_some_and(|seated| seated.stranded)
-        };
-        seat.view.ids().filter(|&id| id == me || is_stranded(id)).collect()
+        self.reachable().filter(|&(_, stranded)| stranded).map(|(id, _)| id).collect()
     }
 
     fn amendment(&self) -> Amendment {
@@ -93,8 +108,9 @@ impl Stranded<'_> {
         let joiners =
             proposal::joiners(self.now, view, self.contacts, |id| !companions.contains(&id));
         Amendment {
+            at: self.wall_clock,
             dropped: view.ids().filter(|id| !companions.contains(id)).collect(),
-            joiners: joiners.into_iter().map(|(member, _)| member).collect(),
+            joiners: joiners.into_iter().map(|joiner| joiner.member).collect(),
             ..Amendment::default()
         }
     }
@@ -104,8 +120,7 @@ impl Stranded<'_> {
         let (view, waited) = (&*self.seat.view, self.now - self.seat.stranded_since?);
         let companions = self.companions();
         // Give every reachable member the time to find itself stranded too.
-        let agreed =
-            companions.len() == self.seat.reachable(self.now, self.me, self.contacts).len();
+        let agreed = self.reachable().all(|(_, stranded)| stranded);
         if !agreed || companions.first() != Some(&self.me) || self.seat.has_lease(self.now) {
             return None;
         }
@@ -114,10 +129,10 @@ impl Stranded<'_> {
         }
         // † Only a known death frees a place. Silence, or absence from DNS, proves nothing.
         let fresh = self.amendment().joiners.len();
-        let dead = view.ids().filter(|&id| self.contacts.is_dead(id)).count();
-        let replaced = 2 * (companions.len() + fresh.min(dead)) > view.members.len();
-        let outnumbered =
-            waited >= GIVE_UP_AFTER && 2 * fresh > view.members.len().max(expected_members);
+        let (voters, dead) =
+            (view.voters().count(), view.voters().filter(|&id| self.contacts.is_dead(id)));
+        let replaced = 2 * (companions.len() + fresh.min(dead.count())) > voters;
+        let outnumbered = waited >= GIVE_UP_AFTER && 2 * fresh > voters.max(expected_members);
         (replaced || outnumbered).then_some(Way::StartOver)
     }
 
@@ -126,6 +141,7 @@ impl Stranded<'_> {
         if let Way::StartOver = way {
             amendment.cleared =
                 self.seat.view.partitions().map(|(partition, _)| partition).collect();
+            amendment.discarded = Some((amendment.cleared.clone(), Cause::StartOver));
         }
         split_off(&self.seat.view, cluster, amendment)
     }

@@ -1,16 +1,25 @@
 //! From one view and a list of changes to the next view.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::id::{ClusterId, Epoch, NodeId, PartitionId};
+use crate::loss::{Cause, Loss};
+use crate::message::PROTOCOL;
 use crate::ring;
-use crate::settings::{Declaration, Terms};
-use crate::view::{Member, Nodes, Placement, Role, View};
+use crate::settings::{AskSet, Terms};
+use crate::view::{Member, Nodes, Placement, View};
+
+/// How many causes of loss a view keeps, and how many members one of them names.
+const MAX_LOSSES: usize = 8;
+const MAX_NAMES: usize = 8;
 
 /// All that differs in the next view.
 #[derive(Default)]
 pub(super) struct Amendment {
+    /// The time since 1970.
+    pub(super) at: Duration,
     pub(super) dropped: BTreeSet<NodeId>,
     pub(super) leaving: BTreeSet<NodeId>,
     pub(super) joiners: Vec<Member>,
@@ -18,68 +27,47 @@ pub(super) struct Amendment {
     pub(super) caught_up: Vec<(PartitionId, NodeId)>,
     /// Partitions that start empty, because another cluster may have written to them.
     pub(super) cleared: BTreeSet<PartitionId>,
-    pub(super) declarations: Vec<Declaration>,
+    /// Partitions whose entries were discarded, here or in that other cluster, and why.
+    pub(super) discarded: Option<(BTreeSet<PartitionId>, Cause)>,
+    /// All that each of these members now asks for.
+    pub(super) asks: BTreeMap<NodeId, AskSet>,
 }
 
 /// What a cluster's first view amends.
-pub(super) fn blank(cluster: ClusterId, terms: Terms, partitions: u16) -> View {
-    let placements = vec![Placement::default(); partitions.into()];
+pub(super) fn blank(cluster: ClusterId, founded: Duration, terms: Terms, partitions: u16) -> View {
     View {
+        protocol: PROTOCOL,
         cluster,
+        founded,
         parent: None,
         epoch: Epoch(0),
         terms,
+        largest_value: terms.max_value,
         members: Vec::new(),
         declarations: Arc::default(),
-        placements,
+        asks: Arc::default(),
+        placements: vec![Placement::default(); partitions.into()],
         lost: 0,
+        losses: Vec::new(),
     }
 }
 
-fn holders(members: &[Member]) -> Vec<&Member> {
-    members.iter().filter(|member| member.profile.role == Role::Member && !member.leaving).collect()
+/// All that the targets follow from.
+fn ring_inputs(view: &View) -> (Vec<&Member>, u8) {
+    (view.members.iter().filter(|member| member.is_heir()).collect(), view.terms.backups)
 }
 
 impl Amendment {
-    pub(super) fn apply_to(self, view: &View) -> View {
+    pub(super) fn apply_to(mut self, view: &View) -> View {
         let mut next = View { epoch: view.epoch.next(), ..view.clone() };
         next.members.retain(|member| !self.dropped.contains(&member.id));
         for member in &mut next.members {
             member.leaving |= self.leaving.contains(&member.id);
         }
-        next.members.extend(self.joiners);
-        for declaration in &self.declarations {
-            Arc::make_mut(&mut next.declarations).take_in(declaration);
-        }
-
-        let holders = holders(&next.members);
-        if holders != self::holders(&view.members) {
-            let targets = ring::targets(&holders, view.placements.len(), view.terms.backups.into());
-            for (placement, targets) in next.placements.iter_mut().zip(targets) {
-                placement.targets = targets;
-            }
-        }
-        for (partition, id) in self.caught_up {
-            if let Some(placement) = next.placements.get_mut(partition.index())
-                && !placement.replicas.contains(&id)
-            {
-                placement.replicas.push(id);
-            }
-        }
-        for (index, placement) in (0..).zip(&mut next.placements) {
-            let (had_copy, owner) = (!placement.replicas.is_empty(), placement.owner());
-            let cleared = self.cleared.contains(&PartitionId(index));
-            placement.replicas.retain(|id| !cleared && !self.dropped.contains(id));
-            if placement.replicas.is_empty() && (had_copy || !placement.targets.is_empty()) {
-                next.lost += u64::from(had_copy);
-                placement.replicas = placement.targets.clone();
-                placement.born = next.epoch;
-            }
-            approach_targets(&mut placement.replicas, &placement.targets);
-            if placement.owner() != owner || placement.born == next.epoch {
-                placement.owner_since = next.epoch;
-            }
-        }
+        next.members.append(&mut self.joiners);
+        settle_terms(&mut next);
+        retarget(view, &mut next);
+        self.place(view, &mut next);
 
         // † A leaver stays until its copies are replaced. If nobody would remain, all just exit.
         let holding: BTreeSet<NodeId> = next
@@ -90,7 +78,87 @@ impl Amendment {
         if next.members.iter().any(|member| !member.leaving) {
             next.members.retain(|member| !member.leaving || holding.contains(&member.id));
         }
+        self.settle_caches(view, &mut next);
         next
+    }
+
+    /// Moves each partition as far towards its targets as its copies allow, and records the losses.
+    fn place(&mut self, view: &View, next: &mut View) {
+        for &(partition, id) in &self.caught_up {
+            if let Some(placement) = next.placements.get_mut(partition.index())
+                && !placement.replicas.contains(&id)
+            {
+                placement.replicas.push(id);
+            }
+        }
+        let (mut orphans, mut last_holders) = (0, BTreeSet::new());
+        for (partition, placement) in (0..).map(PartitionId).zip(&mut next.placements) {
+            let (before, cleared) = (placement.replicas.clone(), self.cleared.contains(&partition));
+            placement.replicas.retain(|id| !cleared && !self.dropped.contains(id));
+            if placement.replicas.is_empty() && !(before.is_empty() && placement.targets.is_empty())
+            {
+                if !cleared && !before.is_empty() {
+                    orphans += 1;
+                    last_holders.extend(before.iter().copied());
+                }
+                placement.replicas = placement.targets.clone();
+                placement.born = next.epoch;
+            }
+            approach_targets(&mut placement.replicas, &placement.targets);
+            if placement.owner() != before.first().copied() || placement.born == next.epoch {
+                placement.owner_since = next.epoch;
+            }
+        }
+        let gone = view.members.iter().filter(|member| last_holders.contains(&member.id));
+        let names = gone.map(|member| member.profile.name.clone()).take(MAX_NAMES);
+        record_loss(next, self.at, orphans, Cause::MembersGone(names.collect()));
+        if let Some((partitions, cause)) = self.discarded.take() {
+            record_loss(next, self.at, partitions.union(&self.cleared).count() as u64, cause);
+        }
+    }
+
+    fn settle_caches(&self, view: &View, next: &mut View) {
+        if self.asks.is_empty() && view.ids().all(|id| next.has(id)) {
+            return;
+        }
+        let (mut asks, mut declarations) = ((*view.asks).clone(), (*view.declarations).clone());
+        let members = BTreeSet::from_iter(next.ids());
+        asks.retain(|id| members.contains(&id) && !self.asks.contains_key(&id));
+        let distinct = BTreeSet::from_iter(self.asks.values().flat_map(|all| all.iter()));
+        distinct.into_iter().for_each(|ask| declarations.declare(&ask.cache));
+        for (&id, all) in self.asks.iter().filter(|(id, _)| members.contains(id)) {
+            all.iter().for_each(|ask| asks.add(id, ask, &declarations));
+        }
+        declarations.settle(&asks);
+        (next.asks, next.declarations) = (asks.into(), declarations.into());
+    }
+}
+
+/// A leaver asks for no terms, so the last step of a rollout moves its copies only once.
+fn settle_terms(view: &mut View) {
+    let asking = view.members.iter().filter(|member| member.is_heir());
+    let asked = Vec::from_iter(asking.map(|member| member.terms));
+    view.terms = view.terms.settled(&asked);
+    // A value counts from when it is asked for, so that all can receive it before any sends it.
+    view.largest_value = asked.iter().map(|one| one.max_value).fold(view.largest_value, u64::max);
+}
+
+/// Gives `next` new targets if they would differ from those of `view`.
+fn retarget(view: &View, next: &mut View) {
+    let (heirs, backups) = ring_inputs(next);
+    if (heirs.clone(), backups) != ring_inputs(view) {
+        let targets = ring::targets(&heirs, view.placements.len(), backups.into());
+        for (placement, targets) in next.placements.iter_mut().zip(targets) {
+            placement.targets = targets;
+        }
+    }
+}
+
+fn record_loss(view: &mut View, at: Duration, partitions: u64, cause: Cause) {
+    if partitions > 0 {
+        view.lost += partitions;
+        view.losses.push(Loss { epoch: view.epoch, at, partitions, cause });
+        view.losses.drain(..view.losses.len().saturating_sub(MAX_LOSSES));
     }
 }
 
@@ -105,7 +173,9 @@ fn approach_targets(replicas: &mut Nodes, targets: &Nodes) {
 
 /// The first view of a new cluster that members of `view` go on as. Every tenure is a new one.
 pub(super) fn split_off(view: &View, cluster: ClusterId, amendment: Amendment) -> View {
-    let mut next = View { cluster, parent: Some(view.cluster), ..amendment.apply_to(view) };
+    let founded = amendment.at;
+    let mut next =
+        View { cluster, founded, parent: Some(view.cluster), ..amendment.apply_to(view) };
     next.placements.iter_mut().for_each(|placement| placement.owner_since = next.epoch);
     next
 }

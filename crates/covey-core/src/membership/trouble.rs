@@ -1,9 +1,13 @@
 //! Why a process cannot serve, and whether its calls should wait.
 
+use std::collections::BTreeMap;
+
 use super::{Membership, State};
+use crate::error::Error;
+use crate::host::shared_address;
 use crate::id::NodeId;
 use crate::time::Instant;
-use crate::view::View;
+use crate::view::{Member, View};
 
 impl Membership {
     /// The members that have not answered for too long.
@@ -34,6 +38,58 @@ impl Membership {
         format!("no quorum: of {} members, {names:?} do not answer", view.members.len())
     }
 
+    /// Why a node neither is a member nor founds a cluster.
+    pub(super) fn why_not_admitted(&self, now: Instant) -> String {
+        let lease = || self.setup.terms.other_lease(&self.view()?.terms);
+        let reason = self.shared_address(now).or_else(lease);
+        if let Some(reason) = reason.or_else(|| self.broken_links(now).next().map(broken_link)) {
+            format!("cannot join the cluster: {reason}")
+        } else if let Some((address, reason)) = self.addresses.first_incompatible(now) {
+            format!(
+                "founding no cluster while the node at {address} may be serving one: {reason}; if \
+                 that node is of no concern, `covey start-over` founds one all the same"
+            )
+        } else {
+            "waiting to be admitted to the cluster, which takes a quorum and an answer from every \
+             member"
+                .into()
+        }
+    }
+
+    /// The members that others hear and that this node, which is not one, has long had no answer
+    /// from. No failover is coming for those.
+    fn broken_links(&self, now: Instant) -> impl Iterator<Item = &Member> {
+        let view = self.view().filter(|_| matches!(self.state, State::Outside(_)));
+        view.into_iter().flat_map(|view| &view.members).filter(move |member| {
+            self.contacts.silence(now, member.id) >= self.setup.suspicion + self.setup.terms.lease
+                && !self.contacts.suspects(now, member)
+        })
+    }
+
+    /// What calls are refused with, for each owner that they cannot reach.
+    pub(crate) fn cut_off(&self, now: Instant) -> BTreeMap<NodeId, Error> {
+        let refusal = |member: &Member| (member.id, Error::Unavailable(broken_link(member)));
+        self.broken_links(now).map(refusal).collect()
+    }
+
+    pub(super) fn note_shared_address(&mut self, now: Instant) {
+        let is_news = !self.shares_its_address(now);
+        self.address_shared = Some(now);
+        if let Some(mistake) = self.shared_address(now).filter(|_| is_news) {
+            tracing::warn!("{mistake}");
+        }
+    }
+
+    pub(super) fn shares_its_address(&self, now: Instant) -> bool {
+        self.address_shared.is_some_and(|told| now - told < self.setup.suspicion)
+    }
+
+    /// Says so if another living process advertises this node's address.
+    pub(crate) fn shared_address(&self, now: Instant) -> Option<String> {
+        let profile = self.setup.profile.as_ref().filter(|_| self.shares_its_address(now))?;
+        Some(shared_address(profile.address))
+    }
+
     /// Whether a member has lately said that it reaches a quorum.
     fn is_served(&self, now: Instant) -> bool {
         self.known.as_ref().is_some_and(|known| {
@@ -50,4 +106,11 @@ impl Membership {
             None => !self.is_served(now),
         }
     }
+}
+
+fn broken_link(Member { profile, .. }: &Member) -> String {
+    let (name, address) = (&profile.name, profile.address);
+    format!(
+        "the link to member {name:?} at {address} is broken: the others hear it, and this node does not"
+    )
 }

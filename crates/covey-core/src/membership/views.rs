@@ -8,7 +8,7 @@ use super::outsider::Outsider;
 use super::seat::Seat;
 use super::{Effect, Known, Membership, State, ViewId};
 use crate::id::{ClusterId, NodeId};
-use crate::message::{Control, Report, Seated};
+use crate::message::{Control, PROTOCOL, Report, Seated};
 use crate::time::{Instant, at_least};
 use crate::view::View;
 
@@ -17,9 +17,10 @@ const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 const PAUSES_FORGOTTEN_AFTER: Duration = Duration::from_secs(30);
 
-/// Of two clusters that meet, the one with a lease wins, then the larger, then the lower id.
+/// Of two clusters that meet, the one with a lease and members that hold data wins, then the one
+/// that was founded first, then the lower id.
 fn rank(cluster: ClusterId, seated: Seated) -> impl Ord {
-    (seated.able, seated.members, Reverse(cluster))
+    (seated.able && seated.holds_data, Reverse(seated.founded), Reverse(cluster))
 }
 
 impl Membership {
@@ -80,13 +81,14 @@ impl Membership {
         };
         let wanted = match (self.view(), &self.state) {
             _ if view.placements.len() != usize::from(self.setup.partitions) => false,
+            _ if view.protocol != PROTOCOL => false,
             (Some(known), _) if known.cluster == view.cluster => known.epoch < view.epoch,
             (_, State::Outside(_)) => {
                 view.has(self.id) || self.is_outranked_by(now, from, view.cluster)
             }
             (_, State::Seated(seat)) if view.has(self.id) && takes_me_in(seat) => true,
             (_, State::Seated(seat))
-                if seat.view.terms == view.terms
+                if seat.view.terms.lease == view.terms.lease
                     && self.is_outranked_by(now, from, view.cluster) =>
             {
                 self.be_reborn(now, false);
@@ -107,17 +109,19 @@ impl Membership {
             Some(Known { view: view.clone(), founded, served: same.map_or(now, |old| old.served) });
         self.contacts.meet(now, &view);
         if let Some(old) = &old {
-            self.addresses.note_dropped(&old.view, &view, &self.contacts);
+            self.addresses.note_gone(now, &old.view, &view, &self.contacts);
+            self.note_vacancies(now, &old.view, &view);
         }
-        self.forwarded.settle(&view.declarations);
+        self.asking.follow(&view);
+        (self.has_urgent_asks, self.saved_caches) = (false, None);
         // † What the partitions reported holds only for the view under which they did.
-        self.report = Report { leaving: self.leaving, ..Report::default() };
+        self.report = Report { leaving: self.leaving.is_some(), ..Report::default() };
 
         match &self.state {
             State::Outside(_) | State::Seated(_) if view.has(self.id) => {
                 self.state = State::Seated(Box::new(Seat::new(now, view.clone(), self.seat())));
             }
-            State::Seated(_) if self.leaving => self.state = State::Departing,
+            State::Seated(_) if self.leaving.is_some() => self.state = State::Departing,
             State::Seated(_) => self.be_reborn(now, true),
             _ => {}
         }

@@ -24,6 +24,8 @@ pub(crate) struct Shared {
     /// The bytes of the tables of near readers, and their limit.
     pub(crate) reader_bytes: Gauge,
     pub(crate) reader_budget: u64,
+    /// When a part of a snapshot last arrived, here or from here.
+    pub(crate) last_chunk: SharedInstant,
     pub(crate) suspicion: Duration,
     /// The open links to other nodes, as opposed to clients.
     pub(crate) links: RwLock<BTreeMap<NodeId, Arc<Link>>>,

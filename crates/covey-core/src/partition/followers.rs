@@ -10,7 +10,7 @@ use crate::change::{CHUNK, Change, Changes, in_chunks};
 use crate::disk::{Then, size_of_wanted};
 use crate::host::TICK;
 use crate::id::{ClusterId, Epoch, NodeId};
-use crate::link::Link;
+use crate::link::{Link, Urgency};
 use crate::message::{Copying, Message, Position, StreamId};
 use crate::time::Instant;
 use crate::warm::{prefetch_front, prefetch_whole};
@@ -245,7 +245,7 @@ impl Followers {
             && let Some(changes) = self.log.pop_front()
         {
             cx.shared.uncommitted.sub(size_of_changes(&changes));
-            cx.shared.subscribers.publish(&changes, &cx.shared.notices);
+            cx.shared.subscribers.publish(cx.now, &changes, &cx.shared.notices);
         }
     }
 
@@ -272,17 +272,31 @@ impl Followers {
         }
     }
 
-    pub(super) fn needs_snapshot(&mut self, cx: &Context, link: &Link, stream: StreamId) {
+    pub(super) fn needs_snapshot(
+        &mut self,
+        cx: &Context,
+        link: &Link,
+        stream: StreamId,
+        urgency: Urgency,
+    ) {
         if let Some(follower) =
             self.on(link, stream).filter(|follower| matches!(follower.stage, Stage::Asked(_)))
         {
             follower.stage = Stage::Queued;
-            let waiting = &mut link.snapshots.lock().waiting;
             // Calls wait for a listed backup, and nobody waits for a learner.
-            if follower.listed {
-                waiting.push_front(cx.partition)
-            } else {
-                waiting.push_back(cx.partition)
+            let urgency = if follower.listed { Urgency::Now } else { urgency };
+            link.snapshots.lock().queue(cx.partition, urgency);
+        }
+    }
+
+    /// Tells the followers of a read that has put off an entry's end.
+    pub(super) fn touch(&self, cx: &Context, touch: &Change) {
+        for follower in &self.all {
+            if let (Stage::Copying(_) | Stage::Sealing | Stage::InSync, Some(link)) =
+                (follower.stage, &follower.link)
+            {
+                let (stream, touch) = (follower.stream, Box::new(touch.clone()));
+                link.offer(Message::Copy(cx.partition, Copying::Touch { stream, touch }));
             }
         }
     }

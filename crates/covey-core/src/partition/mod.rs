@@ -27,7 +27,7 @@ use crate::disk::Then;
 use crate::error::Error;
 use crate::host::TICK;
 use crate::id::{ClusterId, Epoch, NodeId};
-use crate::link::{Link, Origin};
+use crate::link::{Link, Origin, Urgency};
 use crate::message::{Answer, Copying, Header, Message, Report};
 use crate::op::{Op, Ticket};
 use crate::reply::Reply;
@@ -45,6 +45,13 @@ const SWEEP_AT_ONCE: usize = 512;
 pub(crate) struct Seat {
     pub(crate) me: NodeId,
     pub(crate) view: Arc<View>,
+}
+
+/// What a copy was when it was discarded.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Discarded {
+    pub(crate) last_write: Option<Instant>,
+    pub(crate) had_entries: bool,
 }
 
 /// A former owner's word that it is done.
@@ -87,7 +94,7 @@ impl Partition {
         Some(Owner {
             tenure,
             replica: self.replica.as_deref_mut()?,
-            max_value: self.seat.as_ref()?.view.terms.max_value,
+            max_value: self.seat.as_ref()?.view.largest_value,
         })
     }
 
@@ -192,11 +199,13 @@ impl Partition {
             if goes_on { self.tenure = Some(tenure) } else { tenure.abandon(cx) }
         }
         if self.tenure.is_none() && placement.owner() == Some(*me) {
+            // A founder has waited out every earlier lease.
+            let is_first = view.parent.is_none() && placement.owner_since == Epoch(1);
             self.tenure = Some(Tenure::new(
                 cx,
                 view.cluster,
                 placement.owner_since,
-                cx.now + wait,
+                if is_first { cx.now } else { cx.now + wait },
                 &self.catalog,
             ));
         }
@@ -206,12 +215,15 @@ impl Partition {
         self.progress(cx);
     }
 
-    /// Discards everything, and tells when the copy was last written to.
-    pub(crate) fn discard(&mut self, cx: &mut Context) -> Option<Instant> {
+    /// Discards everything.
+    pub(crate) fn discard(&mut self, cx: &mut Context) -> Discarded {
         self.end_tenure(cx);
-        let last_write = self.replica.as_ref().and_then(|replica| replica.last_write);
+        let discarded = self.replica.as_ref().map(|replica| Discarded {
+            last_write: replica.last_write,
+            had_entries: replica.store.len() > 0,
+        });
         *self = Self::new(self.catalog.clone());
-        last_write
+        discarded.unwrap_or_default()
     }
 
     fn end_tenure(&mut self, cx: &mut Context) {
@@ -245,7 +257,7 @@ impl Partition {
             tenure.follow(cx, epoch, placement);
         }
         if tenure.phase == Phase::Syncing && tenure.followers.backups_in_sync() {
-            self.replica.iter_mut().for_each(|replica| replica.store.restart_idle_clocks(cx.now));
+            self.replica.iter_mut().for_each(|replica| replica.store.round_idle_clocks_up());
             tenure.phase = Phase::Serving;
             tenure.follow(cx, epoch, placement);
         }
@@ -286,6 +298,7 @@ impl Partition {
                     feed.take_chunk(cx, link, &changes, complete_at, &mut self.replica);
                 }
                 let bytes = chunk_cost(&changes);
+                cx.shared.last_chunk.set(cx.now);
                 match self.catalog.tier.as_ref().filter(|tier| tier.is_behind()) {
                     Some(tier) => {
                         tier.fetch(cx.partition, Vec::new(), Then::Acknowledge(link.clone(), bytes))
@@ -298,11 +311,26 @@ impl Partition {
                     feed.take_record(cx, link, seq, &changes, &mut self.replica);
                 }
             }
-            Copying::NeedSnapshot { stream } => self
-                .tenure
-                .iter_mut()
-                .for_each(|tenure| tenure.followers.needs_snapshot(cx, link, stream)),
+            Copying::Touch { stream, touch } => {
+                let feed = self.feed.as_mut().filter(|feed| feed.is(link, stream));
+                if let Some(replica) =
+                    feed.and_then(|feed| feed.incoming.as_mut().or(self.replica.as_mut()))
+                {
+                    replica.store.apply(cx.now, &touch);
+                }
+            }
+            Copying::NeedSnapshot { stream } => {
+                let is_doomed = self.placement(cx).is_some_and(|(seat, placement)| {
+                    let leaves = |&id: &NodeId| seat.view.member(id).is_some_and(|it| it.leaving);
+                    placement.replicas.iter().all(leaves)
+                });
+                let urgency = if is_doomed { Urgency::Rescue } else { Urgency::Routine };
+                if let Some(tenure) = &mut self.tenure {
+                    tenure.followers.needs_snapshot(cx, link, stream, urgency);
+                }
+            }
             Copying::ChunkTaken { bytes } => {
+                cx.shared.last_chunk.set(cx.now);
                 link.last_stored.set(cx.now);
                 let in_flight = &mut link.snapshots.lock().in_flight;
                 *in_flight = in_flight.saturating_sub(bytes);

@@ -30,6 +30,7 @@ const MAX_UNCOMMITTED: u64 = 32 << 20;
 pub(super) struct Owner<'a> {
     pub(super) tenure: &'a mut Tenure,
     pub(super) replica: &'a mut Replica,
+    /// The largest that has been in force, since such values may still be stored.
     pub(super) max_value: u64,
 }
 
@@ -39,11 +40,13 @@ impl Owner<'_> {
         if !self.tenure.followers.is_drained() {
             return None;
         }
-        match self.replica.store.read(cx.now, key) {
+        let value = match self.replica.store.read(cx.now, key) {
             Some(entry) if entry.has_expired(cx.now) => None,
             Some(entry) => entry.value().map(Some),
             None => Some(None),
-        }
+        };
+        self.tenure.pass_on_touches(cx, self.replica);
+        value
     }
 
     pub(super) fn run(&mut self, cx: &mut Context, origin: &Origin, header: &Header, op: &Op) {
@@ -52,6 +55,7 @@ impl Owner<'_> {
         }
         self.expire_for(cx, op);
         let Some(answer) = self.decide(cx, origin, header, op) else { return };
+        self.tenure.pass_on_touches(cx, self.replica);
         // A node counts its own calls, and those of the clients that it serves.
         if let (Origin::Remote(link), Answer::Done(Ok(reply)), Some(key)) =
             (origin, &answer, op.keys().next())

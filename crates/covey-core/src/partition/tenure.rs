@@ -124,7 +124,7 @@ impl Tenure {
             self.loads.changed(cx, change);
         }
         if !self.readers.is_waiting() && self.followers.skip() {
-            cx.shared.subscribers.publish(&changes, &cx.shared.notices);
+            cx.shared.subscribers.publish(cx.now, &changes, &cx.shared.notices);
         } else {
             self.followers.append(cx, Arc::new(changes));
             if !self.followers.hold_up_commits() {
@@ -132,6 +132,11 @@ impl Tenure {
             }
         }
         replica.position = Some(self.followers.position());
+    }
+
+    /// † Backups see no reads, so they are told when one has moved an idle entry's end far enough.
+    pub(super) fn pass_on_touches(&self, cx: &Context, replica: &mut Replica) {
+        replica.store.take_touches().for_each(|touch| self.followers.touch(cx, &touch));
     }
 
     /// † No reply leaves, not even a read's, before the writes that it may have seen are committed.
@@ -171,6 +176,7 @@ impl Tenure {
         {
             self.readers.register(cx, &key, link);
             answer = Answer::Keep(value.take(), replica.store.lend(cx.now, &key));
+            self.pass_on_touches(cx, replica);
         }
         cx.answer(&origin, id, answer);
     }

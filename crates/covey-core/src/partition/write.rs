@@ -7,12 +7,12 @@ use smallvec::SmallVec;
 
 use super::loads::Loads;
 use super::read;
+use crate::catalog::Cache;
 use crate::change::{Change, Changes, Edit, Remaining};
 use crate::error::Error;
 use crate::limits::fits;
 use crate::op::{Action, Condition, Life, Limit, Step};
 use crate::reply::{Effect, EventKind, Reply};
-use crate::settings::Settings;
 use crate::store::{Entry, Fields, Store};
 use crate::time::{Instant, at_least};
 
@@ -78,9 +78,8 @@ impl Planner<'_> {
         effect: &mut Effect,
     ) -> Result<Option<Change>, Error> {
         let key = step.key.clone();
-        let resolve = |life: Life, entry| {
-            self.resolve(&self.store.catalog().of(&step.key).settings, life, entry)
-        };
+        let resolve =
+            |life: Life, entry| self.resolve(self.store.catalog().of(&step.key), life, entry);
         Ok(Some(match &step.action {
             Action::Check => return Ok(None),
             Action::Put { value, life, pinned } => Change::Put {
@@ -126,21 +125,22 @@ impl Planner<'_> {
         }))
     }
 
-    fn resolve(&self, settings: &Settings, life: Life, entry: Option<Entry>) -> Remaining {
-        let one = |limit, setting: Option<Duration>, kept: Option<Option<Duration>>| match (
-            limit, kept,
-        ) {
-            (Limit::Keep, Some(kept)) => kept,
-            (Limit::Keep | Limit::Default, _) => {
-                setting.filter(|&setting| setting != Duration::MAX)
-            }
-            (Limit::Never, _) => None,
-            (Limit::After(duration), _) => Some(duration),
+    fn resolve(&self, cache: &Cache, life: Life, entry: Option<Entry>) -> Remaining {
+        let one = |limit, setting: Option<Duration>, from_files: Option<Duration>, kept| {
+            let limit = match (limit, kept) {
+                (Limit::Keep, Some(kept)) => kept,
+                (Limit::Keep | Limit::Default, _) => setting,
+                (Limit::Preferred(duration), _) => from_files.or(Some(duration)),
+                (Limit::Never, _) => None,
+                (Limit::After(duration), _) => Some(duration),
+            };
+            limit.filter(|&limit| limit != Duration::MAX)
         };
-        let kept = entry.map(|entry| entry.life(self.now));
+        let (Cache { settings, from_files, .. }, kept) =
+            (cache, entry.map(|entry| entry.life(self.now)));
         Remaining {
-            ttl: one(life.ttl, settings.ttl, kept.map(|kept| kept.ttl)),
-            idle: one(life.idle, settings.idle, kept.map(|kept| kept.idle)),
+            ttl: one(life.ttl, settings.ttl, from_files.ttl, kept.map(|kept| kept.ttl)),
+            idle: one(life.idle, settings.idle, from_files.idle, kept.map(|kept| kept.idle)),
         }
     }
 

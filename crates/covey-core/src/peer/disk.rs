@@ -13,7 +13,7 @@ use crate::id::Epoch;
 use crate::link::Origin;
 use crate::message::{Copying, Message};
 use crate::saved::{SavedEntry, Saving};
-use crate::settings::{Declaration, Settings};
+use crate::settings::{Settings, Source};
 use crate::slot::partition_of;
 use crate::time::Instant;
 use crate::view::View;
@@ -40,7 +40,7 @@ impl<W: Waiter> Peer<W> {
                 let mut snapshots = link.snapshots.lock();
                 snapshots.in_flight = snapshots.in_flight.saturating_sub(size_of_wanted(&wanted));
                 if settled {
-                    snapshots.waiting.push_front(partition);
+                    snapshots.resume(partition);
                 }
                 drop(snapshots);
                 if link.is_open() {
@@ -57,22 +57,23 @@ impl<W: Waiter> Peer<W> {
     }
 
     /// Stops serving, and hands the disk caches to the disk if nobody else can write to them.
-    pub(super) fn save(&self, now: Instant, helm: &Helm) {
-        let Some(tier) = &helm.catalog.tier else { return };
+    /// Tells whether it did.
+    pub(super) fn save(&self, now: Instant, helm: &Helm) -> bool {
+        let Some(tier) = &helm.catalog.tier else { return false };
         self.process.shared.lease.set(Instant::ZERO);
         let view = helm.seated.as_deref().ok_or("the node was not a member of a cluster");
-        tier.save(view.and_then(|view| alone(helm, view)).map(|view| {
+        let view = view.and_then(|view| alone(helm, view));
+        tier.save(view.map(|view| {
             let declarations = &view.declarations;
             let caches = declarations
                 .caches
                 .iter()
                 .filter(|cache| declarations.in_force(cache).disk == Some(true));
-            // A file is read again, but one that only a client has may come too late for `disk`.
+            // The node's file is read again, and code or a client may come too late.
             let caches = caches.map(|cache| {
-                (
-                    cache.name.clone(),
-                    Settings { disk: cache.file.disk.or(cache.code.disk), ..cache.code },
-                )
+                let settings = cache.set_by(Source::Code).or(cache.set_by(Source::Client));
+                let disk = cache.set_by(Source::File).disk.or(settings.disk);
+                (cache.name.clone(), Settings { disk, ..settings })
             });
             let stores = Vec::from_iter(
                 self.all_shards().filter_map(|(_, mut shard)| shard.partition.take_store()),
@@ -84,6 +85,7 @@ impl<W: Waiter> Peer<W> {
                 entries: Box::new(in_chunks(entries, SavedEntry::size)),
             }
         }));
+        view.is_ok()
     }
 
     /// Restores what was saved, if this process's first view is that of a cluster which it has
@@ -97,13 +99,6 @@ impl<W: Waiter> Peer<W> {
         if let Err(reason) = founded.and_then(|view| alone(helm, view)) {
             warn!(reason, "discarding the saved entries, which may be out of date");
             return saved.spilled().for_each(|value| tier.forget(value));
-        }
-        for (name, settings) in saved.caches {
-            let newer =
-                view.declarations.get(name.as_bytes()).map(|cache| cache.code).unwrap_or_default();
-            self.process
-                .wishes
-                .add(Declaration::Code(name, newer.or(settings)), Some(&view.declarations));
         }
         if saved.downtime.is_none() {
             warn!("the wall clock has run backwards, so saved entries with a lifetime are dropped");

@@ -1,15 +1,24 @@
 //! What the log says of views and health: one line for each change that matters.
 
+use std::time::Duration;
+
 use tracing::{info, warn};
 
 use crate::error::Error;
 use crate::id::NodeId;
+use crate::settings::{Disagreement, Settings};
 use crate::view::View;
 
 pub(super) fn tell(me: NodeId, old: Option<&View>, new: &View) {
     let (cluster, epoch) = (new.cluster, new.epoch.0);
     if !new.has(me) {
         return;
+    }
+    let seen = old
+        .filter(|old| old.cluster == new.cluster)
+        .map_or(epoch.saturating_sub(1), |old| old.epoch.0);
+    for loss in new.losses.iter().filter(|loss| loss.epoch.0 > seen) {
+        warn!(epoch, partitions = loss.partitions, "partitions were lost: {}", loss.cause);
     }
     let Some(old) = old.filter(|old| old.cluster == new.cluster && old.has(me)) else {
         let members = new.members.len();
@@ -33,9 +42,6 @@ pub(super) fn tell(me: NodeId, old: Option<&View>, new: &View) {
             warn!(epoch, member, %address, "a member is gone")
         }
     }
-    if new.lost > old.lost {
-        warn!(epoch, partitions = new.lost - old.lost, "partitions were lost, and start empty");
-    }
     if new.is_settled() && !old.is_settled() {
         info!(
             epoch,
@@ -46,6 +52,29 @@ pub(super) fn tell(me: NodeId, old: Option<&View>, new: &View) {
     if new.declarations != old.declarations {
         settings(old, new);
     }
+    for ((setting, was), (_, value)) in old.terms.named().into_iter().zip(new.terms.named()) {
+        if was != value {
+            info!(epoch, value, was, "`cluster.{setting}` changed");
+        }
+    }
+    if new.asks != old.asks || new.members != old.members {
+        disagreements(old, new);
+    }
+}
+
+/// Tells that this node stops with entries that no other member has taken over.
+pub(super) fn tell_abandoned(entries: u64) {
+    if entries > 0 {
+        warn!(entries, "no member stays to take this node's entries over, so its copies are lost");
+    }
+}
+
+fn disagreements(old: &View, new: &View) {
+    let known = old.disagreements();
+    let is_known = |one: &Disagreement| {
+        known.iter().any(|other| (&other.setting, &other.asked) == (&one.setting, &one.asked))
+    };
+    new.disagreements().iter().filter(|one| !is_known(one)).for_each(|one| warn!("{one}"));
 }
 
 /// Tells that this process has begun to refuse calls, or has ceased to.
@@ -58,18 +87,25 @@ pub(super) fn tell_refusal(refusal: Option<&Error>) {
 
 fn settings(old: &View, new: &View) {
     let (old, new) = (&old.declarations, &new.declarations);
-    if new.defaults != old.defaults {
-        info!(settings = %new.defaults, "the default settings changed");
+    if new.defaults() != old.defaults() {
+        change("(defaults)", old.defaults(), new.defaults());
     }
     for (index, cache) in new.caches.iter().enumerate() {
         let (was, settings) =
             (old.caches.get(index).map(|cache| old.in_force(cache)), new.in_force(cache));
         match was {
             None => info!(cache = cache.name, %settings, "a cache was declared"),
-            Some(was) if was != settings => {
-                info!(cache = cache.name, %settings, %was, "a cache's settings changed")
-            }
+            Some(was) if was != settings => change(&cache.name, was, settings),
             Some(_) => {}
         }
+    }
+}
+
+fn change(cache: &str, was: Settings, settings: Settings) {
+    let limits = |limit: Option<Duration>| limit.is_some_and(|limit| limit != Duration::MAX);
+    if (limits(was.ttl) && !limits(settings.ttl)) || (limits(was.idle) && !limits(settings.idle)) {
+        warn!(cache, %settings, %was, "a cache's settings changed, and lost a lifetime");
+    } else {
+        info!(cache, %settings, %was, "a cache's settings changed");
     }
 }

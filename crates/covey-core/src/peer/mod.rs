@@ -37,14 +37,13 @@ use crate::op::Op;
 use crate::partition::Shared;
 use crate::reply::{Event, EventKind, Reply};
 use crate::saved::Saved;
-use crate::settings::{Declaration, MAX_CACHES};
+use crate::settings::{Declaration, MAX_CACHES, OwnAsks};
 use crate::shard::{Process, Shard};
 use crate::slot::partition_of;
 use crate::status::Health;
 use crate::subscribers::Subscribers;
 use crate::time::{Instant, SharedInstant};
 use crate::view::View;
-use crate::wishes::Wishes;
 
 /// One process's part in a cluster: a member or a remote client.
 ///
@@ -60,6 +59,7 @@ pub struct Peer<W> {
     /// Whether the outlook has a refusal.
     refusing: AtomicBool,
     max_value: AtomicU64,
+    largest_value: Arc<AtomicU64>,
     room: Room,
     /// Taken before any shard's lock, and never on the way of a call.
     helm: Mutex<Helm>,
@@ -78,6 +78,8 @@ struct Helm {
     first_to_tick: usize,
     /// Since when it has refused new calls, on its way out.
     closing: Option<Instant>,
+    /// Why it is leaving without having handed everything on.
+    gave_up: Option<Error>,
     /// What the last process saved, until the first view decides its fate.
     saved: Option<Saved>,
     expects_no_others: bool,
@@ -92,6 +94,8 @@ impl<W: Waiter> Peer<W> {
         disk: Option<DiskSetup>,
     ) -> Self {
         let (tier, saved) = disk.map(Tier::open).unzip();
+        let saved = saved.flatten();
+        let saved_caches = saved.as_ref().map(|saved| saved.caches.clone());
         let [seed, a, b, c] = setup.seed;
         let (mut rng, hasher) = (Rng::with_seed(seed), RandomState::with_seeds(a, b, c, a ^ b ^ c));
         let reader_budget = setup.memory / 16;
@@ -105,6 +109,7 @@ impl<W: Waiter> Peer<W> {
             uncommitted: Gauge::default(),
             reader_bytes: Gauge::default(),
             reader_budget,
+            last_chunk: SharedInstant::default(),
             suspicion: setup.suspicion,
             links: RwLock::new(BTreeMap::new()),
             subscribers: Subscribers::default(),
@@ -115,7 +120,7 @@ impl<W: Waiter> Peer<W> {
             caller: CallerId(hasher.hash_one("caller").to_le_bytes()),
             timeout: setup.timeout,
             near: NearCache::new(copies, setup.partitions, setup.near_memory(), hasher),
-            wishes: Wishes::default(),
+            asks: OwnAsks::new(setup.profile.as_ref().map(|profile| profile.role)),
             outlook: RwLock::default(),
             closing: AtomicBool::new(false),
             view: RwLock::default(),
@@ -136,17 +141,19 @@ impl<W: Waiter> Peer<W> {
             } else {
                 u64::MAX
             }),
+            largest_value: Arc::new(setup.terms.max_value.into()),
             room: Room::default(),
             helm: Mutex::new(Helm {
-                saved: saved.flatten(),
+                saved,
                 expects_no_others: setup.expected_members == 1,
-                membership: Membership::new(now, setup, rng),
+                membership: Membership::new(now, setup, saved_caches, rng),
                 routing: None,
                 seated: None,
                 catalog,
                 settings_epoch: Epoch::default(),
                 first_to_tick: 0,
                 closing: None,
+                gave_up: None,
             }),
         }
     }
@@ -224,28 +231,26 @@ impl<W: Waiter> Peer<W> {
     }
 
     /// Asks the cluster for a cache's settings. This needs no quorum. The process's writes to the
-    /// cache wait until the view has them, in this cluster and in any that follows it.
+    /// cache wait until the view has weighed them, in this cluster and in any that follows it.
     pub fn declare(&self, declaration: Declaration) -> Result<(), Error> {
         let helm = self.helm.lock();
-        let declared = helm.routing.as_ref().map(|view| &*view.declarations);
-        if let Some((name, declared)) = declaration.cache().zip(declared)
-            && declared.caches.len() >= MAX_CACHES
-            && declared.get(name.as_bytes()).is_none()
-            && !declaration.settings().is_empty()
+        if let Declaration::File(name, settings) | Declaration::Code(name, settings) = &declaration
+            && helm.routing.as_ref().is_some_and(|view| !view.declarations.admits(name))
+            && !settings.is_empty()
         {
             return Err(Error::Config(format!(
                 "cannot declare cache {name:?}: the cluster has its limit of {MAX_CACHES}"
             )));
         }
-        self.process.wishes.add(declaration, declared);
+        self.process.asks.add(declaration, helm.routing.as_deref());
         Ok(())
     }
 
     /// Starts or stops [`Notice::Event`]s for a cache, from every owner. This process's later
     /// calls are covered. Past 4,096 caches, the only event is `Skipped`.
-    pub fn subscribe(&self, cache: &str, on: bool) {
+    pub fn subscribe(&self, now: Instant, cache: &str, on: bool) {
         let (shared, prefix) = (&self.process.shared, Bytes::from(format!("{cache}:")));
-        if !shared.subscribers.set(Origin::Local, prefix.clone(), on) {
+        if !shared.subscribers.set(now, Origin::Local, prefix.clone(), on) {
             return shared
                 .notices
                 .push(Notice::Event(Event { kind: EventKind::Skipped, key: prefix }));
@@ -262,6 +267,11 @@ impl<W: Waiter> Peer<W> {
         // Any shard knows, and asking different ones spares their locks.
         let shard = &self.shards[partition_of(name, self.partitions()).index()];
         shard.lock().partition.catalog.knows(name)
+    }
+
+    /// The largest value that a frame to or from this process may carry. It only rises.
+    pub fn largest_value(&self) -> Arc<AtomicU64> {
+        self.largest_value.clone()
     }
 
     /// This life's id.
@@ -288,6 +298,7 @@ impl<W: Waiter> Peer<W> {
         let (id, view, silent) =
             (helm.membership.id, helm.routing.clone(), helm.membership.silent(now));
         let (catalog, trouble) = (helm.catalog.clone(), helm.membership.trouble(now));
+        let shared_address = helm.membership.shared_address(now);
         // A host's thread may be the caller, and leases must not wait while it visits every shard.
         drop(helm);
         let placements = view.iter().flat_map(|view| &view.placements);
@@ -305,6 +316,7 @@ impl<W: Waiter> Peer<W> {
             view,
             trouble,
             silent,
+            shared_address,
             memory_used: catalog.used.bytes.get(),
             disk_used: catalog.tier.as_ref().map_or(0, |tier| tier.used.get()),
             caches: catalog.stats(),

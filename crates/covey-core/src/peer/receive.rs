@@ -11,7 +11,7 @@ use crate::link::{Link, Origin, Remote, Wire};
 use crate::message::{Answer, Copying, Message, Near, Request, Response};
 use crate::op::{MAX_KEY, Op};
 use crate::reply::{Event, EventKind};
-use crate::time::Instant;
+use crate::time::{Instant, at_most};
 
 /// The bytes of snapshots that may be on their way over one link.
 const SNAPSHOT_WINDOW: usize = 128 * 1024;
@@ -27,11 +27,12 @@ impl<W: Waiter> Peer<W> {
         if !link.id().is_client() {
             let shared = &self.process.shared;
             shared.links.write().insert(link.id(), link.clone());
-            shared
-                .subscribers
-                .local()
-                .into_iter()
-                .for_each(|prefix| link.send(Near::Subscribe { prefix, on: true }));
+            let prefixes = shared.subscribers.local();
+            let any = !prefixes.is_empty();
+            prefixes.into_iter().for_each(|prefix| link.send(Near::Subscribe { prefix, on: true }));
+            if any {
+                link.send(Near::CatchUp);
+            }
             self.relink(now, &link);
         }
         link
@@ -50,7 +51,9 @@ impl<W: Waiter> Peer<W> {
         helm.membership.disconnected(link);
         shared.links.write().remove(&link.id());
         shared.subscribers.forget(link);
-        if helm.routing.as_ref().is_some_and(|view| view.has(link.id())) {
+        if link.sent_events.load(Relaxed)
+            || helm.routing.as_ref().is_some_and(|view| view.has(link.id()))
+        {
             shared.subscribers.skip(false);
         }
         self.relink(now, link);
@@ -148,11 +151,15 @@ impl<W: Waiter> Peer<W> {
                 if !allowed {
                     // Its listener would otherwise take silence to mean that nothing happens.
                     link.send(Near::Event(Event { kind: EventKind::Skipped, key: prefix }));
-                } else if !shared.subscribers.set(Origin::Remote(link.clone()), prefix, on) {
+                } else if !shared.subscribers.set(now, Origin::Remote(link.clone()), prefix, on) {
                     self.disconnected(now, link);
                 }
             }
+            Near::CatchUp => link.send(Near::QuietFor(shared.subscribers.quiet_for(now))),
             _ if link.id().is_client() => {}
+            Near::QuietFor(quiet) => {
+                shared.subscribers.missed(now - at_most(quiet), &shared.notices)
+            }
             Near::Renewed { sent, lasts } => near.renewed(&link.trust, sent, lasts),
             Near::Invalidate { partition, key, written, ticket } => {
                 let held = key.as_ref().is_some_and(|key| near.invalidate(key));
@@ -168,6 +175,7 @@ impl<W: Waiter> Peer<W> {
                 }
             }
             Near::Event(event) => {
+                link.sent_events.store(true, Relaxed);
                 if !shared.notices.offer(Notice::Event(event)) {
                     shared.subscribers.skip(false);
                 }
@@ -179,7 +187,7 @@ impl<W: Waiter> Peer<W> {
     pub(super) fn send_snapshots(&self, now: Instant, link: &Arc<Link>) {
         let next = || {
             let mut snapshots = link.snapshots.lock();
-            if snapshots.in_flight < SNAPSHOT_WINDOW { snapshots.waiting.pop_front() } else { None }
+            if snapshots.in_flight < SNAPSHOT_WINDOW { snapshots.next() } else { None }
         };
         while let Some(partition) = next() {
             let sent = self
@@ -189,7 +197,7 @@ impl<W: Waiter> Peer<W> {
                 let mut snapshots = link.snapshots.lock();
                 snapshots.in_flight += cost;
                 if more {
-                    snapshots.waiting.push_front(partition);
+                    snapshots.resume(partition);
                 }
             }
         }

@@ -12,7 +12,7 @@ use crate::link::Origin;
 use crate::membership::Effect;
 use crate::partition::Seat;
 use crate::time::Instant;
-use crate::view::View;
+use crate::view::{Placement, View};
 
 impl<W: Waiter> Peer<W> {
     /// The operator's word to go on as a new and empty cluster. Refused while there is a quorum.
@@ -44,8 +44,10 @@ impl<W: Waiter> Peer<W> {
         let old = helm.routing.replace(view.clone());
         journal::tell(me, old.as_deref(), &view);
         let same_cluster = old.as_ref().filter(|old| old.cluster == view.cluster);
+        let asks_may_wait = same_cluster
+            .is_none_or(|old| old.declarations != view.declarations || old.asks != view.asks);
         if same_cluster.is_none() {
-            process.wishes.renew();
+            process.asks.compare_with(&view);
         }
         if same_cluster.is_none_or(|old| old.declarations != view.declarations) {
             // An old cluster may still be running, and renewing the leases on its copies. And a
@@ -54,12 +56,11 @@ impl<W: Waiter> Peer<W> {
             (helm.catalog, helm.settings_epoch) =
                 (Arc::new(helm.catalog.with(&view.declarations)), view.epoch);
         }
-        if old.is_some_and(|old| {
-            old.members.iter().any(|member| !view.has(member.id) && !member.leaving)
-        }) {
+        if old.is_some_and(|old| may_hide_events(&old, &view)) {
             process.shared.subscribers.skip(false);
         }
         self.max_value.store(view.terms.max_value, Relaxed);
+        self.largest_value.fetch_max(view.largest_value, Relaxed);
 
         helm.seated = seated.then(|| view.clone());
         let seat = seated.then(|| Arc::new(Seat { me, view: view.clone() }));
@@ -84,7 +85,9 @@ impl<W: Waiter> Peer<W> {
             });
         }
         self.restore(now, helm, &view);
-        process.wishes.settle(&view.declarations);
+        if asks_may_wait {
+            process.asks.compare_with(&view);
+        }
         *process.view.write() = Some(view.clone());
         process.shared.notices.push(Notice::View(view));
     }
@@ -92,15 +95,23 @@ impl<W: Waiter> Peer<W> {
     /// Ends this life as a member. Its calls carry on.
     fn discard(&self, now: Instant, helm: &mut Helm) {
         self.process.shared.lease.set(Instant::ZERO);
-        let last_writes = self.all_shards().map(|(_, mut shard)| {
+        let copies = self.all_shards().map(|(_, mut shard)| {
             shard.calls.reroute(None);
             shard.act(now, &self.process, |partition, cx| partition.discard(cx))
         });
-        let last_writes = last_writes.collect();
+        let copies = copies.collect();
         if let Some(view) = helm.seated.take() {
-            helm.membership.note_writes(view.cluster, last_writes);
+            helm.membership.note_discarded(view.cluster, copies);
         }
         helm.membership.links().iter().for_each(|link| self.drop_link(now, helm, link));
         self.process.shared.notices.push(Notice::Reborn);
     }
+}
+
+/// Whether an owner may have gone with events that this process never got: one that it knew, or one
+/// that came and went in views that it did not see.
+fn may_hide_events(old: &View, new: &View) -> bool {
+    let moved_unseen = |placement: &Placement| placement.owner_since > old.epoch.next();
+    old.members.iter().any(|member| member.holds_data() && !new.has(member.id))
+        || new.placements.iter().any(moved_unseen)
 }

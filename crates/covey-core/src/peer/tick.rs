@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::{Helm, Peer, journal};
 use crate::error::Error;
 use crate::host::{Notice, TICK, Waiter};
+use crate::membership::Handover;
 use crate::message::{Near, Report};
 use crate::shard::Outlook;
 use crate::time::Instant;
@@ -20,18 +21,26 @@ impl<W: Waiter> Peer<W> {
     /// Lets time pass. Tells how soon to call it again.
     pub fn tick(&self, now: Instant) -> Duration {
         let helm = &mut *self.helm.lock();
-        let (mut report, busy) = self.tick_shards(now, helm);
-        report.declarations = self.process.wishes.pending();
+        let (report, busy) = self.tick_shards(now, helm);
         let full = helm.seated.is_some() && !helm.catalog.node_has_room(0);
-        helm.membership.tick(now, report, full);
+        helm.membership.tick(now, report, self.process.asks.all(), full);
         self.steer(now, helm);
 
         self.keep_within_limits(now, &helm.catalog);
         self.renew_near_leases(now, helm);
         self.process.shared.subscribers.own_up(&self.process.shared.notices);
 
-        if helm.closing.is_some() || helm.membership.may_go(now) {
-            self.close(now, helm, busy);
+        let handover = Handover {
+            last_chunk: self.process.shared.last_chunk.get(),
+            has_entries: helm.catalog.used.bytes.get() > 0,
+        };
+        if helm.closing.is_none()
+            && let Some(outcome) = helm.membership.may_go(now, handover)
+        {
+            (helm.closing, helm.gave_up) = (Some(now), outcome.err());
+        }
+        if let Some(since) = helm.closing {
+            self.close(now, since, helm, busy);
         }
         self.look_out(now, helm);
         // A host may run hundreds of clients, and an idle one has only near leases to renew.
@@ -86,7 +95,7 @@ impl<W: Waiter> Peer<W> {
             if refusal.is_some() != self.refusing.load(Relaxed) {
                 journal::tell_refusal(refusal.as_ref());
             }
-            self.set_outlook(Outlook { trouble, refusal });
+            self.set_outlook(Outlook { trouble, refusal, cut_off: helm.membership.cut_off(now) });
         }
     }
 
@@ -101,12 +110,11 @@ impl<W: Waiter> Peer<W> {
     /// Hands this node's partitions on, lets its calls finish and gives up its near leases. It
     /// serves and takes calls meanwhile. [`Notice::Left`] tells when it is done.
     pub fn leave(&self, now: Instant) {
-        self.helm.lock().membership.leave();
+        self.helm.lock().membership.leave(now);
         self.tick(now);
     }
 
-    fn close(&self, now: Instant, helm: &mut Helm, busy: bool) {
-        let since = *helm.closing.get_or_insert(now);
+    fn close(&self, now: Instant, since: Instant, helm: &mut Helm, busy: bool) {
         self.process.closing.store(true, Relaxed);
         if since == Instant::NEVER || (busy && now - since < LINGER) {
             return;
@@ -115,10 +123,15 @@ impl<W: Waiter> Peer<W> {
             link.trust.end();
             link.send(Near::Release);
         }
-        self.save(now, helm);
+        let caches = helm.catalog.stats();
+        let saved = self.save(now, helm);
+        if helm.seated.as_ref().is_some_and(|view| view.has(helm.membership.id)) {
+            let unsaved = caches.iter().filter(|cache| !saved || cache.settings.disk != Some(true));
+            journal::tell_abandoned(unsaved.map(|cache| cache.entries).sum());
+        }
         self.halt(now, helm);
         helm.membership.say_goodbye();
-        self.process.shared.notices.push(Notice::Left);
+        self.process.shared.notices.push(Notice::Left(helm.gave_up.take().map_or(Ok(()), Err)));
     }
 
     /// Ends every call, now and later, with [`Error::Stopped`] or [`Error::OutcomeUnknown`].
@@ -133,7 +146,7 @@ impl<W: Waiter> Peer<W> {
         helm.closing = Some(Instant::NEVER);
         self.process.shared.lease.set(Instant::ZERO);
         self.process.closing.store(true, Relaxed);
-        self.set_outlook(Outlook { trouble: None, refusal: Some(Error::Stopped) });
+        self.set_outlook(Outlook { refusal: Some(Error::Stopped), ..Outlook::default() });
         for (_, mut shard) in self.all_shards() {
             shard.halt(now);
             shard.act(now, &self.process, |partition, cx| partition.discard(cx));

@@ -6,7 +6,7 @@ use super::annex::{self, Annex, Annexed, weight_of_plain};
 use super::fields::Fields;
 use super::pages::{Pages, with_dead_share};
 use super::record::{Form, HEAD_LEN, Head, Record};
-use crate::change::Remaining;
+use crate::change::{Change, Remaining};
 use crate::id::Version;
 use crate::ledger::Usage;
 use crate::saved::Spilled;
@@ -106,6 +106,13 @@ impl<'a> Entry<'a> {
 
     pub(crate) fn has_expired(self, now: Instant) -> bool {
         self.record.expires() <= now
+    }
+
+    /// What gives another copy the end of its idle time, if it has an idle limit.
+    pub(super) fn as_touch(self, now: Instant) -> Option<Change> {
+        let Head { expires, idle, rounded, .. } = self.head();
+        let key = || Bytes::copy_from_slice(self.key());
+        idle.map(|_| Change::Touch { key: key(), left: expires - now, rounded })
     }
 
     pub(crate) fn life(self, now: Instant) -> Remaining {

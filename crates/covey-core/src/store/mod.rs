@@ -53,6 +53,8 @@ pub(crate) struct Store {
     /// No entry expires earlier.
     next_expiry: Instant,
     uses_until_halving: usize,
+    /// What the last reads have to tell the backups.
+    touches: Vec<Change>,
 }
 
 impl Store {
@@ -66,6 +68,7 @@ impl Store {
             recall: Recall::new(now),
             next_expiry: Instant::NEVER,
             uses_until_halving: 0,
+            touches: Vec::new(),
         }
     }
 
@@ -157,7 +160,9 @@ impl Store {
         let mut record = self.tables[table].record_mut(place);
         if !record.has_expired(now) {
             *record.uses() = eviction::used_again(*record.uses());
-            record.touch(now, false);
+            if record.touch(now, false) {
+                self.touches.extend(self.tables[table].entry(place).as_touch(now));
+            }
         }
         Some(self.tables[table].entry(place))
     }
@@ -178,9 +183,15 @@ impl Store {
         if record.has_expired(now) {
             return Some(Duration::ZERO);
         }
-        record.touch(now, true);
+        if record.touch(now, true) {
+            self.touches.extend(self.tables[table].entry(place).as_touch(now));
+        }
         let life = self.tables[table].entry(place).life(now);
         life.ttl.into_iter().chain(life.idle.map(|idle| idle / 4)).min()
+    }
+
+    pub(crate) fn take_touches(&mut self) -> impl Iterator<Item = Change> {
+        std::mem::take(&mut self.touches).into_iter()
     }
 
     pub(crate) fn version_of(&self, key: &[u8]) -> Version {
@@ -218,7 +229,8 @@ impl Store {
     }
 
     pub(crate) fn apply(&mut self, now: Instant, change: &Change) {
-        self.latest.0 += u64::from(!matches!(change, Change::Receipt { .. }));
+        self.latest.0 +=
+            u64::from(!matches!(change, Change::Receipt { .. } | Change::Touch { .. }));
         let version = self.latest;
         match change {
             // Only a faulty member sends one, and a record has no room for its length.
@@ -256,6 +268,12 @@ impl Store {
                 self.recall.restart(cache_of(prefix), now);
                 self.clear(prefix);
             }
+            Change::Touch { key, left, rounded } => {
+                if let Some((table, place)) = self.find(key) {
+                    self.tables[table].end_at(place, now + *left, *rounded);
+                    self.next_expiry = self.next_expiry.min(now + *left);
+                }
+            }
             Change::Recall { cache, age } => self.recall.restart(cache.as_deref(), now - *age),
             Change::Receipt { .. } => {}
         }
@@ -278,10 +296,10 @@ impl Store {
         self.drop_empty_tables();
     }
 
-    /// Backups see no reads, so a new owner takes every entry to have just been read.
-    pub(crate) fn restart_idle_clocks(&mut self, now: Instant) {
+    /// Backups hear of only some reads, so a new owner allows for the others.
+    pub(crate) fn round_idle_clocks_up(&mut self) {
         if self.next_expiry != Instant::NEVER {
-            self.tables.iter_mut().for_each(|table| table.touch_all(now));
+            self.tables.iter_mut().for_each(Table::round_idle_clocks_up);
         }
     }
 

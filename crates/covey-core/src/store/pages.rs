@@ -101,9 +101,15 @@ impl Pages {
 
     /// Takes the place of a record of the same length.
     pub(super) fn overwrite(&mut self, address: Address, draft: &Draft) {
+        draft.write(&mut self.all[address.page()].bytes[address.offset()..]);
+        self.note_expiry(address);
+    }
+
+    /// Takes note that a record may now expire earlier.
+    pub(super) fn note_expiry(&mut self, address: Address) {
+        let expires = self.get(address).expires();
         let page = &mut self.all[address.page()];
-        page.next_expiry = page.next_expiry.min(draft.head.expires);
-        draft.write(&mut page.bytes[address.offset()..]);
+        page.next_expiry = page.next_expiry.min(expires);
     }
 
     /// The bytes that still fit in the open page.

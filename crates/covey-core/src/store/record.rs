@@ -31,6 +31,10 @@ const FORM: u8 = 0b11;
 const PINNED: u8 = 1 << 2;
 const IDLE: u8 = 1 << 3;
 const DEAD: u8 = 1 << 4;
+const ROUNDED: u8 = 1 << 5;
+
+/// Backups know an idle entry's end to within this part of its idle limit.
+const IDLE_STEPS: u32 = 8;
 
 /// What a record's body is.
 #[derive(Clone, Copy, PartialEq)]
@@ -55,17 +59,32 @@ pub(super) struct Head {
     pub(super) version: Version,
     pub(super) uses: u8,
     pub(super) pinned: bool,
+    /// Whether `expires` has been rounded up since its last use, by a new owner.
+    pub(super) rounded: bool,
 }
 
 impl Head {
     /// For a record that is no entry.
-    pub(super) const NONE: Self =
-        Self { expires: Instant::NEVER, idle: None, version: Version(0), uses: 0, pinned: false };
+    pub(super) const NONE: Self = Self {
+        expires: Instant::NEVER,
+        idle: None,
+        version: Version(0),
+        uses: 0,
+        pinned: false,
+        rounded: false,
+    };
 
     pub(super) fn new(now: Instant, version: Version, life: Remaining, pinned: bool) -> Self {
         let deadline = now.after(life.ttl);
         let idle = life.idle.map(|idle| (idle, deadline));
-        Self { expires: deadline.min(now.after(life.idle)), idle, version, uses: 0, pinned }
+        Self {
+            expires: deadline.min(now.after(life.idle)),
+            idle,
+            version,
+            uses: 0,
+            pinned,
+            rounded: false,
+        }
     }
 
     pub(super) fn life(&self, now: Instant) -> Remaining {
@@ -98,7 +117,8 @@ impl Draft<'_> {
         put(&head.expires.to_bits().to_le_bytes());
         put(&head.version.0.to_le_bytes());
         put(&((key.len() << BODY_BITS | body.len()) as u32).to_le_bytes());
-        put(&[head.uses, form as u8 | flag(PINNED, head.pinned) | flag(IDLE, head.idle.is_some())]);
+        let idle = flag(IDLE, head.idle.is_some()) | flag(ROUNDED, head.rounded);
+        put(&[head.uses, form as u8 | flag(PINNED, head.pinned) | idle]);
         if let Some((idle, deadline)) = head.idle {
             put(&(Instant::ZERO + idle).to_bits().to_le_bytes());
             put(&deadline.to_bits().to_le_bytes());
@@ -180,6 +200,7 @@ impl<'a> Record<'a> {
             version: Version(u64::from_le_bytes(self.field(VERSION))),
             uses: self.0[USES],
             pinned: self.has(PINNED),
+            rounded: self.has(ROUNDED),
         }
     }
 
@@ -209,12 +230,35 @@ impl<'a> RecordMut<'a> {
     }
 
     /// Starts its idle time again. With `near`, it gains the quarter for which a near copy may be
-    /// read without the owner's knowledge.
-    pub(super) fn touch(&mut self, now: Instant, near: bool) {
-        if let Head { expires, idle: Some((idle, deadline)), .. } = Record(self.0).head() {
-            let grace = if near { idle / 4 } else { Duration::ZERO };
-            let expires = expires.max(deadline.min(now + idle + grace));
-            self.0[EXPIRES..VERSION].copy_from_slice(&expires.to_bits().to_le_bytes());
+    /// read without the owner's knowledge. Tells whether backups must hear of it: its end has moved
+    /// into another step.
+    pub(super) fn touch(&mut self, now: Instant, near: bool) -> bool {
+        let Head { expires, idle: Some((idle, deadline)), rounded, .. } = Record(self.0).head()
+        else {
+            return false;
+        };
+        let later = deadline.min(now + idle + if near { idle / 4 } else { Duration::ZERO });
+        if later <= expires {
+            return false;
+        }
+        self.end_at(later, false);
+        let step =
+            |end: Instant| u128::from(end.to_bits()).checked_div((idle / IDLE_STEPS).as_nanos());
+        rounded || step(later) != step(expires)
+    }
+
+    /// Allows for the reads that a former owner did not tell of, once for each use.
+    pub(super) fn round_up(&mut self) {
+        if let Head { expires, idle: Some((idle, _)), rounded: false, .. } = Record(self.0).head() {
+            self.end_at(expires + idle / IDLE_STEPS, true);
+        }
+    }
+
+    /// Sets the end of its idle time, if it has an idle limit.
+    pub(super) fn end_at(&mut self, end: Instant, rounded: bool) {
+        if let Some((_, deadline)) = Record(self.0).head().idle {
+            self.0[EXPIRES..VERSION].copy_from_slice(&end.min(deadline).to_bits().to_le_bytes());
+            self.0[FLAGS] = self.0[FLAGS] & !ROUNDED | if rounded { ROUNDED } else { 0 };
         }
     }
 }

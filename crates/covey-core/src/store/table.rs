@@ -157,8 +157,8 @@ impl Table {
         self.pages.expired(now, |record| take(record.key()))
     }
 
-    pub(super) fn touch_all(&mut self, now: Instant) {
-        self.pages.change_all(|mut record| record.touch(now, true));
+    pub(super) fn round_idle_clocks_up(&mut self) {
+        self.pages.change_all(|mut record| record.round_up());
     }
 
     pub(super) fn warm(&self, depth: Depth, hash: u32) {
@@ -221,6 +221,12 @@ impl Table {
         }
         let (key, body) = bytes.split_at(key_len);
         self.rewrite(place, old, &Draft { head, key, form, body });
+    }
+
+    /// Sets the end of an entry's idle time.
+    pub(super) fn end_at(&mut self, place: usize, end: Instant, rounded: bool) {
+        self.record_mut(place).end_at(end, rounded);
+        self.pages.note_expiry(self.index.address(place));
     }
 
     fn rewrite(&mut self, place: usize, old: Usage, draft: &Draft) {

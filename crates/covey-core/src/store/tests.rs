@@ -7,7 +7,7 @@ use ahash::RandomState;
 use super::index::RANK_BITS;
 use super::*;
 use crate::change::Remaining;
-use crate::settings::{Declarations, Declared};
+use crate::settings::Declarations;
 
 const NOW: Instant = Instant::ZERO;
 
@@ -60,9 +60,8 @@ fn a_store_holds_what_a_map_would_and_counts_what_it_holds() {
     for seed in 0..10 {
         let (mut store, mut map, mut rng) = after_changes(seed, 5000);
         // A declaration moves some entries to tables of their own.
-        let caches =
-            (0..50).map(|name| Declared { name: format!("{name}"), ..Declared::default() });
-        let declarations = Declarations { caches: caches.collect(), ..Declarations::default() };
+        let mut declarations = Declarations::default();
+        (0..50).for_each(|name| declarations.declare(&format!("{name}")));
         store.adopt(&Arc::new(store.catalog.with(&declarations)));
         (0..300).for_each(|_| change_both(&mut store, &mut map, &mut rng));
 

@@ -85,6 +85,7 @@ impl Store {
             if room {
                 bytes += entry.weight() as usize;
                 rebuild(now, entry, &mut changes);
+                changes.extend(entry.as_touch(now));
             }
             room
         });

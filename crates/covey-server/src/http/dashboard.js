@@ -8,10 +8,10 @@
  *   near_hits: number, writes: number, evictions: number, expirations: number,
  *   settings: {ttl: Duration?, idle: Duration?, max_size: number?}}} CacheStats
  * @typedef {{moving: number, under_copied: number, lost: number, owners: (number | null)[],
- *   states: string}} Partitions
+ *   states: string, losses: {at: number, partitions: number, cause: string}[]}} Partitions
  * @typedef {{cluster: string, node: string, version: string, epoch: number, settled: boolean,
  *   trouble: string?, obstacles: {address: string, reason: string}[], members: Member[],
- *   clients: number, partitions: Partitions, memory: {used: number, limit: number},
+ *   warnings: string[], clients: number, partitions: Partitions, memory: {used: number, limit: number},
  *   caches: CacheStats[], latency: {buckets: [Duration, number][], count: number}}} Status
  * @typedef {{hits: number, misses: number, near_hits: number, writes: number}} Rates
  */
@@ -227,10 +227,17 @@ function latency({ latency: now }, share) {
 function draw(status) {
   recent = [...recent.slice(-10), { at: performance.now(), status }];
   const { cluster, node, epoch, version, members, clients, memory, trouble } = status;
-  const obstacles = status.obstacles.map(({ address, reason }) => `${address}: ${reason}`);
-  if (trouble) showState("Cannot serve", "bad", [trouble, ...obstacles].join("\n"));
-  else if (status.settled) showState("Settled", "good", obstacles.join("\n"));
-  else showState("Rebalancing", "warn", obstacles.join("\n"));
+  const notes = [
+    ...status.obstacles.map(({ address, reason }) => `${address}: ${reason}`),
+    ...status.warnings,
+    ...status.partitions.losses.map(
+      ({ at, partitions, cause }) =>
+        `${new Date(1000 * at).toLocaleString()}: ${partitions} partitions were lost: ${cause}`,
+    ),
+  ];
+  if (trouble) showState("Cannot serve", "bad", [trouble, ...notes].join("\n"));
+  else if (status.settled) showState("Settled", "good", notes.join("\n"));
+  else showState("Rebalancing", "warn", notes.join("\n"));
 
   const byName = members.toSorted((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
   assignColours(byName);

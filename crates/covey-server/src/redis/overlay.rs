@@ -245,7 +245,7 @@ impl Overlay {
             Limit::Keep => return,
             Limit::Default => default_ttl,
             Limit::Never => None,
-            Limit::After(ttl) => Some(ttl),
+            Limit::After(ttl) | Limit::Preferred(ttl) => Some(ttl),
         };
         self.life.ttl = life.ttl;
     }

@@ -121,7 +121,7 @@ impl Transaction {
     fn default_ttl(&self, key: &[u8]) -> Option<Duration> {
         let all = &self.raw.view()?.declarations;
         let cache = cache_of(key).and_then(|name| all.get(name));
-        let settings = cache.map_or(all.defaults, |cache| all.in_force(cache));
+        let settings = cache.map_or(all.defaults(), |cache| all.in_force(cache));
         settings.ttl.filter(|&ttl| ttl != Duration::MAX)
     }
 }

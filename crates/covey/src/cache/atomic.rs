@@ -1,6 +1,6 @@
 //! Writes that depend on what the key holds.
 
-use covey_core::{Action, Condition, Error, Query, Step};
+use covey_core::{Action, Condition, Error, Life, Limit, Query, Step};
 
 use super::contest::Contest;
 use super::handle::{Cache, plain_value};
@@ -18,7 +18,14 @@ impl<K, V: Value> Cache<K, V> {
         Ok(self.write(self.put_step(key, value)?.when(Condition::Missing)).await?.applied)
     }
 
-    /// Stores `new` if the key's value equals `expected`, and tells whether it did.
+    /// What a change of a value asks for: the entry keeps each limit that this handle does not name.
+    fn life_of_change(&self) -> Life {
+        let named = |limit| if limit == Limit::Default { Limit::Keep } else { limit };
+        Life { ttl: named(self.life.ttl), idle: named(self.life.idle) }
+    }
+
+    /// Stores `new` if the key's value equals `expected`, and tells whether it did. The entry keeps
+    /// its lifetime, unless this handle names one.
     pub async fn compare_and_set(
         &self,
         key: &(impl AsKey<K> + ?Sized),
@@ -28,7 +35,8 @@ impl<K, V: Value> Cache<K, V> {
     where
         V: PartialEq,
     {
-        let step = self.put_step(key, new)?.fetch();
+        let put = Action::put(new.encode()?, self.life_of_change());
+        let step = Step::new(self.identity(key)?, put).fetch();
         let mut expected = expected.encode()?;
         let mut contest = Contest::new(self.raw(), &step.key, self.patience);
         loop {
@@ -48,7 +56,8 @@ impl<K, V: Value> Cache<K, V> {
     }
 
     /// Replaces the key's value with what `change` makes of it, atomically, and returns that.
-    /// `None` stands for no entry, in both directions.
+    /// `None` stands for no entry, in both directions. The entry keeps its lifetime, unless this
+    /// handle names one.
     ///
     /// `change` runs here, and again whenever another write got in first. If that goes on for the
     /// handle's [patience](Self::with_patience), nothing is written and the error is
@@ -85,7 +94,7 @@ impl<K, V: Value> Cache<K, V> {
             };
             let new = change(self.decode_any(&key, stored)?);
             let action = match &new {
-                Some(new) => Action::put(AsValue::<V>::encode(new)?, self.life),
+                Some(new) => Action::put(AsValue::<V>::encode(new)?, self.life_of_change()),
                 None => Action::Remove,
             };
             if self.write(Step::new(key.clone(), action).when(unchanged)).await?.applied {

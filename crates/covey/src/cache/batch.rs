@@ -93,7 +93,8 @@ impl<K, V> Cache<K, V> {
     }
 
     /// Like [`clear`](Self::clear), for the keys that start with `prefix`. Text is matched against
-    /// the key as it is stored. A tuple stands for whole leading fields of longer keys.
+    /// the key as it is stored. A tuple stands for whole leading fields of longer keys, and a
+    /// number for a whole key or a whole first field.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), covey::Error> {
@@ -105,11 +106,16 @@ impl<K, V> Cache<K, V> {
     /// ```
     pub async fn remove_prefix(&self, prefix: &(impl Serialize + ?Sized)) -> Result<u64, Error> {
         let mut start = Vec::new();
-        if key::write(prefix, &mut start)? == Shape::Fields {
+        let shape = key::write(prefix, &mut start)?;
+        let whole_key = (shape == Shape::Number).then(|| self.prefix(&start));
+        if shape != Shape::Plain {
             start.push(b':');
         }
         let prefix = self.prefix(&start);
-        self.sum(|partition| Op::Clear { partition, prefix: prefix.clone() }, u64::MAX).await
+        let clear = |partition| Op::Clear { partition, prefix: prefix.clone() };
+        let longer = self.sum(clear, u64::MAX).await?;
+        let removal = whole_key.map(|key| Step::new(key, Action::Remove));
+        Ok(longer + self.write_all(Ok(Vec::from_iter(removal))).await?)
     }
 
     /// What the identities of the keys that begin with `start` begin with.

@@ -3,16 +3,18 @@
 use std::fmt;
 use std::time::Duration;
 
-use covey_core::{Declaration, Error, Settings, WhenFull};
+use covey_core::{Declaration, Error, Life, Limit, Settings, Source, View, WhenFull};
 
 use super::handle::Cache;
+use crate::process::May;
 use crate::raw::Raw;
 
 /// A cache that is about to be opened, from [`Node::cache`](crate::Node::cache) or
 /// [`Client::cache`](crate::Client::cache).
 ///
-/// Settings are cluster-wide. One that is not named here stays as it is, and one that a config
-/// file sets beats the one here.
+/// The handle's writes carry the `ttl` and `idle` that are named here. Otherwise settings are
+/// cluster-wide: each of these takes effect once nobody asks for the value in force. A setting in
+/// the members' files beats any here.
 #[must_use = "nothing happens until the cache is opened"]
 pub struct CacheBuilder {
     raw: Raw,
@@ -71,27 +73,58 @@ impl CacheBuilder {
 
     /// Declares the cache and returns its handle. It does not wait for the cluster.
     ///
-    /// A client that is `get_only`, or whose credential is limited, declares nothing.
+    /// A client that is `get_only`, or whose credential is limited, declares nothing. If it may
+    /// write and names more than lifetimes, it waits for the cluster's settings, and fails with
+    /// [`Error::Denied`] unless they agree.
     pub async fn open<K, V>(self) -> Result<Cache<K, V>, Error> {
-        let cache = Cache::new(self.raw, &self.name)?;
-        let Settings { ttl, idle, max_size, .. } = self.settings;
-        let zeros = [
-            ("ttl", ttl == Some(Duration::ZERO)),
-            ("idle", idle == Some(Duration::ZERO)),
-            ("max_size", max_size == Some(0)),
-        ];
-        if let Some((setting, _)) = zeros.into_iter().find(|&(_, is_zero)| is_zero) {
-            let name = self.name;
-            return Err(Error::Config(format!("`{setting}` of cache {name:?} must be above zero")));
+        let cache = self.handle()?;
+        let Self { raw, name, settings } = self;
+        let cluster_wide = Settings { ttl: None, idle: None, ..settings };
+        match raw.process().may {
+            May::Declare => raw.declare(Declaration::Code(name, settings))?,
+            May::Write if cluster_wide != Settings::default() => {
+                raw.view_where(|view| check_in_force(view, &name, cluster_wide)).await?
+            }
+            May::Write | May::Read => {}
         }
-        cache.raw().declare(Declaration::Code(self.name, self.settings))?;
         Ok(cache)
     }
 
     /// Returns the cache's handle and declares nothing, so it leaves no trace in the cluster. It
     /// suits tools, which can read any value as [`Bytes`](bytes::Bytes).
     pub fn attach<K, V>(self) -> Result<Cache<K, V>, Error> {
-        Cache::new(self.raw, &self.name)
+        self.handle()
+    }
+
+    fn handle<K, V>(&self) -> Result<Cache<K, V>, Error> {
+        let Self { raw, name, settings } = self;
+        let zeros = [
+            ("ttl", settings.ttl == Some(Duration::ZERO)),
+            ("idle", settings.idle == Some(Duration::ZERO)),
+            ("max_size", settings.max_size == Some(0)),
+        ];
+        if let Some((setting, _)) = zeros.into_iter().find(|&(_, is_zero)| is_zero) {
+            return Err(Error::Config(format!("`{setting}` of cache {name:?} must be above zero")));
+        }
+        let Settings { ttl, idle, .. } = raw.process().own_settings(name, *settings);
+        let limit = |named: Option<Duration>| named.map_or(Limit::Default, Limit::Preferred);
+        Cache::new(raw.clone(), name, Life { ttl: limit(ttl), idle: limit(idle) })
+    }
+}
+
+/// Fails unless each `wanted` setting is in force, or the members' files overrule it.
+fn check_in_force(view: &View, name: &str, wanted: Settings) -> Result<(), Error> {
+    let all = &view.declarations;
+    let cache = all.get(name.as_bytes());
+    let in_force = cache.map_or(all.defaults(), |cache| all.in_force(cache)).or(Settings::USUAL);
+    let wanted = cache.map_or(wanted, |cache| cache.set_by(Source::File).or(wanted));
+    let mut both = wanted.or(in_force).named().into_iter().zip(in_force.named());
+    match both.find(|(wanted, in_force)| wanted != in_force) {
+        Some(((setting, _), _)) => Err(Error::Denied(format!(
+            "cache {name:?} has another `{setting}`, and this client's credential cannot change \
+             settings; set it on the members"
+        ))),
+        None => Ok(()),
     }
 }
 

@@ -48,11 +48,11 @@ struct Shared {
 }
 
 impl<K, V> Cache<K, V> {
-    pub(super) fn new(raw: Raw, name: &str) -> Result<Self, Error> {
+    pub(super) fn new(raw: Raw, name: &str, life: Life) -> Result<Self, Error> {
         key::check_cache_name(name)?;
         let patience = raw.timeout();
         let shared = Arc::new(Shared { raw, name: name.into() });
-        Ok(Self { shared, life: Life::default(), patience, types: PhantomData })
+        Ok(Self { shared, life, patience, types: PhantomData })
     }
 
     /// The cache's name.

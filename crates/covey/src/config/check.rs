@@ -53,9 +53,12 @@ impl Config {
     pub(crate) fn check_shared(&self, faults: &mut Faults) {
         self.check_discovery(faults);
         self.check_limits(faults);
-        for (setting, name) in
-            [("node.name", &self.node.name), ("cluster.name", &self.cluster.name)]
-        {
+        let names = [
+            ("node.name", &self.node.name),
+            ("node.zone", &self.node.zone),
+            ("cluster.name", &self.cluster.name),
+        ];
+        for (setting, name) in names {
             let plain = |name: &String| {
                 (1..=128).contains(&name.len()) && !name.chars().any(char::is_control)
             };

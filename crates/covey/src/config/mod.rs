@@ -64,10 +64,13 @@ pub struct NodeConfig {
     pub listen: SocketAddr,
     /// The `host:port` at which others reach it, when that is not `listen`.
     pub advertise: Option<String>,
-    /// The bytes that it may store: owned entries, backups and near copies. A client stores only
-    /// near copies.
+    /// The bytes that it may store: owned entries, backups and near copies. Its share of the
+    /// partitions follows this. A client stores only near copies.
     #[serde(with = "units::size")]
     pub memory: u64,
+    /// The zone that it runs in, such as a data centre's availability zone or a rack. A partition's
+    /// copies go to different zones.
+    pub zone: Option<String>,
     /// The folder for caches with `disk = true`. It needs the crate's `disk` feature.
     pub data_dir: Option<PathBuf>,
     /// The bytes that values may take there.
@@ -87,6 +90,7 @@ impl Default for NodeConfig {
             listen: DEFAULT_ADDRESS,
             advertise: None,
             memory: memory::default_budget(),
+            zone: None,
             data_dir: None,
             disk_size: 1 << 30,
             role: Role::Member,
@@ -260,7 +264,7 @@ pub struct CacheConfig {
 }
 
 impl CacheConfig {
-    fn settings(self) -> Settings {
+    pub(crate) fn settings(self) -> Settings {
         let Self { ttl, idle, max_size, when_full, near, refresh, disk } = self;
         Settings { ttl, idle, max_size, when_full, near, refresh, disk }
     }

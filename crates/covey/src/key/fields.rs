@@ -14,8 +14,10 @@ use serde::{Serialize, Serializer};
 /// What a key turned out to be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Shape {
-    /// One text, number or byte string, written as it is.
+    /// One text or byte string, written as it is.
     Plain,
+    /// One integer.
+    Number,
     /// Escaped fields.
     Fields,
 }
@@ -80,6 +82,9 @@ impl Fields<'_> {
     }
 
     fn number(&mut self, number: impl itoa::Integer) -> Done {
+        if self.shape == Shape::Plain {
+            self.shape = Shape::Number;
+        }
         self.field(itoa::Buffer::new().format(number).as_bytes())
     }
 

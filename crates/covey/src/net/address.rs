@@ -42,11 +42,28 @@ pub(crate) fn resolve(name: &str, local: SocketAddr) -> Result<Vec<SocketAddr>, 
 /// The address at which others reach a node that is bound at `bound`. It blocks.
 pub(crate) fn advertised(config: &Config, bound: SocketAddr) -> Result<SocketAddr, String> {
     if let Some(name) = &config.node.advertise {
-        let address = resolve(name, bound).map_err(|cause| format!("{name}: {cause}"))?[0];
+        let all = resolve(name, bound).map_err(|cause| format!("{name}: {cause}"))?;
+        // Debian and Ubuntu map a host's own name to 127.0.1.1.
+        let is_remote = |address: &SocketAddr| !address.ip().is_loopback();
+        let is_inward = is_remote(&bound) && name.parse::<SocketAddr>().is_err();
+        let address = all.iter().copied().find(|one| is_inward && is_remote(one)).unwrap_or(all[0]);
+        if is_inward
+            && !is_remote(&address)
+            && let Some(seed) = seeds(config, bound).find(is_remote)
+        {
+            return Err(format!(
+                "{name} is {address} on this host, which the seed at {seed} cannot reach; give \
+                 the host's own address"
+            ));
+        }
         return allowed(config, address).map(|()| address);
     }
     let ip = if bound.ip().is_unspecified() { outward_ip(config, bound)? } else { bound.ip() };
     Ok(SocketAddr::new(ip.to_canonical(), bound.port()))
+}
+
+fn seeds(config: &Config, bound: SocketAddr) -> impl Iterator<Item = SocketAddr> {
+    config.cluster.seeds.iter().flat_map(move |seed| resolve(seed, bound)).flatten()
 }
 
 /// This host's address on the way to the seeds, or else its only one.
@@ -57,8 +74,7 @@ fn outward_ip(config: &Config, bound: SocketAddr) -> Result<IpAddr, String> {
         socket.connect(seed).ok()?;
         Some(socket.local_addr().ok()?.ip().to_canonical()).filter(|ip| !ip.is_loopback())
     };
-    let seeds = config.cluster.seeds.iter().flat_map(|seed| resolve(seed, bound)).flatten();
-    if let Some(ip) = seeds.filter_map(source_towards).next() {
+    if let Some(ip) = seeds(config, bound).find_map(source_towards) {
         return Ok(ip);
     }
     let chosen = &config.cluster.interfaces;

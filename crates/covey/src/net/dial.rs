@@ -4,7 +4,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use covey_core::{Access, Observation};
+use covey_core::{Access, Dial, Observation};
+use quinn::Connection;
 use tokio::time::{sleep, timeout};
 
 use super::failure::{DONE, Failure};
@@ -24,7 +25,7 @@ const KNOCK_AFTER: Duration = Duration::from_millis(10);
 const KNOCK_EVERY: Duration = Duration::from_secs(2);
 
 /// Dials once, and ends when `address` may be dialled again.
-pub(super) async fn run(mesh: &Arc<Mesh>, address: SocketAddr) {
+pub(super) async fn run(mesh: &Arc<Mesh>, Dial { address, eager, expected }: Dial) {
     let Process { config, obstacles, .. } = &*mesh.process;
     let patience = config.cluster.suspicion.max(Duration::from_secs(1));
     let mut knock = Knock::Unanswered;
@@ -39,7 +40,7 @@ pub(super) async fn run(mesh: &Arc<Mesh>, address: SocketAddr) {
         }
     };
     let outcome = tokio::select! {
-        outcome = timeout(patience, greet(mesh, address)) => outcome,
+        outcome = timeout(patience, greet(mesh, address, eager)) => outcome,
         never = knocking => never,
     };
     let mut pause = REDIAL;
@@ -47,23 +48,46 @@ pub(super) async fn run(mesh: &Arc<Mesh>, address: SocketAddr) {
         Ok(()) => obstacles.reached(address),
         // It has dialled in meanwhile.
         Err(Failure::Silent) if mesh.known_as(address).is_some() => {}
+        Err(Failure::Silent) if !expected => {}
         Err(Failure::Silent) => obstacles.cannot_reach(address, knock.why_silent()),
         Err(failure) => {
             if let Some(reason) = failure.reason(config) {
                 obstacles.cannot_reach(address, &reason);
                 pause = REDIAL_REFUSED;
             }
+            failure
+                .observation(config, address)
+                .into_iter()
+                .for_each(|it| mesh.process.observe(it));
         }
     }
     sleep(pause).await;
 }
 
-async fn greet(mesh: &Arc<Mesh>, address: SocketAddr) -> Result<(), Failure> {
+async fn connect(mesh: &Mesh, address: SocketAddr) -> Result<Connection, Failure> {
     let config = &mesh.process.config;
-    address::allowed(config, address).map_err(Failure::Refused)?;
+    address::allowed(config, address).map_err(Failure::Undialable)?;
     let dialling = quic::dialling(config, &mesh.trust());
     let connecting = mesh.endpoint.connect_with(dialling, address, MEMBER_NAME);
-    let connection = connecting.map_err(|error| Failure::Refused(error.to_string()))?.await?;
+    Ok(connecting.map_err(|error| Failure::Undialable(error.to_string()))?.await?)
+}
+
+/// QUIC resends a first packet ever more seldom, so these tries begin afresh. They are too short
+/// for a slow network, where only the patient one beside them succeeds.
+async fn connect_eagerly(mesh: &Mesh, address: SocketAddr) -> Result<Connection, Failure> {
+    sleep(Dial::EAGER).await;
+    loop {
+        if let Ok(outcome) = timeout(Dial::EAGER, connect(mesh, address)).await {
+            return outcome;
+        }
+    }
+}
+
+async fn greet(mesh: &Arc<Mesh>, address: SocketAddr, eager: bool) -> Result<(), Failure> {
+    let connection = tokio::select! {
+        connection = connect(mesh, address) => connection?,
+        connection = connect_eagerly(mesh, address), if eager => connection?,
+    };
     let (mut send, mut receive) = connection.open_bi().await?;
     let ours = mesh.hello();
     hello::write(&mut send, &Opening::Link(ours.clone())).await?;

@@ -13,9 +13,10 @@ use super::mesh::Mesh;
 use super::{address, lan};
 use crate::config::{DEFAULT_ADDRESS, Discovery};
 
-/// How often a name is looked up again, and how often while that fails.
+/// How often a name is looked up again, and how often while a node that it stands for is absent.
+/// Such a node may return at a new address, and must be reached before it founds a cluster.
 const RESOLVE: Duration = Duration::from_secs(3);
-const RESOLVE_FAILING: Duration = Duration::from_millis(500);
+const RESOLVE_ABSENT: Duration = Duration::from_millis(250);
 /// How soon the core learns that an alias has ended with its link.
 const REVISIT: Duration = Duration::from_millis(500);
 /// The most addresses taken from one name or from the LAN.
@@ -70,22 +71,37 @@ async fn follow(
         let Ok(resolved) = spawn_blocking(move || address::resolve(&name, local)).await else {
             return;
         };
-        match resolved {
+        let addresses = match resolved {
             Ok(mut addresses) => {
                 process.obstacles.reached(&seed);
-                if one_node {
-                    addresses.truncate(1);
-                }
-                tell(Some(addresses));
-                let starting = process.peer.view().is_none();
-                sleep(if starting { RESOLVE_FAILING } else { RESOLVE }).await;
+                addresses.truncate(if one_node { 1 } else { MAX_ADDRESSES });
+                Some(addresses)
             }
             Err(reason) => {
                 process.obstacles.cannot_reach(&seed, &reason);
-                tell(None);
-                sleep(RESOLVE_FAILING).await;
+                None
+            }
+        };
+        tell(addresses.clone());
+        for _ in 0..RESOLVE.div_duration_f32(RESOLVE_ABSENT) as u32 {
+            sleep(RESOLVE_ABSENT).await;
+            if addresses.as_ref().is_none_or(|addresses| misses_a_node(&mesh, addresses)) {
+                break;
             }
         }
+    }
+}
+
+/// Whether a name may soon lead to a node that it does not lead to now.
+fn misses_a_node(mesh: &Mesh, addresses: &[SocketAddr]) -> bool {
+    let process = &mesh.process;
+    let cluster = &process.config.cluster;
+    let too_few = cluster.discovery == Discovery::Dns
+        && cluster.expected_members.is_some_and(|expected| mesh.linked().len() + 1 < expected);
+    match process.address {
+        _ if process.peer.view().is_none() => true,
+        Some(_) => too_few || addresses.iter().any(|&address| mesh.known_as(address).is_none()),
+        None => process.is_unlinked(),
     }
 }
 

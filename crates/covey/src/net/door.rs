@@ -69,7 +69,12 @@ async fn answer(mesh: &Arc<Mesh>, connection: &Connection) -> Result<(), Failure
     let done = match hello::read(&mut receive, MAX_RECORD).await? {
         Opening::Link(theirs) => {
             let ours = mesh.hello();
-            ours.admits(&theirs, rights == Rights::Member)?;
+            ours.admits(&theirs, rights == Rights::Member).inspect_err(|failure| {
+                // † A node of another release may be serving although no seed names it.
+                let node = theirs.address.filter(|_| rights == Rights::Member);
+                let seen = node.and_then(|address| failure.observation(&process.config, address));
+                seen.into_iter().for_each(|seen| process.observe(seen));
+            })?;
             let clients = process.linked_clients.load(Ordering::Relaxed);
             if theirs.id.is_client() && clients >= MAX_CLIENTS {
                 return Err(Failure::Refused(format!(

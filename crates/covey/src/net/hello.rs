@@ -1,12 +1,14 @@
 //! What two processes say before anything else.
 //!
-//! Each record is the protocol's version, a length and MessagePack. That layout never changes, so
-//! any two releases can tell each other their versions.
+//! Each record is the oldest protocol that its sender speaks, a length, and MessagePack with field
+//! names. That layout never changes and a hello only gains fields, so any two releases can tell each
+//! other their versions. A release that speaks several uses the one that the view names.
 
 use std::io;
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 
-use covey_core::NodeId;
+use covey_core::{NodeId, PROTOCOL, shared_address};
 use quinn::{Connection, RecvStream, SendStream};
 use rustls::pki_types::CertificateDer;
 use serde::de::DeserializeOwned;
@@ -15,7 +17,8 @@ use tokio::io::AsyncReadExt;
 
 use super::failure::Failure;
 
-pub(super) const PROTOCOL: u16 = 1;
+/// The protocols that this release speaks.
+pub(super) const PROTOCOLS: RangeInclusive<u16> = PROTOCOL..=PROTOCOL;
 
 /// The longest record that a node reads. Only the answer to [`Opening::Status`] is longer.
 pub(super) const MAX_RECORD: u32 = 4096;
@@ -37,7 +40,13 @@ pub(crate) struct Hello {
     pub(crate) id: NodeId,
     /// `None` from a client.
     pub(crate) address: Option<SocketAddr>,
-    pub(crate) max_value: u64,
+    #[serde(default = "first_protocol")]
+    pub(crate) protocols: RangeInclusive<u16>,
+}
+
+/// A hello that names no protocol speaks only the first.
+fn first_protocol() -> RangeInclusive<u16> {
+    1..=1
 }
 
 impl Hello {
@@ -46,11 +55,21 @@ impl Hello {
         if let (Some(ours), Some(theirs)) = (&self.cluster, &theirs.cluster)
             && ours != theirs
         {
-            return Err(Failure::Refused(format!("wrong cluster name: {theirs:?} met {ours:?}")));
+            return Err(Failure::Stranger(format!("wrong cluster name: {theirs:?} met {ours:?}")));
+        }
+        let (older, newer) = (
+            self.protocols.end().min(theirs.protocols.end()),
+            self.protocols.start().max(theirs.protocols.start()),
+        );
+        if older < newer {
+            return Err(Failure::wrong_version(*older, *newer));
         }
         match (theirs.id.is_client(), theirs.address) {
             (true, None) => Ok(()),
-            (false, Some(_)) if certified_member => Ok(()),
+            (false, Some(address)) if certified_member => {
+                let is_shared = self.address == Some(address) && self.id != theirs.id;
+                if is_shared { Err(Failure::Refused(shared_address(address))) } else { Ok(()) }
+            }
             _ => Err(Failure::Refused("a client's credential cannot join".into())),
         }
     }
@@ -58,7 +77,8 @@ impl Hello {
 
 pub(crate) async fn write(to: &mut SendStream, record: &impl Serialize) -> Result<(), Failure> {
     let body = rmp_serde::to_vec_named(record).map_err(|_| Failure::Gone)?;
-    let record = [&PROTOCOL.to_be_bytes()[..], &(body.len() as u32).to_be_bytes(), &body].concat();
+    let record =
+        [&PROTOCOLS.start().to_be_bytes()[..], &(body.len() as u32).to_be_bytes(), &body].concat();
     Ok(to.write_all(&record).await.map_err(io::Error::from)?)
 }
 
@@ -67,11 +87,10 @@ pub(crate) async fn read<T: DeserializeOwned>(
     limit: u32,
 ) -> Result<T, Failure> {
     let version = from.read_u16().await?;
-    if version != PROTOCOL {
-        let reason = format!("wrong version: protocol {version} met protocol {PROTOCOL}");
-        return Err(Failure::Refused(reason));
-    }
-    let malformed = || Failure::Refused("malformed hello".into());
+    let malformed = || match PROTOCOLS.contains(&version) {
+        true => Failure::Refused("malformed hello".into()),
+        false => Failure::wrong_version(version.min(PROTOCOL), version.max(PROTOCOL)),
+    };
     let length = from.read_u32().await?;
     if length > limit {
         return Err(malformed());

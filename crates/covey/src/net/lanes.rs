@@ -5,6 +5,7 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
@@ -34,7 +35,7 @@ pub(super) struct Lanes(Arc<Shared>);
 
 struct Shared {
     queues: [Mutex<Queue>; Lane::ALL.len()],
-    hopeless: usize,
+    largest_value: Arc<AtomicU64>,
     closed: CancellationToken,
 }
 
@@ -47,10 +48,10 @@ struct Queue {
 }
 
 impl Lanes {
-    pub(super) fn new(max_value: u64) -> Self {
+    pub(super) fn new(largest_value: Arc<AtomicU64>) -> Self {
         Self(Arc::new(Shared {
             queues: Default::default(),
-            hopeless: HOPELESS_BACKLOG.saturating_add((max_value as usize).saturating_mul(4)),
+            largest_value,
             closed: CancellationToken::new(),
         }))
     }
@@ -63,11 +64,14 @@ impl Lanes {
         self.0.closed.cancelled().await;
     }
 
-    fn push(&self, message: &Message, limit: usize) -> bool {
+    /// Refuses a message past the `limit`, or else past a hopeless backlog.
+    fn push(&self, message: &Message, limit: Option<usize>) -> bool {
+        let largest = self.0.largest_value.load(Relaxed) as usize;
+        let hopeless = HOPELESS_BACKLOG.saturating_add(largest.saturating_mul(4));
         let mut queue = self.0.queues[message.lane() as usize].lock();
-        if queue.closed || queue.frames.len() > limit {
+        if queue.closed || queue.frames.len() > limit.unwrap_or(hopeless) {
             // Nothing may follow a message that was dropped.
-            queue.closed |= limit == self.0.hopeless;
+            queue.closed |= limit.is_none();
             return false;
         }
         queue.frames.push(message);
@@ -115,14 +119,14 @@ impl Lanes {
 
 impl Wire for Lanes {
     fn send(&self, message: Message) {
-        if !self.push(&message, self.0.hopeless) {
+        if !self.push(&message, None) {
             self.close();
         }
     }
 
     fn offer(&self, message: Message) -> bool {
         let copies = message.lane() == Lane::Copies;
-        self.push(&message, if copies { LONG_COPIES_BACKLOG } else { LONG_BACKLOG })
+        self.push(&message, Some(if copies { LONG_COPIES_BACKLOG } else { LONG_BACKLOG }))
     }
 
     fn close(&self) {
@@ -141,13 +145,14 @@ impl Wire for Lanes {
 /// that was read after they arrived.
 pub(super) async fn read(
     mut stream: RecvStream,
-    max_value: u64,
+    largest_value: &AtomicU64,
     mut deliver: impl FnMut(Instant, &mut Vec<Message>),
 ) -> Result<(), Malformed> {
-    let mut inbound = Inbound::new(max_value);
+    let mut inbound = Inbound::new(0);
     let mut chunks = [const { Bytes::new() }; BATCH];
     let mut messages = Vec::new();
     while let Ok(Some(count)) = stream.read_chunks(&mut chunks).await {
+        inbound.allow(largest_value.load(Relaxed));
         let mut now = clock::now();
         for chunk in chunks[..count].iter_mut().map(std::mem::take) {
             let mut rest = &chunk[..];

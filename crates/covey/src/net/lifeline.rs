@@ -23,6 +23,7 @@ use super::failure::Failure;
 use super::hello::{self, MAX_RECORD};
 use super::knock::Knock;
 use crate::process::Process;
+use crate::status::no_lifeline;
 
 /// Anyone can connect, so connections that no member has claimed are few and short-lived.
 const MAX_UNCLAIMED: usize = 128;
@@ -30,6 +31,8 @@ const CLAIM_WITHIN: Duration = Duration::from_secs(2);
 /// How soon a refusal must come to count.
 const AT_ONCE: Duration = Duration::from_millis(250);
 const MAX_RETRY: Duration = Duration::from_secs(30);
+/// Once the pause between tries has grown to this, an operator is told.
+const MISSING_AFTER: Duration = Duration::from_millis(800);
 
 /// The dialling end and the listening end of a TCP connection.
 type Ends = [(IpAddr, u16); 2];
@@ -99,8 +102,9 @@ impl Lifelines {
     /// because a process may stall for long before it dies.
     pub(super) async fn keep(self: Arc<Self>, link: Connection, id: NodeId, address: SocketAddr) {
         let mut pause = Duration::from_millis(100);
+        let is_watched = || self.watched.lock().get(&address).is_some_and(|(it, _)| *it == id);
         loop {
-            if self.watched.lock().get(&address).is_none_or(|(watched, _)| *watched != id)
+            if !is_watched()
                 && let Ok(Ok(stream)) = timeout(CLAIM_WITHIN, make(&link, address)).await
             {
                 let watch = tokio::spawn(self.clone().watch(stream, id, address)).abort_handle();
@@ -108,6 +112,11 @@ impl Lifelines {
                 if let Some((_, old)) = self.watched.lock().insert(address, (id, watch)) {
                     old.abort();
                 }
+            }
+            if is_watched() {
+                self.process.without_lifeline.lock().remove(&id);
+            } else if pause >= MISSING_AFTER && self.process.without_lifeline.lock().insert(id) {
+                tracing::warn!("{}", no_lifeline(address));
             }
             sleep(pause).await;
             pause = (pause * 2).min(MAX_RETRY);

@@ -25,7 +25,6 @@ pub(super) struct Running {
     pub(super) lanes: Lanes,
     pub(super) link: Arc<Link>,
     pub(super) theirs: Hello,
-    pub(super) max_value: u64,
 }
 
 impl Running {
@@ -47,6 +46,7 @@ impl Running {
         let _ = timeout(FLUSH, async { while writers.join_next().await.is_some() {} }).await;
         connection.close(DONE, b"");
         mesh.forget(theirs.id, connection);
+        mesh.process.without_lifeline.lock().remove(&theirs.id);
     }
 
     /// Ends when the other end has ended its lanes or the connection, and all that arrived is read;
@@ -86,7 +86,7 @@ impl Running {
             mesh.heed_notices();
             vigil::note_work();
         };
-        if let Err(fault) = lanes::read(stream, self.max_value, deliver).await {
+        if let Err(fault) = lanes::read(stream, &mesh.process.peer.largest_value(), deliver).await {
             let failure = Failure::Refused(fault.to_string());
             self.report(&failure);
             failure.close(&self.connection);

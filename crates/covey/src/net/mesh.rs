@@ -2,12 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use covey_core::{Access, Message, NodeId, Notice, Remote, Wire};
+use covey_core::{Access, Dial, Error, Message, NodeId, Notice, Remote, Wire};
 use parking_lot::Mutex;
 use quinn::{Connection, Endpoint};
 use tokio::sync::{Notify, mpsc};
@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::failure::DONE;
-use super::hello::{self, Hello};
+use super::hello::{self, Hello, PROTOCOLS};
 use super::lanes::Lanes;
 use super::lifeline::Lifelines;
 use super::link::Running;
@@ -41,7 +41,9 @@ pub(crate) struct Mesh {
     /// Signalled when the core has learned something that its next tick will act on.
     news: Notify,
     /// Cancelled when the core has finished leaving.
-    pub(crate) left: CancellationToken,
+    left: CancellationToken,
+    /// Set before that, if it gave up.
+    gave_up: OnceLock<Error>,
 }
 
 /// What only a member's links take part in.
@@ -98,6 +100,7 @@ impl Mesh {
             alias_found: Notify::new(),
             news: Notify::new(),
             left: CancellationToken::new(),
+            gave_up: OnceLock::new(),
         };
         mesh.accept_by_trust();
         Arc::new(mesh)
@@ -143,17 +146,26 @@ impl Mesh {
     pub(crate) fn heed_notices(self: &Arc<Self>) {
         for notice in self.process.peer.notices() {
             match notice {
-                Notice::Dial(address) => self.dial(address),
+                Notice::Dial(dial) => self.dial(dial),
                 Notice::View(view) => {
                     self.process.listeners.tell_view(view);
                     self.hasten_tick();
                 }
                 Notice::Event(event) => self.process.listeners.tell_event(event),
-                Notice::Left => self.left.cancel(),
+                Notice::Left(outcome) => {
+                    _ = outcome.map_err(|error| self.gave_up.set(error));
+                    self.left.cancel();
+                }
                 // Each hello reads the id afresh.
                 Notice::Reborn => {}
             }
         }
+    }
+
+    /// Waits until the core has finished leaving, or has given up.
+    pub(crate) async fn left(&self) -> Result<(), Error> {
+        self.left.cancelled().await;
+        self.gave_up.get().cloned().map_or(Ok(()), Err)
     }
 
     /// The core dials, and sends the calls that waited for a route, only at a tick. So new seeds, a
@@ -172,7 +184,7 @@ impl Mesh {
             cluster: self.process.cluster.get().cloned(),
             id: self.process.peer.id(),
             address: self.process.address,
-            max_value: self.process.config.cluster.max_value,
+            protocols: PROTOCOLS,
         }
     }
 
@@ -202,14 +214,18 @@ impl Mesh {
         }
     }
 
-    /// Starts to connect to `address`, unless that is under way.
-    fn dial(self: &Arc<Self>, address: SocketAddr) {
-        if self.left.is_cancelled() || !self.state.lock().dialling.insert(address) {
+    /// Starts to connect, unless that is under way or is known to lead back here.
+    fn dial(self: &Arc<Self>, dial: Dial) {
+        let (address, mut state) = (dial.address, self.state.lock());
+        if self.left.is_cancelled()
+            || state.own_aliases.contains(&address)
+            || !state.dialling.insert(address)
+        {
             return;
         }
         let mesh = self.clone();
         tokio::spawn(async move {
-            dial::run(&mesh, address).await;
+            dial::run(&mesh, dial).await;
             mesh.state.lock().dialling.remove(&address);
         });
     }
@@ -233,8 +249,7 @@ impl Mesh {
         if !wanted || !state.trust.accepts(&hello::chain(&connection)) {
             return connection.close(DONE, b"");
         }
-        let max_value = if ours.id.is_client() { theirs.max_value } else { ours.max_value };
-        let lanes = Lanes::new(max_value);
+        let lanes = Lanes::new(self.process.peer.largest_value());
         let entry = Entry {
             connection: connection.clone(),
             lanes: lanes.clone(),
@@ -253,7 +268,7 @@ impl Mesh {
         }
         let remote = Remote { id: theirs.id, address: theirs.address, dialled, access };
         let link = self.process.peer.connected(clock::now(), remote, Box::new(lanes.clone()));
-        let running = Running { mesh: self.clone(), connection, lanes, link, theirs, max_value };
+        let running = Running { mesh: self.clone(), connection, lanes, link, theirs };
         tokio::spawn(Arc::new(running).run());
     }
 

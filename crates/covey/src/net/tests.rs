@@ -1,16 +1,18 @@
 //! A real node against a peer that the test plays by hand, to send what Covey itself never would.
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
-use std::time::Duration;
+use std::ops::RangeInclusive;
+use std::time::{Duration, Instant};
 
 use chitchat::{ChitchatMessage, Deserializable};
-use covey_core::{Access, Inbound, Message, NodeId};
+use covey_core::{Access, Inbound, Message, NodeId, PROTOCOL};
 use quinn::{Connection, RecvStream, SendStream};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 
 use super::failure::Failure;
-use super::hello::{self, Hello, MAX_RECORD, Opening, PROTOCOL};
+use super::hello::{self, Hello, MAX_RECORD, Opening, PROTOCOLS};
 use super::quic;
 use crate::rights::MEMBER_NAME;
 use crate::testing::{Cluster, FreePort, eventually};
@@ -41,7 +43,7 @@ impl Puppet {
     /// Says hello as a client or, given an address, as a node.
     async fn link(&mut self, address: Option<SocketAddr>) -> Result<(), Failure> {
         let id = if address.is_some() { NodeId::member(2) } else { NodeId::client(2) };
-        let hello = Hello { cluster: None, id, address, max_value: 0 };
+        let hello = Hello { cluster: None, id, address, protocols: PROTOCOLS };
         hello::write(&mut self.send, &Opening::Link(hello)).await?;
         hello::read::<Hello>(&mut self.receive, MAX_RECORD).await?;
         self.send.finish().map_err(|_| Failure::Gone)
@@ -64,17 +66,81 @@ async fn assert_serves(cluster: &Cluster) {
 
 async fn told(cluster: &Cluster, reason: &str) {
     let obstacles = || cluster.node(0).status().obstacles;
-    eventually("the node says why", async || obstacles().iter().any(|o| o.reason == reason)).await;
+    eventually("the node says why", async || {
+        obstacles().iter().any(|o| o.reason.starts_with(reason))
+    })
+    .await;
+}
+
+/// Says hello as a node of another release, which may have other fields.
+async fn hello_as(cluster: &Cluster, oldest: u16, fields: impl serde::Serialize) -> Puppet {
+    let mut puppet = Puppet::dial(&cluster.client_config(), cluster.node(0).address()).await;
+    let body = rmp_serde::to_vec_named(&BTreeMap::from([("Link", fields)])).unwrap();
+    let record = [&oldest.to_be_bytes()[..], &(body.len() as u32).to_be_bytes(), &body].concat();
+    puppet.send.write_all(&record).await.unwrap();
+    puppet
+}
+
+#[derive(serde::Serialize)]
+struct OtherHello {
+    cluster: Option<String>,
+    id: NodeId,
+    address: Option<SocketAddr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    protocols: Option<RangeInclusive<u16>>,
+    max_value: u64,
+}
+
+fn other_hello(address: SocketAddr, protocols: Option<RangeInclusive<u16>>) -> OtherHello {
+    let (id, address) = (NodeId::member(2), Some(address));
+    OtherHello { cluster: None, id, address, protocols, max_value: 0 }
 }
 
 #[tokio::test]
-async fn a_later_protocol_is_refused_with_both_versions_named() {
-    let cluster = Cluster::start(1).await;
-    let mut later = Puppet::dial(&cluster.client_config(), cluster.node(0).address()).await;
-    later.send.write_all(&(PROTOCOL + 1).to_be_bytes()).await.unwrap();
-    let reason = later.refusal().await;
-    assert_eq!(reason, format!("wrong version: protocol {} met protocol {PROTOCOL}", PROTOCOL + 1));
+async fn a_later_release_links_if_it_still_speaks_this_protocol_and_is_told_if_not() {
+    let (cluster, port) = (Cluster::start(1).await, FreePort::claim());
+    let speaking = |oldest| other_hello(port.address(), Some(oldest..=PROTOCOL + 1));
+    let mut both = hello_as(&cluster, PROTOCOL, speaking(PROTOCOL)).await;
+    let answer: Hello = hello::read(&mut both.receive, MAX_RECORD).await.unwrap();
+    assert_eq!(answer.protocols, PROTOCOLS);
+
+    let reason = format!("wrong version: protocol {PROTOCOL} met protocol {}", PROTOCOL + 1);
+    assert_eq!(
+        hello_as(&cluster, PROTOCOL + 1, speaking(PROTOCOL + 1)).await.refusal().await,
+        reason
+    );
+    assert_eq!(hello_as(&cluster, PROTOCOL + 1, "unreadable").await.refusal().await, reason);
     told(&cluster, &reason).await;
+}
+
+#[tokio::test]
+async fn a_node_of_the_first_protocol_that_calls_forbids_founding_until_the_operator_insists() {
+    let listens_long = |_, config: &mut Config| config.cluster.suspicion = Duration::from_secs(4);
+    let (mut cluster, port) = (Cluster::plan(1, listens_long), FreePort::claim());
+    cluster.restart(0).await;
+    let calling = Instant::now();
+    while calling.elapsed() < Duration::from_secs(5) {
+        hello_as(&cluster, 1, other_hello(port.address(), None)).await.refusal().await;
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
+    let trouble = cluster.node(0).status().trouble.unwrap();
+    for part in [&port.address().to_string(), "protocol 1 met protocol 2", "stop every node"] {
+        assert!(trouble.contains(part), "{trouble}");
+    }
+    cluster.node(0).start_over().await.unwrap();
+    let serves = async || {
+        hello_as(&cluster, 1, other_hello(port.address(), None)).await.refusal().await;
+        cluster.node(0).status().is_ready()
+    };
+    eventually("the node founds a cluster", serves).await;
+}
+
+#[test]
+fn a_hello_is_encoded_as_its_sample() {
+    let (id, address) = (NodeId::member(2), Some(([127, 0, 0, 1], 7700).into()));
+    let hello = Hello { cluster: Some("covey".into()), id, address, protocols: 2..=2 };
+    let encoded = hex::encode(rmp_serde::to_vec_named(&Opening::Link(hello)).unwrap());
+    assert_eq!(encoded, include_str!("hello.sample").trim());
 }
 
 #[tokio::test]
@@ -142,9 +208,15 @@ async fn a_connection_that_never_says_hello_is_closed() {
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn one_host_that_hoards_handshakes_keeps_no_other_out() {
-    let slow = |_, config: &mut Config| config.cluster.suspicion = Duration::from_secs(600);
-    let cluster = Cluster::start_with(1, slow).await;
-    let (config, node) = (cluster.client_config(), cluster.node(0).address());
+    let mut cluster =
+        Cluster::plan(1, |_, config| config.cluster.suspicion = Duration::from_secs(600));
+    // With no seeds and a port of the system's choosing, it need not listen for that long first.
+    cluster.config(0).cluster.seeds.clear();
+    cluster.config(0).node.listen.set_port(0);
+    cluster.restart(0).await;
+    let node = cluster.node(0).address();
+    cluster.config(0).cluster.seeds.push(node.to_string());
+    let config = cluster.client_config();
     let dial = || Puppet::dial_from(Ipv4Addr::new(127, 0, 0, 2), &config, node);
     let mut hoard = Vec::new();
     for _ in 0..super::door::MAX_HANDSHAKES_PER_IP {

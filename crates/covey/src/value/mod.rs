@@ -84,8 +84,19 @@ pub(crate) fn decode<V: Value>(mut stored: Bytes) -> Result<V, String> {
         .or_else(|| if_same_type(|| Arc::<[u8]>::from(&stored[..])));
     match bytes {
         Some(value) => Ok(value),
-        None if plain::is_plain::<V>() => plain::decode(stored),
-        None => unpack(&stored),
+        None if plain::is_plain::<V>() => plain::decode(stored).map_err(without_the_value),
+        None => unpack(&stored).map_err(without_the_value),
+    }
+}
+
+/// Serde quotes what it found, which may be a secret. This keeps only what was expected.
+fn without_the_value(cause: String) -> String {
+    let quoting = ["invalid type", "invalid value", "unknown variant", "unknown field"];
+    match (quoting.iter().find(|kind| cause.starts_with(**kind)), cause.rsplit_once(", expected "))
+    {
+        (Some(kind), Some((_, expected))) => format!("{kind}, expected {expected}"),
+        (Some(kind), None) => kind.to_string(),
+        (None, _) => cause,
     }
 }
 

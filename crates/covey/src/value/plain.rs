@@ -23,7 +23,7 @@ pub(super) fn is_plain<V: DeserializeOwned>() -> bool {
 pub(super) fn encode(value: &impl Serialize) -> Result<Bytes, Error> {
     let mut stored = Vec::new();
     match key::write(value, &mut stored) {
-        Ok(key::Shape::Plain) => Ok(stored.into()),
+        Ok(key::Shape::Plain | key::Shape::Number) => Ok(stored.into()),
         _ => Err(Error::Invalid(
             "the value's type is read as text, bytes or an integer, and was not written as one"
                 .into(),

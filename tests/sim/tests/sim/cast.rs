@@ -65,6 +65,12 @@ pub(crate) trait Story {
     /// How many of those keys are missing.
     fn missing(&mut self, host: usize) -> usize;
     fn run_until_members(&mut self, host: usize, members: usize, within: Duration) -> Duration;
+    /// Asks `hosts` to leave together, and waits until each has, without an error.
+    fn stop(&mut self, hosts: impl IntoIterator<Item = usize> + Clone) -> Duration;
+    /// Stops a node, starts it again, and waits until the cluster is settled.
+    fn restart(&mut self, host: usize);
+    /// Checks that there has been one cluster, which has every filled key and has lost nothing.
+    fn assert_whole(&mut self, host: usize);
 }
 
 pub(crate) const FILLED: usize = 100;
@@ -108,5 +114,26 @@ impl Story for World {
     #[track_caller]
     fn run_until_members(&mut self, host: usize, members: usize, within: Duration) -> Duration {
         self.run_until(within, |world| world.view(host).members.len() == members)
+    }
+
+    #[track_caller]
+    fn stop(&mut self, hosts: impl IntoIterator<Item = usize> + Clone) -> Duration {
+        hosts.clone().into_iter().for_each(|host| self.leave(host));
+        let gone = |world: &Self| hosts.clone().into_iter().all(|host| !world.is_up(host));
+        let took = self.run_until(ms(6000), gone);
+        hosts.into_iter().for_each(|host| assert_eq!(self.last_exit(host), Some(Ok(()))));
+        took
+    }
+
+    #[track_caller]
+    fn restart(&mut self, host: usize) {
+        self.stop([host]);
+        self.start(host);
+        self.settle();
+    }
+
+    #[track_caller]
+    fn assert_whole(&mut self, host: usize) {
+        assert_eq!((self.clusters(), self.missing(host), self.view(host).lost), (1, 0, 0));
     }
 }

@@ -1,6 +1,7 @@
 //! How a cluster begins, and begins again.
 
-use covey_sim::{Plan, World, ms};
+use covey_core::{Cause, Role};
+use covey_sim::{Plan, Seeds, World, ms};
 
 use crate::cast::*;
 
@@ -9,10 +10,10 @@ fn has_no_view(world: &World, host: usize) -> bool {
 }
 
 #[test]
-fn five_nodes_that_start_in_one_instant_found_one_cluster_within_a_second() {
+fn five_nodes_that_start_in_one_instant_found_one_cluster_within_two_seconds() {
     for seed in 0..50 {
         let world = World::settled(Plan { seed, ..Plan::of(5) });
-        assert_eq!((world.clusters(), world.now() < ms(1000)), (1, true));
+        assert_eq!((world.clusters(), world.now() < ms(2000)), (1, true));
     }
 }
 
@@ -39,11 +40,11 @@ fn too_few_listed_nodes_found_nothing_however_many_others_come() {
 }
 
 #[test]
-fn a_seed_that_neither_answers_nor_refuses_is_waited_for_ten_seconds() {
+fn a_seed_that_neither_answers_nor_refuses_is_waited_for_30_seconds() {
     let mut world = World::new(Plan::of(3));
     world.split(&[2]);
     (0..2).for_each(|host| world.start(host));
-    assert!((ms(10_000)..ms(11_000)).contains(&world.settle()));
+    assert!((ms(30_000)..ms(31_000)).contains(&world.settle()));
 }
 
 #[test]
@@ -102,15 +103,84 @@ fn an_operator_can_start_over_only_where_there_is_no_quorum() {
 }
 
 #[test]
-fn a_lone_seed_that_restarts_and_founds_its_own_cluster_costs_the_others_nothing() {
+fn a_lone_seed_that_crashes_and_starts_again_rejoins() {
     tell(Plan { seeds: 1, ..Plan::of(3) }, |world| {
         world.fill(1);
         world.kill(0);
         world.settle();
         world.start(0);
         world.settle();
-        assert_eq!(world.missing(0), 0);
+        world.assert_whole(0);
     });
+}
+
+#[test]
+fn of_two_clusters_with_a_lease_the_older_wins_however_small() {
+    let mut world = World::new(Plan::of(3));
+    world.config(0).seeds = Seeds::List(Vec::new());
+    (1..3).for_each(|host| world.config(host).seeds = Seeds::List(vec![0, 1, 2]));
+    world.start(0);
+    world.settle();
+    world.fill(0);
+    let older = world.view(0).cluster;
+    world.split(&[0]);
+    (1..3).for_each(|host| world.start(host));
+    world.run_until(ms(32_000), |world| world.health(1).settled);
+    world.write(1, put("a:k", "v"));
+    world.finish();
+    assert_eq!((world.view(1).cluster, world.read(0, "a:k")), (older, None));
+    assert!(world.missing(1) < FILLED / 4, "only the partition that both wrote to is cleared");
+    assert_eq!(world.view(1).losses.last().unwrap().cause, Cause::Merge);
+}
+
+#[test]
+fn a_cluster_of_witnesses_loses_to_a_younger_one_with_data() {
+    let mut world = World::new(Plan::of(2));
+    world.config(0).role = Role::Witness;
+    world.config(0).seeds = Seeds::List(Vec::new());
+    world.config(1).seeds = Seeds::Dns { expected_members: 1 };
+    world.split(&[0]);
+    (0..2).for_each(|host| world.start(host));
+    world.run_until(ms(32_000), |world| world.health(1).settled);
+    world.fill(1);
+    world.finish();
+    assert_eq!((world.clusters(), world.missing(0)), (2, 0));
+}
+
+#[test]
+fn a_member_that_will_not_admit_a_node_forbids_founding_until_the_operator_insists() {
+    let mut world = World::new(Plan::of(2));
+    (0..2).for_each(|host| world.config(host).seeds = Seeds::Dns { expected_members: 1 });
+    world.config(1).terms.lease = ms(400);
+    world.start(0);
+    world.settle();
+    world.start(1);
+    world.run(ms(60_000));
+    assert!(world.health(1).trouble.unwrap().contains("`lease` is 400ms here and 500ms there"));
+    assert_eq!(world.clusters(), 1);
+    world.start_over(1).unwrap();
+    world.run_until(ms(1000), |world| world.health(1).settled);
+}
+
+#[test]
+fn of_two_living_nodes_that_advertise_one_address_the_later_is_refused_and_both_say_so() {
+    for members in [2, 3] {
+        let mut world = World::new(Plan { seeds: members, ..Plan::of(members + 1) });
+        (0..members).for_each(|host| world.start(host));
+        world.settle();
+        world.fill(0);
+        let view = world.view(0);
+        world.config(members).advertise = 1;
+        world.start(members);
+        world.run(ms(5000));
+        // Both have been seen alive, so a moment's silence proves nothing either.
+        world.pause(1, ms(300));
+        world.run(ms(1000));
+        assert_eq!((world.view(0), world.missing(1)), (view, 0));
+        for said in [world.health(1).shared_address, world.health(members).trouble] {
+            assert!(said.unwrap().contains("two nodes advertise the address 10.0.0.1:1"));
+        }
+    }
 }
 
 #[test]
@@ -118,7 +188,7 @@ fn a_node_that_backs_one_founder_does_not_go_over_to_another() {
     let mut world = World::new(Plan::of(3));
     world.split(&[0]);
     (0..2).for_each(|host| world.start(host));
-    world.run(ms(11_000));
+    world.run(ms(31_000));
     // Host 2 backs host 1, which could count on that at any moment.
     world.stall(2, 1, covey_core::Lane::Control);
     world.start(2);

@@ -5,20 +5,15 @@ use covey_sim::{Plan, World, ms};
 
 use crate::cast::*;
 
-fn leave(world: &mut World, hosts: std::ops::Range<usize>) {
-    hosts.clone().for_each(|host| world.leave(host));
-    world.run_until(ms(3000), |world| hosts.clone().all(|host| !world.is_up(host)));
-}
-
 #[test]
 fn eight_of_ten_leave_at_once_and_later_the_last_two() {
     for (seed, backups) in (0..6).zip([0, 1, 2].into_iter().cycle()) {
         let mut world = World::settled(Plan { seed, clients: 0, ..with_backups(10, backups) });
         world.fill(0);
-        leave(&mut world, 0..8);
+        world.stop(0..8);
         world.settle();
         assert_eq!((world.missing(8), world.view(8).lost), (0, 0));
-        leave(&mut world, 8..10);
+        world.stop(8..10);
     }
 }
 
@@ -28,7 +23,7 @@ fn a_rolling_restart_fails_no_call_and_delays_none_by_much() {
         tell(with_backups(3, backups), |world| {
             world.start_callers(2, ms(20));
             for host in 0..3 {
-                leave(world, host..host + 1);
+                world.stop([host]);
                 world.start(host);
                 world.settle();
             }
@@ -47,7 +42,6 @@ fn a_leaver_stays_until_those_who_remain_have_the_view_without_it() {
     tell(Plan::of(3), |world| {
         world.fill(0);
         (0..2).for_each(|host| world.leave(host));
-        // The one that remains votes for the view, and then does not hear that it was chosen.
         while world.view(0).members.len() > 1 {
             world.step();
         }
@@ -60,6 +54,89 @@ fn a_leaver_stays_until_those_who_remain_have_the_view_without_it() {
 }
 
 #[test]
+fn leavers_do_not_vote_out_a_paused_heir() {
+    for (before, pause) in [(0, 2500), (1400, 2500), (0, 15_000)] {
+        tell(Plan::of(3), |world| {
+            world.fill(0);
+            world.pause(2, ms(pause));
+            world.run(ms(before));
+            (0..2).for_each(|host| world.leave(host));
+            world.settle();
+            world.assert_whole(2);
+        });
+    }
+}
+
+#[test]
+fn a_leaver_keeps_its_vote_while_those_who_stay_lack_a_quorum_without_it() {
+    tell(Plan::of(3), |world| {
+        world.fill(0);
+        world.power_off(2);
+        world.stop([0]);
+        world.settle();
+        world.assert_whole(1);
+    });
+}
+
+/// Two of three begin to leave, over links on which that takes most of a minute.
+fn leave_slowly() -> World {
+    let mut world = World::settled(Plan { partitions: 64, ..Plan::of(3) });
+    world.fill(0);
+    (0..400).for_each(|index| world.write(0, put(&format!("big:{index}"), &"v".repeat(60_000))));
+    for host in 0..2 {
+        world.slow_down(host, 2, 100_000);
+        world.leave(host);
+    }
+    world
+}
+
+#[test]
+fn leavers_finish_however_long_it_takes_while_partitions_move() {
+    let mut world = leave_slowly();
+    assert!(world.settle() > ms(35_000));
+    assert_eq!([0, 1].map(|host| world.last_exit(host)), [Some(Ok(())), Some(Ok(()))]);
+    world.assert_whole(2);
+}
+
+#[test]
+fn the_survivor_goes_on_if_the_leavers_are_lost_halfway() {
+    let mut world = leave_slowly();
+    world.run(ms(15_000));
+    (0..2).for_each(|host| world.power_off(host));
+    assert!(world.settle() < ms(4000));
+    assert!(world.clusters() == 1 && world.missing(2) < FILLED / 3);
+}
+
+#[test]
+fn a_leaver_gives_up_with_an_error_after_25_seconds_without_progress() {
+    let mut world = World::settled(Plan::of(3));
+    world.split(&[0]);
+    world.leave(0);
+    let took = world.run_until(ms(26_000), |world| !world.is_up(0));
+    let error = world.last_exit(0).unwrap().unwrap_err().to_string();
+    assert!(took >= ms(25_000) && error.contains("no quorum"), "{error}");
+}
+
+#[test]
+fn partitions_with_no_copy_that_stays_are_handed_over_first() {
+    let mut world = World::settled(Plan { partitions: 256, ..Plan::of(4) });
+    (0..1000).for_each(|index| world.write(0, put(&format!("big:{index}"), &"v".repeat(20_000))));
+    (0..4).for_each(|from| (0..4).for_each(|to| world.slow_down(from, to, 300_000)));
+    (0..2).for_each(|host| world.leave(host));
+    let staying = [2, 3].map(|host| world.id(host));
+    let with_staying_copies = |world: &World, copies: usize| {
+        let count = |ids: &[_]| ids.iter().filter(|id| staying.contains(id)).count();
+        world.view(2).placements.iter().filter(|one| count(&one.replicas) == copies).count()
+    };
+    assert!(with_staying_copies(&world, 0) > 20);
+    let (short, took) = (
+        with_staying_copies(&world, 1),
+        world.run_until(ms(60_000), |world| with_staying_copies(world, 0) == 0),
+    );
+    assert!(short > 100 && 3 * took < 2 * (took + world.settle()), "{took:?}");
+}
+
+#[test]
 fn a_load_keeps_its_right_when_its_partition_is_handed_over() {
     tell(with_client(3), |world| {
         let load = Op::Load { key: "a:k".into(), unusable: None };
@@ -67,7 +144,7 @@ fn a_load_keeps_its_right_when_its_partition_is_handed_over() {
             panic!("it is the first")
         };
         let (owner, backup, _) = world.roles("a:k");
-        leave(world, owner..owner + 1);
+        world.stop([owner]);
         let second = world.begin(backup, load);
         world.run(ms(100));
         world.write(3, put("a:k", "loaded").when(Condition::Loading(ticket)));

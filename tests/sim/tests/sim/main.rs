@@ -2,11 +2,17 @@
 
 mod cast;
 mod disk;
+mod events;
 mod founding;
 mod leaving;
+mod lifetimes;
+mod losses;
 mod membership;
 mod memory;
 mod model;
 mod near;
+mod placement;
+mod restarts;
 mod seeds;
+mod settings;
 mod writes;

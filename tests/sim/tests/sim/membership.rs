@@ -225,3 +225,33 @@ fn a_hundred_members_with_500_caches_agree_and_survive_a_crash() {
     world.settle();
     assert_eq!((world.view(50).declarations.caches.len(), world.missing(50)), (500, 0));
 }
+
+#[test]
+fn a_node_that_is_dropped_for_a_broken_link_fails_its_calls_across_it_at_once_and_names_it() {
+    tell(Plan::of(3), |world| {
+        world.cut(1, 2);
+        world.run_until_members(0, 2, ms(3000));
+        world.run(ms(1000));
+        let dropped = if world.view(0).member(world.id(1)).is_some() { 2 } else { 1 };
+        let link = format!("the link to member \"{}\"", 3 - dropped);
+        let began = world.now();
+        for key in (0..20).map(|index| format!("a:{index}")) {
+            let result = world.call(dropped, put(&key, "v"));
+            let names_it = result.is_err_and(|error| error.to_string().contains(&link));
+            assert_eq!(names_it, world.holders(0, &key)[0] != 0);
+        }
+        assert!(world.now() - began < ms(400));
+        assert!(world.health(dropped).trouble.unwrap().contains(&link));
+    });
+}
+
+#[test]
+fn a_silent_member_with_an_only_copy_is_waited_for_twice_as_long() {
+    for (backups, waited) in [(1, ms(1400)..ms(1800)), (0, ms(2900)..ms(3300))] {
+        tell(with_backups(3, backups), |world| {
+            world.power_off(1);
+            let took = world.run_until_members(0, 2, ms(4000));
+            assert!(waited.contains(&took), "{took:?}");
+        });
+    }
+}

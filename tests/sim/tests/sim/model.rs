@@ -15,10 +15,20 @@ use stateright::{Checker, Model, Property};
 #[derive(Clone, Copy)]
 struct Cluster {
     members: usize,
+    /// How many of them, from the last, the view marks as leaving.
+    leavers: usize,
     rounds: usize,
     lease_requests: usize,
-    /// A flaw for the check to find: a member that is only silent may be taken for dead.
-    trusts_silence: bool,
+    flaw: Option<Flaw>,
+}
+
+/// A wrong rule, for the check to find.
+#[derive(Clone, Copy, PartialEq)]
+enum Flaw {
+    /// A member that is only silent may be taken for dead.
+    TrustsSilence,
+    /// Leavers still count each other's votes, while the rest no longer count them.
+    LeaversCountEachOther,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -41,6 +51,8 @@ struct State {
     acceptors: Vec<Option<Acceptor<usize>>>,
     attempts: Vec<Attempt>,
     chosen: BTreeSet<usize>,
+    /// Whether a view was chosen while no member that stays had accepted one.
+    chosen_unseen: bool,
     /// The member that asks for a lease, its requests, and their answers.
     asker: usize,
     requests: Vec<Request>,
@@ -75,10 +87,26 @@ impl State {
 }
 
 impl Cluster {
+    fn stayers(&self) -> usize {
+        self.members - self.leavers
+    }
+
+    fn electorate(&self, of: usize, dead: BTreeSet<NodeId>) -> Electorate {
+        let counts_all = self.flaw == Some(Flaw::LeaversCountEachOther) && of >= self.stayers();
+        let size = if counts_all { self.members } else { self.stayers() };
+        Electorate { size, leavers: (size..self.members).map(id).collect(), dead }
+    }
+
+    /// Members of one kind are alike, so the nth to act is one of the first n of its kind.
+    fn may_be_nth(&self, member: usize, nth: usize) -> bool {
+        member.checked_sub(self.stayers()).unwrap_or(member) <= nth
+    }
+
     /// What `member` may believe of who is dead. One death is all that the half rule can use.
     fn beliefs(&self, state: &State, member: usize) -> impl Iterator<Item = BTreeSet<NodeId>> {
-        let dead = (0..self.members).filter(move |&other| {
-            other != member && (self.trusts_silence || state.acceptors[other].is_none())
+        let dead = (0..self.stayers()).filter(move |&other| {
+            other != member
+                && (self.flaw == Some(Flaw::TrustsSilence) || state.acceptors[other].is_none())
         });
         dead.map(|other| BTreeSet::from([id(other)])).chain([BTreeSet::new()])
     }
@@ -89,24 +117,26 @@ impl Model for Cluster {
     type Action = Action;
 
     fn init_states(&self) -> Vec<State> {
-        // Members are alike, so the nth proposer is one of the first n, and the asker one more.
-        let askers = if self.lease_requests == 0 { 1 } else { self.members.min(self.rounds + 1) };
+        let asks = |&member: &usize| {
+            member == 0 || (self.lease_requests > 0 && self.may_be_nth(member, self.rounds))
+        };
         let acceptors = vec![Some(Acceptor::default()); self.members];
         let state = |asker| State {
             acceptors: acceptors.clone(),
             attempts: Vec::new(),
             chosen: BTreeSet::new(),
+            chosen_unseen: false,
             asker,
             requests: Vec::new(),
             grants: Grants::default(),
         };
-        (0..askers).map(state).collect()
+        (0..self.members).filter(asks).map(state).collect()
     }
 
     fn actions(&self, state: &State, actions: &mut Vec<Action>) {
         for member in (0..self.members).filter(|&member| state.acceptors[member].is_some()) {
             actions.push(Action::Die(member));
-            if state.attempts.len() < self.rounds && member <= state.attempts.len() {
+            if state.attempts.len() < self.rounds && self.may_be_nth(member, state.attempts.len()) {
                 // A proposer that has not heard of the other attempts may have the lowest ballot.
                 let unaware = state.attempts.iter().all(|attempt| attempt.proposer != member);
                 for highest in [true, state.attempts.is_empty() || !unaware] {
@@ -138,7 +168,7 @@ impl Model for Cluster {
     }
 
     fn next_state(&self, last: &State, action: Action) -> Option<State> {
-        let (mut state, size) = (last.clone(), self.members);
+        let mut state = last.clone();
         match action {
             Action::Die(member) => state.acceptors[member] = None,
             Action::Begin { proposer, highest, dead } => {
@@ -149,7 +179,7 @@ impl Model for Cluster {
                 };
                 state.attempts.push(Attempt {
                     proposer,
-                    round: Round::new(ballot, Electorate { size, dead }),
+                    round: Round::new(ballot, self.electorate(proposer, dead)),
                     proposed: None,
                 });
             }
@@ -169,10 +199,13 @@ impl Model for Cluster {
                 state.acceptors[member].as_mut()?.accept(round.ballot(), (*proposed)?).ok()?;
                 if answered {
                     state.chosen.extend(round.accepted(id(member)));
+                    let mut stayers = state.acceptors[..self.stayers()].iter();
+                    state.chosen_unseen |= !state.chosen.is_empty()
+                        && stayers.all(|one| one.as_ref().is_some_and(Acceptor::grants_leases));
                 }
             }
             Action::Ask { dead } => state.requests.push(Request {
-                electorate: Electorate { size, dead },
+                electorate: self.electorate(state.asker, dead),
                 late: !state.chosen.is_empty(),
             }),
             Action::Grant { request, member } => {
@@ -194,7 +227,18 @@ impl Model for Cluster {
                 "no lease begins after the next view is chosen",
                 |_, state: &State| state.lease().is_none_or(|request| !request.late),
             ),
-            Property::sometimes("a view is chosen", |_, state: &State| !state.chosen.is_empty()),
+            Property::always(
+                "leavers choose no view without those who stay",
+                |_, state: &State| !state.chosen_unseen,
+            ),
+            Property::sometimes(
+                "those who stay choose a view alone",
+                |cluster: &Self, state: &State| {
+                    let untouched = Some(Acceptor::default());
+                    !state.chosen.is_empty()
+                        && state.acceptors[cluster.stayers()..].iter().all(|one| *one == untouched)
+                },
+            ),
             Property::sometimes("a lease is held", |cluster: &Self, state: &State| {
                 cluster.lease_requests == 0 || state.lease().is_some()
             }),
@@ -203,12 +247,14 @@ impl Model for Cluster {
 }
 
 fn check(members: usize, rounds: usize, lease_requests: usize) {
-    let checker = Cluster { members, rounds, lease_requests, trusts_silence: false }
-        .checker()
-        .spawn_dfs()
-        .join();
+    check_with_leavers(members, 0, rounds, lease_requests);
+}
+
+fn check_with_leavers(members: usize, leavers: usize, rounds: usize, lease_requests: usize) {
+    let cluster = Cluster { members, leavers, rounds, lease_requests, flaw: None };
+    let checker = cluster.checker().spawn_dfs().join();
     println!(
-        "{members} members, {rounds} rounds, {lease_requests} lease requests: {} states",
+        "{members} members, {leavers} leaving, {rounds} rounds, {lease_requests} lease requests: {} states",
         checker.unique_state_count()
     );
     checker.assert_properties();
@@ -227,6 +273,23 @@ fn three_members_agree_and_no_lease_outlives_a_view() {
 }
 
 #[test]
+fn leavers_propose_accept_and_hold_leases_but_only_those_who_stay_decide() {
+    for leavers in [1, 2] {
+        check_with_leavers(3, leavers, 2, 0);
+        check_with_leavers(3, leavers, 1, 1);
+    }
+}
+
+#[test]
+fn the_check_finds_the_faults_of_leavers_that_vote_in_the_view_that_marks_them() {
+    let flaw = Some(Flaw::LeaversCountEachOther);
+    let cluster = Cluster { members: 3, leavers: 2, rounds: 2, lease_requests: 0, flaw };
+    let checker = cluster.checker().spawn_dfs().join();
+    checker.assert_any_discovery("one view is chosen at most");
+    checker.assert_any_discovery("leavers choose no view without those who stay");
+}
+
+#[test]
 fn four_members_hold_no_lease_that_outlives_a_view() {
     check(4, 1, 1);
 }
@@ -239,10 +302,9 @@ fn four_members_agree() {
 
 #[test]
 fn the_check_finds_both_faults_of_a_half_rule_that_trusts_silence() {
-    let checker = Cluster { members: 2, rounds: 2, lease_requests: 1, trusts_silence: true }
-        .checker()
-        .spawn_dfs()
-        .join();
+    let flaw = Some(Flaw::TrustsSilence);
+    let cluster = Cluster { members: 2, leavers: 0, rounds: 2, lease_requests: 1, flaw };
+    let checker = cluster.checker().spawn_dfs().join();
     checker.assert_any_discovery("one view is chosen at most");
     checker.assert_any_discovery("no lease begins after the next view is chosen");
 }

@@ -12,6 +12,7 @@ fn keep_the_promises(seeds: std::ops::Range<u64>) {
         total.near_hits > total.runs && total.unknown > 0 && total.views > 3 * total.runs,
         "{total:?}"
     );
+    assert!(total.operations > total.runs && total.rivals < total.runs / 20, "{total:?}");
     assert!(total.fetched > total.runs && total.restored > 0, "{total:?}");
 }
 

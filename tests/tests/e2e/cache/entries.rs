@@ -68,6 +68,29 @@ async fn a_value_of_another_type_is_an_error_that_names_the_cache_and_the_key() 
 }
 
 #[tokio::test]
+async fn an_error_about_a_value_prints_neither_it_nor_its_key() {
+    let cluster = Cluster::start(1).await;
+    let words: Cache<String, Vec<String>> = cluster.node(0).cache("c").open().await.unwrap();
+    let choices: Cache<String, Vec<covey::config::WhenFull>> =
+        cluster.node(0).cache("c").open().await.unwrap();
+    words.put("secret key", &vec!["secret value".into()]).await.unwrap();
+    let error = choices.get("secret key").await.unwrap_err();
+    let printed = format!("{error} {error:?} {error:#?}");
+    assert!(printed.contains("expected `evict`") && !printed.contains("secret"), "{printed}");
+}
+
+#[tokio::test]
+async fn a_number_as_a_prefix_is_a_whole_field_or_a_whole_key() {
+    let cluster = Cluster::start(1).await;
+    let pairs: Cache<(u32, u32), u8> = cluster.node(0).cache("pairs").open().await.unwrap();
+    pairs.put_many([(7, 1), (7, 2), (77, 1), (7000, 1)].map(|key| (key, 0))).await.unwrap();
+    assert_eq!((pairs.remove_prefix(&7).await, pairs.len().await), (Ok(2), Ok(2)));
+    let numbers: Cache<u32, u8> = cluster.node(0).cache("numbers").open().await.unwrap();
+    numbers.put_many([(7, 0), (77, 0)]).await.unwrap();
+    assert_eq!((numbers.remove_prefix(&7).await, numbers.get(&77).await), (Ok(1), Ok(Some(0))));
+}
+
+#[tokio::test]
 async fn a_file_s_setting_beats_the_code_s_and_opening_with_none_changes_none() {
     let cluster = Cluster::start_with(2, |_, config| {
         config.caches.entry("tuned".into()).or_default().ttl = Some(HOUR);

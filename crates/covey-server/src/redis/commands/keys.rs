@@ -83,9 +83,16 @@ pub(crate) fn pexpireat(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
 fn set_expiry(keys: &mut dyn Keyspace, args: &[Bytes], clock: Clock, command: &str) -> Outcome {
     let only = Only::parse(&args[2..])?;
     let ttl = clock.until(integer(&args[1])?, command)?;
-    if only != Only::default() {
+    let names_a_cache = is_cache(keys.raw(), &args[0]);
+    if only != Only::default() || names_a_cache {
         keys.atomically()?;
         let found = keys.inspect(&args[0], Query::Head)?;
+        if found.is_none() && names_a_cache {
+            return Err(Halt::err(format_args!(
+                "'{}' is a declared cache; set its `ttl`, or the lifetime of single entries",
+                quote(&args[0])
+            )));
+        }
         if !found.is_some_and(|found| only.allows(found.ttl, ttl.unwrap_or_default())) {
             return Ok(false.into());
         }

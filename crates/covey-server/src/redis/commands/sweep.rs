@@ -86,21 +86,11 @@ pub(crate) async fn hscan(raw: Raw, args: Args) -> Outcome {
     Ok(scanned(&options, as_fields(&args[0], found), cursor))
 }
 
-/// `DEL` of a cache's name empties the cache, unless there is an older hash to remove.
+/// `DEL` of a cache's name empties the cache, unless there is an entry of that name to remove.
 pub(crate) async fn del(raw: Raw, args: Args) -> Outcome {
-    let own = own_entry(&raw, &args[0]).await?;
-    let cleared = match own {
-        Some(Content::Hash { .. }) => Value::Integer(0),
-        _ => clear(&raw, prefix_of(&args[0])).await?,
-    };
-    if own.is_some() {
-        let removed = raw.call(Step::new(args[0].clone(), Action::Remove).into()).await;
-        let mut parts = Parts::default();
-        parts.add(Merge::Done, Ok(cleared.clone()));
-        parts.add(Merge::Done, removed.map(|_| Value::OK).map_err(Halt::from));
-        parts.finish(Merge::Done)?;
-    }
-    Ok((own.is_some() || cleared != Value::Integer(0)).into())
+    let removed = raw.call(Step::new(args[0].clone(), Action::Remove).into()).await?;
+    let existed = matches!(removed, Reply::Written(effects) if effects.iter().any(|it| it.existed));
+    Ok((existed || clear(&raw, prefix_of(&args[0])).await? != Value::Integer(0)).into())
 }
 
 pub(crate) async fn exists(raw: Raw, args: Args) -> Outcome {

@@ -4,6 +4,9 @@
     reason = "`Message` holds these types, though only the core looks inside"
 )]
 
+#[cfg(test)]
+mod samples;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,9 +20,12 @@ use crate::limits;
 use crate::op::{Op, Ticket};
 use crate::paxos::Ballot;
 use crate::reply::{Event, Reply};
-use crate::settings::{Declaration, Terms};
+use crate::settings::{AskSet, Terms};
 use crate::time::Instant;
 use crate::view::{Profile, View};
+
+/// The version of these messages. A change to how any of them is encoded needs a new one.
+pub const PROTOCOL: u16 = 2;
 
 /// Values over this size travel apart from small calls, and are not kept near.
 pub(crate) const LARGE: usize = 64 * 1024;
@@ -183,6 +189,10 @@ pub enum Near {
         prefix: Bytes,
         on: bool,
     },
+    /// Asks how long the other end has had nothing to tell, after subscribing on a new link.
+    CatchUp,
+    /// It has committed nothing for this long.
+    QuietFor(Duration),
     Event(Event),
 }
 
@@ -227,6 +237,11 @@ pub enum Copying {
         seq: u64,
         changes: Arc<Changes>,
     },
+    /// A [`Change::Touch`], which is no write: nothing waits for it, and it may be lost.
+    Touch {
+        stream: StreamId,
+        touch: Box<Change>,
+    },
     /// The replica's copy is complete, and has every write up to `seq`.
     Stored {
         stream: StreamId,
@@ -264,7 +279,10 @@ pub enum Control {
     View(Arc<View>, Duration),
     /// A step in choosing the view that follows this one.
     Vote(ClusterId, Epoch, Ballot, Vote),
-    Declare(Vec<Declaration>),
+    /// All the settings that a process which is not a member asks for.
+    Declare(AskSet),
+    /// Another living process advertises the receiver's address.
+    SharedAddress,
     /// This id will never vote or serve again.
     Goodbye,
 }
@@ -288,7 +306,8 @@ pub struct Report {
     pub(crate) caught_up: Vec<(PartitionId, NodeId)>,
     /// Members that do not answer it, or do not acknowledge its writes.
     pub(crate) unreachable: Vec<NodeId>,
-    pub(crate) declarations: Vec<Declaration>,
+    /// All that it and its clients ask for, if the view records anything else.
+    pub(crate) asks: Option<AskSet>,
 }
 
 /// Where a node stands.
@@ -307,13 +326,17 @@ pub enum Stance {
         profile: Profile,
         terms: Terms,
         backing: NodeId,
+        /// Whether an operator has said to found one, whatever else may be running.
+        ordered: bool,
     },
     /// It asks to be admitted. `written` are the partitions that it saw written in another
-    /// cluster while this one existed.
+    /// cluster while this one existed, and `discarded` those that it had that cluster's entries of.
     Joining {
         profile: Profile,
+        terms: Terms,
         reached: Vec<NodeId>,
         written: Vec<PartitionId>,
+        discarded: Vec<PartitionId>,
     },
     Member(Seated),
     /// It wants nothing for now.
@@ -324,11 +347,17 @@ pub enum Stance {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Seated {
     pub(crate) members: usize,
+    /// Whether any of them holds data.
+    pub(crate) holds_data: bool,
+    /// The view's stamp.
+    pub(crate) founded: Duration,
     /// It reaches a quorum, and has lately held a lease.
     pub(crate) able: bool,
     /// Too few members answer it to make a quorum.
     pub(crate) stranded: bool,
     pub(crate) leaving: bool,
+    /// It is leaving, and this looks like a rolling restart rather than a stop of the cluster.
+    pub(crate) expects_newcomer: bool,
     /// It has something to report.
     pub(crate) wants_change: bool,
     /// It has no room for more entries that may not be evicted.
