@@ -6,7 +6,7 @@
 #        scripts/redis-clients.sh --check    only installs them, and checks their programs
 # Needs valkey-cli, valkey-benchmark, Python 3, npm, Go, Maven and a JDK.
 #
-# A client's program in tests/clients takes its name, its mode and a port. For each key on its
+# A client's program in tests/redis-clients takes its name, its mode and a port. For each key on its
 # input it makes a few calls and prints "ok", "failed" (a call gave an error) or "wrong".
 set -euo pipefail
 
@@ -90,7 +90,7 @@ check() {
 }
 
 mkdir -p "$work"
-cp "$root"/tests/clients/* "$work"
+cp "$root"/tests/redis-clients/* "$work"
 (cd "$work" && install)
 [[ ${1-} != --check ]] || exit 0
 hash valkey-cli valkey-benchmark # says which is missing, rather than failing each key

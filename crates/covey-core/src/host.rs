@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::error::Error;
-use crate::id::NodeId;
-use crate::reply::{Event, Reply};
-use crate::settings::Terms;
+use crate::protocol::call::error::Error;
+use crate::protocol::call::reply::{Event, Reply};
+use crate::protocol::id::NodeId;
+use crate::protocol::settings::ClusterSettings;
+use crate::protocol::view::{Profile, View};
 use crate::time::Instant;
-use crate::view::{Profile, View};
 
 /// How often a member, or a client with a call under way, wants a [tick](crate::Peer::tick).
 pub const TICK: Duration = Duration::from_millis(10);
@@ -23,7 +23,7 @@ pub struct Setup {
     /// What this node says of itself, or `None` for a remote client.
     pub profile: Option<Profile>,
     /// The terms that it asks for. A client takes the cluster's.
-    pub terms: Terms,
+    pub settings: ClusterSettings,
     /// More than half of this many found a cluster.
     pub expected_members: usize,
     /// Whether only the nodes at seed addresses count towards founding.
@@ -108,7 +108,7 @@ pub enum Notice {
     /// Connect to an address, unless a dial to it is under way. Repeated while it is wanted.
     Dial(Dial),
     /// This node now has a new [`Peer::id`](crate::Peer::id). The core has closed all its links.
-    Reborn,
+    Rejoining,
     /// Calls are now routed by this view.
     View(Arc<View>),
     /// Something happened in a cache that this process subscribes to.

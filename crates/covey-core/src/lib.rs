@@ -3,61 +3,45 @@
 //! Nothing here does I/O, reads a clock or draws randomness of its own. A [`Peer`] is given the
 //! time and the messages, so the simulator runs the same code as a real node.
 
-mod access;
-mod blob;
-mod calls;
-mod catalog;
-mod change;
-mod disk;
-mod error;
-mod frame;
+mod client;
+mod control;
+mod data;
 mod host;
-mod id;
-mod ledger;
-mod limits;
 mod link;
-mod loss;
-mod membership;
-mod message;
-mod near;
-mod near_lease;
-mod op;
 mod partition;
-pub mod paxos;
-mod peer;
-pub mod quorum;
-mod reply;
-mod ring;
-mod saved;
-mod settings;
-mod shard;
-mod slot;
-mod status;
+mod prefetch;
+mod protocol;
 mod store;
-mod subscribers;
 mod time;
-mod view;
-mod warm;
 
-pub use access::Access;
-pub use disk::{Charge, Disk, DiskJob, DiskSetup, Fetch};
-pub use error::Error;
-pub use frame::{Inbound, Malformed, Outbound};
-pub use host::{Dial, Notice, Observation, Setup, TICK, Waiter, shared_address};
-pub use id::{ClusterId, Epoch, NodeId, PartitionId, Version};
-pub use link::{Link, Remote, Wire};
-pub use loss::{Cause, Loss};
-pub use message::{Lane, Message, PROTOCOL};
-pub use near::{Copies, NearCopy};
-pub use op::{Action, Condition, LOAD_LEASE, Life, Limit, MAX_KEY, Op, Query, Step, Ticket};
-pub use peer::{Peer, Upcoming, WARM_BATCH};
-pub use reply::{Content, Effect, Event, EventKind, Found, Listed, Lookup, Reply};
-pub use saved::{Saved, SavedEntry, Saving};
-pub use settings::{
-    Asks, Declaration, Declarations, Declared, Disagreement, MAX_CACHE_NAME, MAX_CACHES, Settings,
-    Source, Terms, WhenFull, WhenSplit,
+pub use crate::client::declarations::Declaration;
+pub use crate::client::near_cache::{NearCopy, NearTable};
+pub use crate::control::consensus::paxos::{Acceptor, Round};
+pub use crate::control::consensus::quorum::{Electorate, Grants};
+pub use crate::data::health::Health;
+pub use crate::data::{PREFETCH_BATCH, Peer, Upcoming};
+pub use crate::host::{Dial, Notice, Observation, Setup, TICK, Waiter, shared_address};
+pub use crate::link::{Link, Remote, Wire};
+pub use crate::protocol::call::access::Access;
+pub use crate::protocol::call::error::Error;
+pub use crate::protocol::call::op::{
+    Action, Condition, LOAD_LEASE, Life, Limit, MAX_KEY, Op, Query, Step, Ticket,
 };
-pub use slot::{PARTITIONS, SLOTS, cache_of, partition_of, slot_of};
-pub use status::{CacheStats, Health};
-pub use time::Instant;
-pub use view::{Member, Nodes, Placement, Profile, Role, View};
+pub use crate::protocol::call::reply::{
+    Content, Effect, Event, EventKind, Found, Listed, Lookup, Reply,
+};
+pub use crate::protocol::id::{Ballot, ClusterId, Epoch, NodeId, PartitionId, Version};
+pub use crate::protocol::message::frame::{Inbound, Malformed, Outbound};
+pub use crate::protocol::message::{Lane, Message, PROTOCOL};
+pub use crate::protocol::settings::{
+    Asks, CacheSettings, ClusterSettings, Declarations, Declared, MAX_CACHE_NAME, MAX_CACHES,
+    Source, WhenFull, WhenSplit,
+};
+pub use crate::protocol::slot::{PARTITIONS, SLOTS, cache_of, partition_of, slot_of};
+pub use crate::protocol::view::disagreement::Disagreement;
+pub use crate::protocol::view::loss::{Cause, Loss};
+pub use crate::protocol::view::{Member, Nodes, Placement, Profile, Role, View};
+pub use crate::store::counters::CacheStats;
+pub use crate::store::disk::saved::{Saved, SavedEntry, Saving};
+pub use crate::store::disk::{Charge, Disk, DiskJob, DiskSetup, Fetch};
+pub use crate::time::Instant;

@@ -1,16 +1,9 @@
 //! The `covey` command: a standalone node, and the tools to use and watch a cluster.
 
-mod bench;
-mod duration;
-mod entries;
+mod cli;
 mod http;
-mod keygen;
 mod redis;
 mod serve;
-mod status;
-mod systemd;
-mod target;
-mod terminal;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -19,7 +12,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 use tokio::runtime::Builder;
 
-use crate::target::Target;
+use crate::cli::target::{self, Target};
+use crate::cli::{bench, entries, keygen, status};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

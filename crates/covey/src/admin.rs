@@ -11,13 +11,14 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use crate::config::Config;
-use crate::net::failure::{DONE, Failure};
-use crate::net::hello::{self, Opening};
-use crate::net::knock::Knock;
+use crate::net::connect::failure::{DONE, Failure};
+use crate::net::connect::hello;
+use crate::net::connect::hello::Opening;
+use crate::net::connect::probe::Probe;
+use crate::net::trust::Trust;
 use crate::net::{address, quic};
-use crate::rights::MEMBER_NAME;
+use crate::security::rights::MEMBER_NAME;
 use crate::status::Status;
-use crate::trust::Trust;
 
 const MAX_STATUS: u32 = 16 << 20;
 /// How long UDP gets to answer after TCP was refused: a firewall may let only UDP through.
@@ -72,10 +73,10 @@ async fn connect(
     address::allowed(config, address)?;
     let connecting = endpoint.connect(address, MEMBER_NAME).map_err(|error| error.to_string())?;
     let patience = config.cluster.timeout;
-    let mut knock = Knock::Unanswered;
+    let mut probe = Probe::Unanswered;
     let refused = async {
-        knock = Knock::at(address, patience).await;
-        sleep(if knock == Knock::Refused { GRACE } else { patience }).await;
+        probe = Probe::at(address, patience).await;
+        sleep(if probe == Probe::Refused { GRACE } else { patience }).await;
     };
     let failure = tokio::select! {
         connected = timeout(patience, connecting) => match connected {
@@ -85,5 +86,5 @@ async fn connect(
         },
         () = refused => Failure::Silent,
     };
-    Err(failure.reason(config).unwrap_or_else(|| knock.why_silent().into()))
+    Err(failure.reason(config).unwrap_or_else(|| probe.why_silent().into()))
 }

@@ -7,12 +7,12 @@ use std::time::Duration;
 use fastrand::Rng;
 use parking_lot::RwLock;
 
+use super::subscribers::Subscribers;
 use crate::host::Notices;
-use crate::id::{NodeId, PartitionId};
-use crate::ledger::Gauge;
 use crate::link::{Link, Origin};
-use crate::message::{Answer, Message, Response, TryId};
-use crate::subscribers::Subscribers;
+use crate::protocol::id::{NodeId, PartitionId};
+use crate::protocol::message::{Answer, Message, Response, TryId};
+use crate::store::counters::Gauge;
 use crate::time::{Instant, SharedInstant};
 
 /// What all of a node's partitions share. The way of a call touches only its atomics.

@@ -1,16 +1,11 @@
 //! One partition on one node: its copy, if it has one, and its part as owner or backup.
 
 mod context;
-mod followers;
-mod loads;
-mod read;
-mod readers;
-mod receipts;
+pub(crate) mod deduplication;
+pub(crate) mod owner;
 mod replica;
-mod serve;
 mod spilled;
-mod tenure;
-mod write;
+pub(crate) mod subscribers;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,22 +13,22 @@ use std::time::Duration;
 use bytes::Bytes;
 
 pub(crate) use self::context::{Context, Shared};
-use self::followers::chunk_cost;
-use self::replica::{Feed, Replica};
-use self::serve::Owner;
-use self::tenure::{Phase, Tenure};
-use crate::catalog::{Catalog, Excess, Relief};
-use crate::disk::Then;
-use crate::error::Error;
+use self::owner::Owner;
+use self::owner::replication::chunk_cost;
+use self::owner::term::{Phase, Term};
+use self::replica::{IncomingStream, Replica};
 use crate::host::TICK;
-use crate::id::{ClusterId, Epoch, NodeId};
 use crate::link::{Link, Origin, Urgency};
-use crate::message::{Answer, Copying, Header, Message, Report};
-use crate::op::{Op, Ticket};
-use crate::reply::Reply;
+use crate::prefetch::{Depth, prefetch_whole};
+use crate::protocol::call::error::Error;
+use crate::protocol::call::op::{Op, Ticket};
+use crate::protocol::call::reply::Reply;
+use crate::protocol::id::{ClusterId, Epoch, NodeId};
+use crate::protocol::message::{Answer, Header, Message, Replication, Report};
+use crate::protocol::view::{Placement, View};
+use crate::store::catalog::{Catalog, Excess, Relief};
+use crate::store::disk::Then;
 use crate::time::{Instant, at_least};
-use crate::view::{Placement, View};
-use crate::warm::{Depth, prefetch_whole};
 
 /// Expired entries that nobody reads are looked for this often at most.
 const SWEEP_EVERY: Duration = Duration::from_millis(500);
@@ -42,7 +37,7 @@ const SWEEP_EVERY: Duration = Duration::from_millis(500);
 const SWEEP_AT_ONCE: usize = 512;
 
 /// The view of a member, with that member's id.
-pub(crate) struct Seat {
+pub(crate) struct LocalView {
     pub(crate) me: NodeId,
     pub(crate) view: Arc<View>,
 }
@@ -56,61 +51,61 @@ pub(crate) struct Discarded {
 
 /// A former owner's word that it is done.
 struct Handed {
-    tenure: (ClusterId, Epoch),
+    term: (ClusterId, Epoch),
     loads: Vec<(Bytes, Ticket)>,
 }
 
 pub(crate) struct Partition {
     pub(crate) catalog: Arc<Catalog>,
-    seat: Option<Arc<Seat>>,
+    local: Option<Arc<LocalView>>,
     replica: Option<Box<Replica>>,
     /// While it is a backup, or is becoming one.
-    feed: Option<Feed>,
+    stream_in: Option<IncomingStream>,
     /// While it is the owner, and until it has handed over.
-    tenure: Option<Box<Tenure>>,
+    term: Option<Box<Term>>,
     /// The last tenure that was handed to this node. The word may come before the view does.
     handed: Option<Handed>,
     sweep_at: Instant,
-    sweep_receipts_at: Instant,
+    sweep_dedup_at: Instant,
 }
 
 impl Partition {
     pub(crate) fn new(catalog: Arc<Catalog>) -> Self {
-        let (sweep_at, sweep_receipts_at) = (Instant::ZERO, Instant::ZERO);
+        let (sweep_at, sweep_dedup_at) = (Instant::ZERO, Instant::ZERO);
         Self {
             catalog,
-            seat: None,
+            local: None,
             replica: None,
-            feed: None,
-            tenure: None,
+            stream_in: None,
+            term: None,
             handed: None,
             sweep_at,
-            sweep_receipts_at,
+            sweep_dedup_at,
         }
     }
 
     fn owner(&mut self, cx: &Context) -> Option<Owner<'_>> {
-        let tenure = self.tenure.as_deref_mut().filter(|tenure| tenure.serves(cx))?;
+        let term = self.term.as_deref_mut().filter(|term| term.serves(cx))?;
         Some(Owner {
-            tenure,
+            term,
             replica: self.replica.as_deref_mut()?,
-            max_value: self.seat.as_ref()?.view.largest_value,
+            max_value: self.local.as_ref()?.view.largest_value,
         })
     }
 
     /// Asks for the memory of an `entry`, and of what `commits` writes.
-    pub(crate) fn warm(&self, depth: Depth, entry: Option<&[u8]>, commits: bool) {
+    pub(crate) fn prefetch(&self, depth: Depth, entry: Option<&[u8]>, commits: bool) {
         if depth == Depth::Parts {
-            self.tenure.as_deref().into_iter().for_each(prefetch_whole);
+            self.term.as_deref().into_iter().for_each(prefetch_whole);
             return self.replica.as_deref().into_iter().for_each(prefetch_whole);
         }
         if commits && depth == Depth::Lists {
-            self.tenure.iter().for_each(|tenure| tenure.warm());
+            self.term.iter().for_each(|term| term.prefetch());
         }
         if let (Some(replica), Some(key)) = (&self.replica, entry) {
-            replica.store.warm(depth, key);
+            replica.store.prefetch(depth, key);
             if commits {
-                replica.receipts.warm(depth);
+                replica.dedup.prefetch(depth);
             }
         }
     }
@@ -132,11 +127,11 @@ impl Partition {
     /// Runs one try of a call, and answers it now or later. No call is ever passed on.
     pub(crate) fn run(&mut self, cx: &mut Context, origin: &Origin, header: &Header, op: &Op) {
         let informed = !op.is_write()
-            || self.seat.as_ref().is_some_and(|seat| header.settings_epoch <= seat.view.epoch);
+            || self.local.as_ref().is_some_and(|local| header.settings_epoch <= local.view.epoch);
         match self.owner(cx) {
             Some(mut owner)
                 if informed
-                    && (owner.tenure.cluster, owner.tenure.since)
+                    && (owner.term.cluster, owner.term.since)
                         == (header.cluster, header.owner_since) =>
             {
                 owner.run(cx, origin, header, op);
@@ -148,7 +143,8 @@ impl Partition {
     pub(crate) fn adopt(&mut self, catalog: &Arc<Catalog>) {
         if !Arc::ptr_eq(&self.catalog, catalog) {
             self.catalog = catalog.clone();
-            let incoming = self.feed.as_mut().and_then(|feed| feed.incoming.as_mut());
+            let incoming =
+                self.stream_in.as_mut().and_then(|stream_in| stream_in.incoming.as_mut());
             self.replica
                 .iter_mut()
                 .chain(incoming)
@@ -157,51 +153,53 @@ impl Partition {
     }
 
     /// Takes on the part that a new view gives this node.
-    pub(crate) fn install(&mut self, cx: &mut Context, seat: &Arc<Seat>) {
-        let Seat { me, view } = &**seat;
+    pub(crate) fn install(&mut self, cx: &mut Context, local: &Arc<LocalView>) {
+        let LocalView { me, view } = &**local;
         let placement = &view.placements[cx.partition.index()];
-        let old = self.seat.replace(seat.clone());
+        let old = self.local.replace(local.clone());
         let old = old.as_ref().map(|old| &*old.view);
 
         if !placement.involves(*me)
-            || old.is_none_or(|old| old.placements[cx.partition.index()].born != placement.born)
+            || old.is_none_or(|old| {
+                old.placements[cx.partition.index()].incarnation != placement.incarnation
+            })
         {
-            (self.replica, self.feed) = (None, None);
+            (self.replica, self.stream_in) = (None, None);
         }
         if let (Some(old), Some(replica)) =
             (old.filter(|old| old.cluster != view.cluster), &mut self.replica)
         {
             // This side of a split goes on alone. Only what it writes from now on is its own.
-            (self.feed, replica.position) = (None, None);
+            (self.stream_in, replica.position) = (None, None);
             replica.last_write.take_if(|_| old.parent.is_none());
         }
 
-        let wait = at_least(view.terms.lease);
-        if let Some(mut tenure) = self.tenure.take() {
+        let wait = at_least(view.settings.lease);
+        if let Some(mut term) = self.term.take() {
             let direct = old.is_some_and(|old| old.epoch.next() == placement.owner_since)
-                && placement.born < placement.owner_since;
-            let goes_on = tenure.cluster == view.cluster
-                && match (tenure.phase, placement.owner()) {
+                && placement.incarnation < placement.owner_since;
+            let goes_on = term.cluster == view.cluster
+                && match (term.phase, placement.owner()) {
                     (Phase::Leaving { owner_since, .. }, _) => owner_since == placement.owner_since,
-                    _ if tenure.since == placement.owner_since => true,
+                    _ if term.since == placement.owner_since => true,
                     // Had there been an owner in between, it would be that one's to hand over.
                     (_, Some(to)) if direct && to != *me => {
-                        tenure.phase = Phase::Leaving {
+                        term.phase = Phase::Leaving {
                             to,
                             owner_since: placement.owner_since,
                             give_up: cx.now + 2 * wait,
                         };
-                        tenure.stop(cx);
+                        term.stop(cx);
                         true
                     }
                     _ => false,
                 };
-            if goes_on { self.tenure = Some(tenure) } else { tenure.abandon(cx) }
+            if goes_on { self.term = Some(term) } else { term.abandon(cx) }
         }
-        if self.tenure.is_none() && placement.owner() == Some(*me) {
+        if self.term.is_none() && placement.owner() == Some(*me) {
             // A founder has waited out every earlier lease.
             let is_first = view.parent.is_none() && placement.owner_since == Epoch(1);
-            self.tenure = Some(Tenure::new(
+            self.term = Some(Term::new(
                 cx,
                 view.cluster,
                 placement.owner_since,
@@ -209,15 +207,15 @@ impl Partition {
                 &self.catalog,
             ));
         }
-        if let Some(tenure) = &mut self.tenure {
-            tenure.follow(cx, view.epoch, placement);
+        if let Some(term) = &mut self.term {
+            term.follow(cx, view.epoch, placement);
         }
         self.progress(cx);
     }
 
     /// Discards everything.
     pub(crate) fn discard(&mut self, cx: &mut Context) -> Discarded {
-        self.end_tenure(cx);
+        self.end_term(cx);
         let discarded = self.replica.as_ref().map(|replica| Discarded {
             last_write: replica.last_write,
             had_entries: replica.store.len() > 0,
@@ -226,63 +224,63 @@ impl Partition {
         discarded.unwrap_or_default()
     }
 
-    fn end_tenure(&mut self, cx: &mut Context) {
-        if let Some(tenure) = self.tenure.take() {
-            tenure.abandon(cx);
+    fn end_term(&mut self, cx: &mut Context) {
+        if let Some(term) = self.term.take() {
+            term.abandon(cx);
         }
     }
 
     /// Commits what it can, and moves the tenure on to the next phase that it is ready for.
     fn progress(&mut self, cx: &mut Context) {
-        let (Some(tenure), Some(seat)) = (&mut self.tenure, &self.seat) else { return };
-        tenure.commit(cx, self.replica.as_deref_mut());
-        if tenure.phase == Phase::Serving {
+        let (Some(term), Some(local)) = (&mut self.term, &self.local) else { return };
+        term.commit(cx, self.replica.as_deref_mut());
+        if term.phase == Phase::Serving {
             return;
         }
-        let (epoch, placement) = (seat.view.epoch, &seat.view.placements[cx.partition.index()]);
+        let (epoch, placement) = (local.view.epoch, &local.view.placements[cx.partition.index()]);
         // Only a tenure that has never served can know that the loads were not overtaken.
         if let Some(handed) =
-            self.handed.take_if(|handed| handed.tenure == (tenure.cluster, tenure.since))
+            self.handed.take_if(|handed| handed.term == (term.cluster, term.since))
         {
-            tenure.clear_at = Instant::ZERO;
-            if tenure.phase == Phase::Waiting {
-                tenure.loads.inherit(cx, handed.loads);
+            term.clear_at = Instant::ZERO;
+            if term.phase == Phase::Waiting {
+                term.loads.inherit(cx, handed.loads);
             }
         }
-        if tenure.phase == Phase::Waiting && tenure.clear_at <= cx.now {
-            self.feed = None;
+        if term.phase == Phase::Waiting && term.clear_at <= cx.now {
+            self.stream_in = None;
             let replica = self.replica.get_or_insert_with(|| Replica::new(cx, &self.catalog));
-            tenure.followers.start_from(replica.position.replace(tenure.followers.position()));
-            tenure.phase = Phase::Syncing;
-            tenure.follow(cx, epoch, placement);
+            term.replicator.start_from(replica.position.replace(term.replicator.position()));
+            term.phase = Phase::Syncing;
+            term.follow(cx, epoch, placement);
         }
-        if tenure.phase == Phase::Syncing && tenure.followers.backups_in_sync() {
+        if term.phase == Phase::Syncing && term.replicator.backups_in_sync() {
             self.replica.iter_mut().for_each(|replica| replica.store.round_idle_clocks_up());
-            tenure.phase = Phase::Serving;
-            tenure.follow(cx, epoch, placement);
+            term.phase = Phase::Serving;
+            term.follow(cx, epoch, placement);
         }
-        if tenure.hand_over(cx) {
-            self.end_tenure(cx);
+        if term.hand_over(cx) {
+            self.end_term(cx);
         }
     }
 
     /// Handles a message from another member about this partition's copies.
-    pub(crate) fn receive(&mut self, cx: &mut Context, link: &Arc<Link>, message: Copying) {
+    pub(crate) fn receive(&mut self, cx: &mut Context, link: &Arc<Link>, message: Replication) {
         match message {
-            Copying::Follow { stream, cluster, epoch, base } => {
-                let wanted = |(seat, placement): (&Seat, &Placement)| {
-                    (seat.view.cluster == cluster
-                        && seat.view.epoch >= epoch
-                        && placement.involves(seat.me))
+            Replication::Follow { stream, cluster, epoch, base } => {
+                let wanted = |(local, placement): (&LocalView, &Placement)| {
+                    (local.view.cluster == cluster
+                        && local.view.epoch >= epoch
+                        && placement.involves(local.me))
                         && (placement.owner(), placement.owner_since)
                             == (Some(link.id()), stream.owner_since)
                 };
                 if !self.placement(cx).is_some_and(wanted) {
                     return;
                 }
-                self.end_tenure(cx);
-                if self.feed.as_ref().is_none_or(|feed| feed.stream < stream) {
-                    self.feed = Some(Feed::open(
+                self.end_term(cx);
+                if self.stream_in.as_ref().is_none_or(|stream_in| stream_in.stream < stream) {
+                    self.stream_in = Some(IncomingStream::open(
                         cx,
                         link.id(),
                         stream,
@@ -291,11 +289,15 @@ impl Partition {
                         &self.catalog,
                     ));
                 }
-                self.feed.iter().for_each(|feed| feed.report(cx, link, self.replica.as_deref()));
+                self.stream_in
+                    .iter()
+                    .for_each(|stream_in| stream_in.report(cx, link, self.replica.as_deref()));
             }
-            Copying::Chunk { stream, changes, complete_at } => {
-                if let Some(feed) = self.feed.as_mut().filter(|feed| feed.is(link, stream)) {
-                    feed.take_chunk(cx, link, &changes, complete_at, &mut self.replica);
+            Replication::Chunk { stream, changes, complete_at } => {
+                if let Some(stream_in) =
+                    self.stream_in.as_mut().filter(|stream_in| stream_in.is(link, stream))
+                {
+                    stream_in.take_chunk(cx, link, &changes, complete_at, &mut self.replica);
                 }
                 let bytes = chunk_cost(&changes);
                 cx.shared.last_chunk.set(cx.now);
@@ -303,63 +305,67 @@ impl Partition {
                     Some(tier) => {
                         tier.fetch(cx.partition, Vec::new(), Then::Acknowledge(link.clone(), bytes))
                     }
-                    None => link.send(Message::Copy(cx.partition, Copying::ChunkTaken { bytes })),
+                    None => link.send(Message::Replication(
+                        cx.partition,
+                        Replication::ChunkTaken { bytes },
+                    )),
                 }
             }
-            Copying::Record { stream, seq, changes } => {
-                if let Some(feed) = self.feed.as_mut().filter(|feed| feed.is(link, stream)) {
-                    feed.take_record(cx, link, seq, &changes, &mut self.replica);
+            Replication::Record { stream, seq, changes } => {
+                if let Some(stream_in) =
+                    self.stream_in.as_mut().filter(|stream_in| stream_in.is(link, stream))
+                {
+                    stream_in.take_record(cx, link, seq, &changes, &mut self.replica);
                 }
             }
-            Copying::Touch { stream, touch } => {
-                let feed = self.feed.as_mut().filter(|feed| feed.is(link, stream));
-                if let Some(replica) =
-                    feed.and_then(|feed| feed.incoming.as_mut().or(self.replica.as_mut()))
+            Replication::Touch { stream, touch } => {
+                let stream_in =
+                    self.stream_in.as_mut().filter(|stream_in| stream_in.is(link, stream));
+                if let Some(replica) = stream_in
+                    .and_then(|stream_in| stream_in.incoming.as_mut().or(self.replica.as_mut()))
                 {
                     replica.store.apply(cx.now, &touch);
                 }
             }
-            Copying::NeedSnapshot { stream } => {
-                let is_doomed = self.placement(cx).is_some_and(|(seat, placement)| {
-                    let leaves = |&id: &NodeId| seat.view.member(id).is_some_and(|it| it.leaving);
+            Replication::NeedSnapshot { stream } => {
+                let is_doomed = self.placement(cx).is_some_and(|(local, placement)| {
+                    let leaves = |&id: &NodeId| local.view.member(id).is_some_and(|it| it.leaving);
                     placement.replicas.iter().all(leaves)
                 });
                 let urgency = if is_doomed { Urgency::Rescue } else { Urgency::Routine };
-                if let Some(tenure) = &mut self.tenure {
-                    tenure.followers.needs_snapshot(cx, link, stream, urgency);
+                if let Some(term) = &mut self.term {
+                    term.replicator.needs_snapshot(cx, link, stream, urgency);
                 }
             }
-            Copying::ChunkTaken { bytes } => {
+            Replication::ChunkTaken { bytes } => {
                 cx.shared.last_chunk.set(cx.now);
-                link.last_stored.set(cx.now);
+                link.last_ack.set(cx.now);
                 let in_flight = &mut link.snapshots.lock().in_flight;
                 *in_flight = in_flight.saturating_sub(bytes);
             }
-            Copying::Stored { stream, seq } => {
-                link.last_stored.set(cx.now);
-                self.tenure
-                    .iter_mut()
-                    .for_each(|tenure| tenure.followers.stored(link, stream, seq));
+            Replication::Ack { stream, seq } => {
+                link.last_ack.set(cx.now);
+                self.term.iter_mut().for_each(|term| term.replicator.acked(link, stream, seq));
                 self.progress(cx);
             }
-            Copying::Shed { cache, bytes, disk } => {
+            Replication::Shed { cache, bytes, disk } => {
                 let relief = if disk { Relief::FreeDisk } else { Relief::Evict };
                 self.evict(cx, Excess { cache, bytes, relief }, true);
             }
-            Copying::DiskBehind => link.slow_until.set(cx.now + 5 * TICK),
-            Copying::Handover { cluster, owner_since, loads } => {
-                self.handed = Some(Handed { tenure: (cluster, owner_since), loads });
+            Replication::DiskBehind => link.slow_until.set(cx.now + 5 * TICK),
+            Replication::Handover { cluster, owner_since, loads } => {
+                self.handed = Some(Handed { term: (cluster, owner_since), loads });
                 self.progress(cx);
             }
         }
     }
 
-    fn placement(&self, cx: &Context) -> Option<(&Seat, &Placement)> {
-        self.seat.as_deref().map(|seat| (seat, &seat.view.placements[cx.partition.index()]))
+    fn placement(&self, cx: &Context) -> Option<(&LocalView, &Placement)> {
+        self.local.as_deref().map(|local| (local, &local.view.placements[cx.partition.index()]))
     }
 
     pub(crate) fn invalidated(&mut self, cx: &mut Context, link: &Arc<Link>, ticket: u64) {
-        self.tenure.iter_mut().for_each(|tenure| tenure.readers.acknowledged(link, ticket));
+        self.term.iter_mut().for_each(|term| term.readers.acknowledged(link, ticket));
         self.progress(cx);
     }
 
@@ -369,12 +375,12 @@ impl Partition {
         cx: &Context,
         link: &Arc<Link>,
     ) -> Option<(usize, bool)> {
-        self.tenure.as_mut()?.followers.send_snapshot(cx, link, self.replica.as_ref()?)
+        self.term.as_mut()?.replicator.send_snapshot(cx, link, self.replica.as_ref()?)
     }
 
     /// Takes note that `link` has opened or closed.
     pub(crate) fn relink(&mut self, cx: &mut Context, link: &Arc<Link>) {
-        self.tenure.iter_mut().for_each(|tenure| tenure.relink(cx, link));
+        self.term.iter_mut().for_each(|term| term.relink(cx, link));
         self.progress(cx);
     }
 
@@ -390,7 +396,7 @@ impl Partition {
     }
 
     fn phase(&self) -> Option<Phase> {
-        self.tenure.as_ref().map(|tenure| tenure.phase)
+        self.term.as_ref().map(|term| term.phase)
     }
 
     pub(crate) fn is_serving(&self) -> bool {
@@ -403,11 +409,11 @@ impl Partition {
 
     /// Adds what the next view should know of it.
     pub(crate) fn report(&self, cx: &Context, report: &mut Report) {
-        let Some(tenure) = &self.tenure else { return };
-        if tenure.phase == Phase::Serving {
-            report.caught_up.extend(tenure.followers.caught_up().map(|id| (cx.partition, id)));
+        let Some(term) = &self.term else { return };
+        if term.phase == Phase::Serving {
+            report.caught_up.extend(term.replicator.caught_up().map(|id| (cx.partition, id)));
         }
-        for id in tenure.followers.stalled(cx) {
+        for id in term.replicator.stalled(cx) {
             if !report.unreachable.contains(&id) {
                 report.unreachable.push(id);
             }
@@ -416,10 +422,10 @@ impl Partition {
 
     /// Tells when it next has something to do. Sweeps take their cost from `effort`.
     pub(crate) fn tick(&mut self, cx: &mut Context, effort: &mut usize) -> Instant {
-        self.tenure.iter_mut().for_each(|tenure| tenure.tick(cx));
+        self.term.iter_mut().for_each(|term| term.tick(cx));
         self.progress(cx);
-        let sweeps = self.sweep_entries(cx, effort).min(self.sweep_receipts(cx));
-        self.tenure.as_ref().map_or(sweeps, |tenure| tenure.due().min(sweeps))
+        let sweeps = self.sweep_entries(cx, effort).min(self.sweep_dedup(cx));
+        self.term.as_ref().map_or(sweeps, |term| term.due().min(sweeps))
     }
 
     fn sweep_entries(&mut self, cx: &mut Context, effort: &mut usize) -> Instant {
@@ -439,15 +445,15 @@ impl Partition {
         due
     }
 
-    fn sweep_receipts(&mut self, cx: &Context) -> Instant {
+    fn sweep_dedup(&mut self, cx: &Context) -> Instant {
         let Some(replica) = &mut self.replica else { return Instant::NEVER };
-        if self.sweep_receipts_at <= cx.now {
-            let due = replica.receipts.sweep(cx.now);
+        if self.sweep_dedup_at <= cx.now {
+            let due = replica.dedup.sweep(cx.now);
             if due == Instant::NEVER {
                 return due;
             }
-            self.sweep_receipts_at = due;
+            self.sweep_dedup_at = due;
         }
-        self.sweep_receipts_at
+        self.sweep_dedup_at
     }
 }

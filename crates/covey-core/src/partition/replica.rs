@@ -3,50 +3,50 @@
 use std::sync::Arc;
 
 use super::context::Context;
-use super::receipts::Receipts;
-use crate::catalog::{Catalog, Excess, Relief};
-use crate::change::Change;
-use crate::id::{NodeId, Version};
+use super::deduplication::DedupTable;
 use crate::link::Link;
-use crate::message::{Copying, Message, Position, StreamId};
+use crate::protocol::change::Change;
+use crate::protocol::id::{NodeId, Version};
+use crate::protocol::message::{Message, Position, Replication, StreamId};
 use crate::store::Store;
+use crate::store::catalog::{Catalog, Excess, Relief};
 use crate::time::Instant;
 
 /// All that is copied with a partition.
-pub(super) struct Replica {
-    pub(super) store: Store,
-    pub(super) receipts: Receipts,
+pub(crate) struct Replica {
+    pub(crate) store: Store,
+    pub(crate) dedup: DedupTable,
     /// `None` for a copy that no other is known to equal.
-    pub(super) position: Option<Position>,
+    pub(crate) position: Option<Position>,
     /// When a caller last changed it.
-    pub(super) last_write: Option<Instant>,
+    pub(crate) last_write: Option<Instant>,
 }
 
 impl Replica {
-    pub(super) fn new(cx: &mut Context, catalog: &Arc<Catalog>) -> Box<Self> {
+    pub(crate) fn new(cx: &mut Context, catalog: &Arc<Catalog>) -> Box<Self> {
         Self::complete_since(cx.now, cx, catalog)
     }
 
     /// An empty copy that can vouch for no key's absence before `since`.
-    pub(super) fn complete_since(
+    pub(crate) fn complete_since(
         since: Instant,
         cx: &mut Context,
         catalog: &Arc<Catalog>,
     ) -> Box<Self> {
         let store = Store::new(since, catalog.clone(), cx.rng);
-        Box::new(Self { store, receipts: Receipts::default(), position: None, last_write: None })
+        Box::new(Self { store, dedup: DedupTable::default(), position: None, last_write: None })
     }
 
-    pub(super) fn apply(&mut self, now: Instant, changes: &[Change]) {
+    pub(crate) fn apply(&mut self, now: Instant, changes: &[Change]) {
         for change in changes {
             self.store.apply(now, change);
-            self.receipts.apply(now, change);
+            self.dedup.apply(now, change);
         }
     }
 
     /// Spills to make room for a write to `key`, but nothing written after `spare_after`. Tells
     /// what has to be evicted.
-    pub(super) fn spill_for(
+    pub(crate) fn spill_for(
         &mut self,
         cx: &mut Context,
         key: &[u8],
@@ -62,10 +62,10 @@ impl Replica {
     }
 
     /// Applies the changes of the write at `position`.
-    pub(super) fn advance(&mut self, now: Instant, position: Position, changes: &[Change]) {
+    pub(crate) fn advance(&mut self, now: Instant, position: Position, changes: &[Change]) {
         self.apply(now, changes);
         self.position = Some(position);
-        if matches!(changes.last(), Some(Change::Receipt { .. })) {
+        if matches!(changes.last(), Some(Change::Dedup { .. })) {
             self.last_write = Some(now);
         }
     }
@@ -73,15 +73,15 @@ impl Replica {
 
 /// The one stream from which a backup takes changes. A newer one replaces it, and that is how
 /// backups refuse a former owner.
-pub(super) struct Feed {
+pub(crate) struct IncomingStream {
     owner: NodeId,
-    pub(super) stream: StreamId,
+    pub(crate) stream: StreamId,
     /// A snapshot that is still coming in. Any old copy is kept until this one is complete.
-    pub(super) incoming: Option<Box<Replica>>,
+    pub(crate) incoming: Option<Box<Replica>>,
 }
 
-impl Feed {
-    pub(super) fn open(
+impl IncomingStream {
+    pub(crate) fn open(
         cx: &mut Context,
         owner: NodeId,
         stream: StreamId,
@@ -99,20 +99,20 @@ impl Feed {
     }
 
     /// Tells the owner how far this replica has come.
-    pub(super) fn report(&self, cx: &Context, link: &Link, replica: Option<&Replica>) {
+    pub(crate) fn report(&self, cx: &Context, link: &Link, replica: Option<&Replica>) {
         let stream = self.stream;
         let report = match (&self.incoming, replica.and_then(|replica| replica.position)) {
-            (None, Some(Position { seq, .. })) => Copying::Stored { stream, seq },
-            _ => Copying::NeedSnapshot { stream },
+            (None, Some(Position { seq, .. })) => Replication::Ack { stream, seq },
+            _ => Replication::NeedSnapshot { stream },
         };
-        link.send(Message::Copy(cx.partition, report));
+        link.send(Message::Replication(cx.partition, report));
     }
 
-    pub(super) fn is(&self, link: &Link, stream: StreamId) -> bool {
+    pub(crate) fn is(&self, link: &Link, stream: StreamId) -> bool {
         self.owner == link.id() && self.stream == stream
     }
 
-    pub(super) fn take_chunk(
+    pub(crate) fn take_chunk(
         &mut self,
         cx: &mut Context,
         link: &Link,
@@ -132,7 +132,7 @@ impl Feed {
         }
     }
 
-    pub(super) fn take_record(
+    pub(crate) fn take_record(
         &mut self,
         cx: &mut Context,
         link: &Link,
@@ -164,12 +164,12 @@ fn ask_for_room(cx: &mut Context, link: &Link, replica: &mut Replica, changes: &
     let excess = added().filter_map(Change::key).find_map(|key| replica.spill_for(cx, key, latest));
     if let Some(Excess { cache, bytes, relief }) = excess {
         let bytes = bytes.min(added().map(|change| 2 * change.size() as u64).sum());
-        link.send(Message::Copy(
+        link.send(Message::Replication(
             cx.partition,
-            Copying::Shed { cache, bytes, disk: relief == Relief::FreeDisk },
+            Replication::Shed { cache, bytes, disk: relief == Relief::FreeDisk },
         ));
     }
     if replica.store.catalog().tier.as_ref().is_some_and(|tier| tier.is_behind()) {
-        link.send(Message::Copy(cx.partition, Copying::DiskBehind));
+        link.send(Message::Replication(cx.partition, Replication::DiskBehind));
     }
 }

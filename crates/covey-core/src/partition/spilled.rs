@@ -8,20 +8,20 @@ use smallvec::smallvec;
 
 use super::Partition;
 use super::context::Context;
-use super::read::PAGE_BYTES;
+use super::owner::Owner;
+use super::owner::read::PAGE_BYTES;
+use super::owner::term::Phase;
 use super::replica::Replica;
-use super::serve::Owner;
-use super::tenure::Phase;
-use crate::catalog::Excess;
-use crate::change::Change;
-use crate::disk::{Then, Tier, Wanted, size_of_wanted};
-use crate::limits::{fits, max_call};
 use crate::link::Origin;
-use crate::message::{Answer, Header};
-use crate::op::{Action, Condition, Op, Query, Step};
-use crate::reply::EventKind;
-use crate::saved::SavedEntry;
+use crate::protocol::call::op::{Action, Condition, Op, Query, Step};
+use crate::protocol::call::reply::EventKind;
+use crate::protocol::change::Change;
+use crate::protocol::limits::{fits, max_call};
+use crate::protocol::message::{Answer, Header};
 use crate::store::Store;
+use crate::store::catalog::Excess;
+use crate::store::disk::saved::SavedEntry;
+use crate::store::disk::{Then, Tier, Wanted, size_of_wanted};
 
 impl Owner<'_> {
     /// Breaks if the disk keeps `op` from running now: with an answer, or with none once the call
@@ -39,7 +39,7 @@ impl Owner<'_> {
                 && self.replica.store.catalog().of(&step.key).uses_disk()
         };
         if let Op::Write(steps) = op
-            && (tier.is_behind() || self.tenure.followers.any_slow(cx.now))
+            && (tier.is_behind() || self.term.replicator.any_slow(cx.now))
             && steps.iter().any(fills_disk)
         {
             return Break(Some(Answer::Busy));
@@ -70,13 +70,9 @@ impl Owner<'_> {
             Op::Get { key } | Op::Load { key, .. } | Op::Inspect { key, query: Query::Value } => {
                 store.wanted(key).into_iter().collect()
             }
-            Op::Scan { prefix, cursor, limit, values: true, .. } => store.wanted_ahead(
-                self.tenure.since.0,
-                prefix,
-                *cursor,
-                *limit as usize,
-                PAGE_BYTES,
-            ),
+            Op::Scan { prefix, cursor, limit, values: true, .. } => {
+                store.wanted_ahead(self.term.since.0, prefix, *cursor, *limit as usize, PAGE_BYTES)
+            }
             Op::Write(steps) => steps
                 .iter()
                 .filter(|step| reads_value(step))
@@ -96,7 +92,7 @@ fn reads_value(step: &Step) -> bool {
 impl Partition {
     /// Moves about `excess` to the disk, from whatever copies this node has.
     pub(super) fn spill(&mut self, cx: &mut Context, excess: Excess, spare_newest: bool) -> bool {
-        let incoming = self.feed.as_mut().and_then(|feed| feed.incoming.as_mut());
+        let incoming = self.stream_in.as_mut().and_then(|stream_in| stream_in.incoming.as_mut());
         self.replica.iter_mut().chain(incoming).any(|replica| {
             let spare_after = replica.store.spare_after(spare_newest);
             replica.store.spill(excess, spare_after, cx.rng)
@@ -124,19 +120,19 @@ impl Partition {
     /// † A lost value is an eviction like any other, so "missing" is said only once it is
     /// committed. That takes an owner whose streams are open.
     fn evict_lost(&mut self, cx: &mut Context, key: &Bytes) -> bool {
-        let (Some(tenure), Some(replica)) = (&mut self.tenure, &mut self.replica) else {
+        let (Some(term), Some(replica)) = (&mut self.term, &mut self.replica) else {
             return false;
         };
-        match tenure.phase {
+        match term.phase {
             Phase::Serving => {}
-            Phase::Syncing => tenure.followers.leave_base(cx),
+            Phase::Syncing => term.replicator.leave_base(cx),
             Phase::Waiting | Phase::Leaving { .. } => return false,
         }
         self.catalog.tier.iter().for_each(|tier| tier.note_loss());
-        self.catalog.of(key).ledger.evictions.add(1);
+        self.catalog.of(key).counters.evictions.add(1);
         let removal = Change::Remove { key: key.clone(), cause: EventKind::Evicted };
         replica.store.apply(cx.now, &removal);
-        tenure.publish(cx, replica, smallvec![removal]);
+        term.publish(cx, replica, smallvec![removal]);
         true
     }
 
@@ -149,7 +145,7 @@ impl Partition {
     pub(crate) fn restore(&mut self, cx: &mut Context, entry: SavedEntry, age: Duration) {
         let now = cx.now;
         // † Other caches were not saved, so memory is complete only from when serving begins.
-        let serves_at = self.tenure.as_ref().map_or(now, |tenure| tenure.clear_at);
+        let serves_at = self.term.as_ref().map_or(now, |term| term.clear_at);
         let replica = self
             .replica
             .get_or_insert_with(|| Replica::complete_since(serves_at, cx, &self.catalog));

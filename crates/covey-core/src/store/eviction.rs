@@ -3,9 +3,9 @@
 //! Each entry counts its uses, and the counts are halved as time goes by. An evicted key's count
 //! is remembered for a while, so a key that keeps coming back outranks one that a scan brought in.
 
-use super::entry::Entry;
-use super::record::Head;
-use crate::id::Version;
+use super::table::entry::Entry;
+use super::table::record::Head;
+use crate::protocol::id::Version;
 use crate::time::Instant;
 
 /// How many entries are compared.

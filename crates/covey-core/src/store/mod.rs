@@ -1,18 +1,14 @@
 //! One copy of one partition's entries. An owner and a backup change it with the same code.
 
-mod annex;
-mod entry;
+pub(crate) mod catalog;
+pub(crate) mod counters;
+pub(crate) mod disk;
 mod eviction;
-mod fields;
-mod index;
-mod pages;
-mod recall;
-mod record;
-mod spill;
 mod table;
 #[cfg(test)]
 mod tests;
 mod walk;
+pub(crate) mod watermark;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,20 +16,20 @@ use std::time::Duration;
 use bytes::Bytes;
 use fastrand::Rng;
 
-use self::annex::Value;
-pub(crate) use self::entry::Entry;
-pub(crate) use self::fields::Fields;
-use self::recall::Recall;
-use self::record::Head;
+use self::catalog::{Catalog, Excess, Relief, UNDECLARED};
+pub(crate) use self::table::entry::Entry;
+pub(crate) use self::table::fields::Fields;
+use self::table::overflow::Payload;
+use self::table::record::Head;
 use self::table::{Table, hash_of};
-use crate::catalog::{Catalog, Excess, Relief, UNDECLARED};
-use crate::change::{Change, Edit};
-use crate::id::Version;
-use crate::op::MAX_KEY;
-use crate::reply::EventKind;
-use crate::slot::cache_of;
+use self::watermark::Watermark;
+use crate::prefetch::{Depth, prefetch};
+use crate::protocol::call::op::MAX_KEY;
+use crate::protocol::call::reply::EventKind;
+use crate::protocol::change::{Change, Edit};
+use crate::protocol::id::Version;
+use crate::protocol::slot::cache_of;
 use crate::time::Instant;
-use crate::warm::{Depth, prefetch};
 
 /// Missing keys share their versions in this many groups.
 const REMOVAL_GROUPS: usize = 8;
@@ -49,7 +45,7 @@ pub(crate) struct Store {
     latest: Version,
     /// The version of each group's last removal.
     removed: [Version; REMOVAL_GROUPS],
-    recall: Recall,
+    watermark: Watermark,
     /// No entry expires earlier.
     next_expiry: Instant,
     uses_until_halving: usize,
@@ -65,7 +61,7 @@ impl Store {
             tables: Vec::new(),
             latest,
             removed: [latest; REMOVAL_GROUPS],
-            recall: Recall::new(now),
+            watermark: Watermark::new(now),
             next_expiry: Instant::NEVER,
             uses_until_halving: 0,
             touches: Vec::new(),
@@ -108,7 +104,7 @@ impl Store {
         self.tables.binary_search_by_key(&cache, |table| table.cache)
     }
 
-    fn put(&mut self, key: &[u8], head: Head, value: Value) {
+    fn put(&mut self, key: &[u8], head: Head, value: Payload) {
         let (cache, hash) = (self.catalog.place_of(key), self.hash(key));
         let at = self.table_at(cache).unwrap_or_else(|at| {
             self.tables.reserve_exact(1);
@@ -134,11 +130,11 @@ impl Store {
         self.tables.shrink_to(self.tables.len() + 1);
     }
 
-    pub(crate) fn warm(&self, depth: Depth, key: &[u8]) {
+    pub(crate) fn prefetch(&self, depth: Depth, key: &[u8]) {
         if depth == Depth::Lists {
             prefetch(self.tables.as_ptr(), size_of::<Table>() * self.tables.len().min(2));
         } else if let Some(table) = self.table(self.catalog.place_of(key)) {
-            table.warm(depth, self.hash(key));
+            table.prefetch(depth, self.hash(key));
         }
     }
 
@@ -214,7 +210,7 @@ impl Store {
 
     /// Since when an entry for `key` could not have gone missing by loss or by `clear`.
     pub(crate) fn complete_since(&self, key: &[u8]) -> Instant {
-        self.recall.since(key)
+        self.watermark.since(key)
     }
 
     pub(crate) fn count(&self, prefix: &[u8]) -> u64 {
@@ -229,21 +225,20 @@ impl Store {
     }
 
     pub(crate) fn apply(&mut self, now: Instant, change: &Change) {
-        self.latest.0 +=
-            u64::from(!matches!(change, Change::Receipt { .. } | Change::Touch { .. }));
+        self.latest.0 += u64::from(!matches!(change, Change::Dedup { .. } | Change::Touch { .. }));
         let version = self.latest;
         match change {
             // Only a faulty member sends one, and a record has no room for its length.
             _ if change.key().is_some_and(|key| key.len() > MAX_KEY) => {}
             Change::Put { key, value, life, pinned } => {
                 self.age();
-                self.put(key, Head::new(now, version, *life, *pinned), Value::Plain(value));
+                self.put(key, Head::new(now, version, *life, *pinned), Payload::Plain(value));
             }
             Change::Fields { key, edits, replace, life } => {
                 let head = Head::new(now, version, *life, false);
                 if *replace || self.get(key).and_then(Entry::fields).is_none() {
                     let fields = Fields::new(self.catalog.hasher.clone());
-                    self.put(key, head, Value::Hash(fields));
+                    self.put(key, head, Payload::Hash(fields));
                 }
                 self.revise(key, head, edits);
             }
@@ -265,7 +260,7 @@ impl Store {
             }
             Change::Clear { prefix } => {
                 self.removed.fill(version);
-                self.recall.restart(cache_of(prefix), now);
+                self.watermark.restart(cache_of(prefix), now);
                 self.clear(prefix);
             }
             Change::Touch { key, left, rounded } => {
@@ -274,8 +269,10 @@ impl Store {
                     self.next_expiry = self.next_expiry.min(now + *left);
                 }
             }
-            Change::Recall { cache, age } => self.recall.restart(cache.as_deref(), now - *age),
-            Change::Receipt { .. } => {}
+            Change::Watermark { cache, age } => {
+                self.watermark.restart(cache.as_deref(), now - *age)
+            }
+            Change::Dedup { .. } => {}
         }
     }
 

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ahash::RandomState;
 
-use super::index::RANK_BITS;
+use super::table::index::RANK_BITS;
 use super::*;
-use crate::change::Remaining;
-use crate::settings::Declarations;
+use crate::protocol::change::Remaining;
+use crate::protocol::settings::Declarations;
 
 const NOW: Instant = Instant::ZERO;
 

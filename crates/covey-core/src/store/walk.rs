@@ -3,10 +3,10 @@
 use bytes::Bytes;
 
 use super::Store;
-use super::entry::Entry;
-use super::index::{RANK_BITS, Rank};
+use super::table::entry::Entry;
+use super::table::index::{RANK_BITS, Rank};
 use super::table::{Mark, Table};
-use crate::change::{CHUNK, Change, in_chunks, size_of_field};
+use crate::protocol::change::{CHUNK, Change, in_chunks, size_of_field};
 use crate::time::Instant;
 
 /// No table is large enough for more keys than this counts to share a rank.
@@ -47,10 +47,10 @@ impl Store {
     /// Shows `visit` the entries under `prefix` from `cursor` on, until it declines one. Returns
     /// the cursor that goes on with that entry, or 0 at the end.
     ///
-    /// `tenure` must grow whenever the walk may have been made on another store.
+    /// `term` must grow whenever the walk may have been made on another store.
     pub(crate) fn walk(
         &self,
-        tenure: u64,
+        term: u64,
         prefix: &[u8],
         cursor: u64,
         mut visit: impl FnMut(Entry) -> bool,
@@ -58,7 +58,7 @@ impl Store {
         let layout = |table: Option<&Table>| {
             // A shuffle weighs more than the tenures that pass during any walk.
             let shuffles = u64::from(table.map_or(0, Table::shuffles)) * 1237;
-            tenure.wrapping_add(self.catalog.len() as u64 + shuffles) % (1 << LAYOUT_BITS)
+            term.wrapping_add(self.catalog.len() as u64 + shuffles) % (1 << LAYOUT_BITS)
         };
         let holds = |from: &Cursor| cursor != 0 && from.layout == layout(self.table(from.cache));
         let from = Some(Cursor::decode(cursor)).filter(holds);
@@ -90,7 +90,7 @@ impl Store {
             room
         });
         if cursor == 0 {
-            changes.extend(self.recall.snapshot(now));
+            changes.extend(self.watermark.snapshot(now));
         }
         (changes, cursor)
     }

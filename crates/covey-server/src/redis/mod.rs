@@ -4,26 +4,12 @@
 //! that to its `pipeline`. The `commands` are written against a `keyspace`: either one call to the
 //! key's owner, or a `transaction`, which a `batch` retries until it commits.
 
-mod argument;
-mod batch;
 mod commands;
-mod connection;
-mod describe;
-mod halt;
-mod keyspace;
-mod merge;
-mod multi;
-mod overlay;
-mod pipeline;
-mod plan;
+pub(crate) mod error;
+pub(crate) mod execute;
 mod port;
-mod request;
+pub(crate) mod resp;
 mod script;
-mod server;
-mod socket;
-mod table;
-mod transaction;
-mod turns;
-mod value;
+pub(crate) mod session;
 
-pub(crate) use port::Port;
+pub(crate) use self::port::Port;

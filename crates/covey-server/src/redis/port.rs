@@ -18,10 +18,10 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use super::batch::Runner;
-use super::connection::Connection;
-use super::server::{Password, Server, Session};
-use super::socket::Socket;
+use super::execute::batch::Runner;
+use super::session::connection::Connection;
+use super::session::server::{Password, Server, Session};
+use super::session::socket::Socket;
 
 /// How long a TLS handshake may take.
 const HANDSHAKE: Duration = Duration::from_secs(10);

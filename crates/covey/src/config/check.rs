@@ -6,7 +6,7 @@ use std::time::Duration;
 use covey_core::{Error, MAX_CACHES};
 
 use super::{CacheConfig, Config, DEFAULT_ADDRESS, Discovery, NodeConfig, Role};
-use crate::key::{CACHE_NAME_RULE, is_cache_name};
+use crate::codec::key::{CACHE_NAME_RULE, is_cache_name};
 
 const MIN_MEMORY: u64 = 1 << 20;
 const MAX_VALUE: u64 = 512 << 20;

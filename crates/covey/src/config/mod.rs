@@ -12,12 +12,12 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use covey_core::{Declaration, Settings, Terms};
+use covey_core::{CacheSettings, ClusterSettings, Declaration};
 pub use covey_core::{Role, WhenFull, WhenSplit};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::check::Faults;
-use crate::secret::Secret;
+use crate::security::secret::Secret;
 
 /// Where a node listens, and where a client looks, unless told otherwise.
 pub const DEFAULT_ADDRESS: SocketAddr =
@@ -139,7 +139,7 @@ pub struct ClusterConfig {
 
 impl Default for ClusterConfig {
     fn default() -> Self {
-        let Terms { backups, lease, max_value, when_split } = Terms::default();
+        let ClusterSettings { backups, lease, max_value, when_split } = ClusterSettings::default();
         Self {
             name: None,
             discovery: Discovery::Seeds,
@@ -159,9 +159,9 @@ impl Default for ClusterConfig {
 }
 
 impl ClusterConfig {
-    pub(crate) fn terms(&self) -> Terms {
+    pub(crate) fn settings(&self) -> ClusterSettings {
         let Self { backups, lease, max_value, when_split, .. } = *self;
-        Terms { backups, lease, max_value, when_split }
+        ClusterSettings { backups, lease, max_value, when_split }
     }
 }
 
@@ -264,9 +264,9 @@ pub struct CacheConfig {
 }
 
 impl CacheConfig {
-    pub(crate) fn settings(self) -> Settings {
+    pub(crate) fn settings(self) -> CacheSettings {
         let Self { ttl, idle, max_size, when_full, near, refresh, disk } = self;
-        Settings { ttl, idle, max_size, when_full, near, refresh, disk }
+        CacheSettings { ttl, idle, max_size, when_full, near, refresh, disk }
     }
 }
 

@@ -14,9 +14,9 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use self::folder::Folder;
 use self::work::{Fetched, Rest, Work};
-use crate::clock;
 use crate::config::NodeConfig;
 use crate::process::Process;
+use crate::process::clock;
 
 /// The core bounds the backlog of jobs, and a fetch counts in it until it has been delivered.
 #[derive(Clone)]

@@ -3,21 +3,21 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, bail, ensure};
-use covey_core::{Saved, SavedEntry, Saving, Settings};
+use covey_core::{CacheSettings, Saved, SavedEntry, Saving};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
 use super::folder::Folder;
 use super::records::{Records, SAVED, VALUES};
-use crate::clock;
+use crate::process::clock;
 
 /// Record 0 of what was saved. Each later one is a list of entries.
 #[derive(Serialize, Deserialize)]
 struct Head {
     /// The wall clock at the stop, since 1970.
     stopped: Duration,
-    caches: Vec<(String, Settings)>,
+    caches: Vec<(String, CacheSettings)>,
     lists: u64,
 }
 

@@ -14,7 +14,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::folder::Folder;
 use super::records::{Records, VALUES};
 use super::restart;
-use crate::clock;
+use crate::process::clock;
 
 /// The most jobs in one transaction.
 const BATCH: usize = 1024;

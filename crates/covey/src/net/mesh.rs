@@ -14,21 +14,23 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::failure::DONE;
-use super::hello::{self, Hello, PROTOCOLS};
-use super::lanes::Lanes;
-use super::lifeline::Lifelines;
+use super::connect::dial;
+use super::connect::failure::DONE;
+use super::connect::hello;
+use super::connect::hello::{Hello, PROTOCOLS};
 use super::link::Running;
-use super::{dial, quic};
-use crate::clock;
+use super::link::lanes::Lanes;
+use super::link::lifeline::Lifelines;
+use super::quic;
+use super::trust::Trust;
 use crate::process::Process;
-use crate::trust::Trust;
+use crate::process::clock;
 
 /// Two dials in opposite directions within this time count as simultaneous.
 const CROSSING: Duration = Duration::from_secs(1);
 
 /// A gossip message, with the advertised address of its sender.
-pub(crate) type Rumour = (SocketAddr, Bytes);
+pub(crate) type GossipMessage = (SocketAddr, Bytes);
 
 pub(crate) struct Mesh {
     pub(crate) process: Arc<Process>,
@@ -49,7 +51,7 @@ pub(crate) struct Mesh {
 /// What only a member's links take part in.
 pub(crate) struct MemberOnly {
     pub(crate) lifelines: Arc<Lifelines>,
-    pub(crate) rumours: mpsc::Sender<Rumour>,
+    pub(crate) gossip: mpsc::Sender<GossipMessage>,
 }
 
 struct State {
@@ -157,7 +159,7 @@ impl Mesh {
                     self.left.cancel();
                 }
                 // Each hello reads the id afresh.
-                Notice::Reborn => {}
+                Notice::Rejoining => {}
             }
         }
     }

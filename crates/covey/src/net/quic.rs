@@ -15,9 +15,9 @@ use quinn_proto::HashedConnectionIdGenerator;
 use ring::hmac;
 use socket2::{Domain, Socket, Type};
 
+use super::trust::Trust;
 use crate::config::Config;
-use crate::rights::MEMBER_NAME;
-use crate::trust::Trust;
+use crate::security::rights::MEMBER_NAME;
 
 /// Quinn hands the kernel ten datagrams at a time, and together they must stay under 64 KiB.
 const MAX_DATAGRAM: u16 = 6_500;
@@ -68,7 +68,7 @@ pub(super) fn udp_socket(address: SocketAddr) -> io::Result<UdpSocket> {
 /// at once that their connections are gone.
 fn endpoint_config(key: [u8; 32]) -> EndpointConfig {
     let mut config = EndpointConfig::new(Arc::new(hmac::Key::new(hmac::HMAC_SHA256, &key)));
-    let ids = crate::secret::derive(&key, b"connection ids");
+    let ids = crate::security::secret::derive(&key, b"connection ids");
     let ids = u64::from_le_bytes(ids.as_chunks().0[0]);
     config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(ids)));
     config.max_udp_payload_size(MAX_DATAGRAM).expect("QUIC allows datagrams of this size");

@@ -5,11 +5,13 @@ use bytes::Bytes;
 use covey::raw::{Action, Content, Life, Query, Step};
 use indexmap::IndexMap;
 
-use super::float::Float;
-use crate::redis::argument::{ScanOptions, digits, integer, lower, parse_integer, scan_cursor};
-use crate::redis::halt::{Halt, OVERFLOW, Outcome, SYNTAX, TOO_LARGE, WRONG_TYPE};
-use crate::redis::keyspace::Keyspace;
-use crate::redis::value::{MAX_REPLY, Value};
+use super::strings::float::Float;
+use crate::redis::error::{CommandError, OVERFLOW, Outcome, SYNTAX, TOO_LARGE, WRONG_TYPE};
+use crate::redis::execute::keyspace::Keyspace;
+use crate::redis::resp::argument::{
+    ScanOptions, digits, integer, lower, parse_integer, scan_cursor,
+};
+use crate::redis::resp::value::{MAX_REPLY, Value};
 
 /// The most fields that `HRANDFIELD` picks with repeats.
 const MAX_PICKS: u64 = 1 << 20;
@@ -70,7 +72,7 @@ fn set_field(keys: &mut dyn Keyspace, args: &[Bytes], value: &Bytes) -> Outcome<
 }
 
 fn set_fields(keys: &mut dyn Keyspace, args: &[Bytes], command: &str) -> Outcome<i64> {
-    let (pairs, []) = args[1..].as_chunks() else { return Err(Halt::arity(command)) };
+    let (pairs, []) = args[1..].as_chunks() else { return Err(CommandError::arity(command)) };
     edit(keys, &args[0], pairs.iter().map(|[name, value]| (name, Some(value))))
 }
 
@@ -181,7 +183,9 @@ pub(crate) fn counted_fields(args: &[Bytes]) -> Outcome<&[Bytes]> {
         [word, count, names @ ..] if &*lower(word) == b"fields" => {
             let mismatch =
                 "ERR numfields should be greater than 0 and match the provided number of fields";
-            (integer(count)? == names.len() as i64).then_some(names).ok_or(Halt::refused(mismatch))
+            (integer(count)? == names.len() as i64)
+                .then_some(names)
+                .ok_or(CommandError::refused(mismatch))
         }
         _ => Err(SYNTAX),
     }
@@ -191,7 +195,7 @@ pub(crate) fn hincrby(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
     let by = integer(&args[2])?;
     keys.atomically()?;
     let old = field(keys, args)?.map_or(Some(0), |old| parse_integer(&old));
-    let old = old.ok_or(Halt::refused("ERR hash value is not an integer"))?;
+    let old = old.ok_or(CommandError::refused("ERR hash value is not an integer"))?;
     let sum = old.checked_add(by).ok_or(OVERFLOW)?;
     set_field(keys, args, &digits(sum))?;
     Ok(sum.into())
@@ -200,11 +204,11 @@ pub(crate) fn hincrby(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
 pub(crate) fn hincrbyfloat(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
     let by = Float::parse(&args[2])?;
     if !by.is_finite() {
-        return Err(Halt::err("value is NaN or Infinity"));
+        return Err(CommandError::err("value is NaN or Infinity"));
     }
     keys.atomically()?;
     let old = field(keys, args)?.map_or(Ok(Float::ZERO), |old| Float::parse(&old));
-    let sum = old.map_err(|_| Halt::err("hash value is not a float"))?.add(by)?;
+    let sum = old.map_err(|_| CommandError::err("hash value is not a float"))?.add(by)?;
     set_field(keys, args, &sum)?;
     Ok(sum.into())
 }
@@ -220,7 +224,7 @@ impl Sample {
     pub(super) fn parse(args: &[Bytes]) -> Outcome<Self> {
         let count = args.first().map(|count| integer(count)).transpose()?;
         if count.is_some_and(|count| count < 0 && count.unsigned_abs() > MAX_PICKS) {
-            return Err(Halt::err("value is out of range"));
+            return Err(CommandError::err("value is out of range"));
         }
         match args {
             [] | [_] => Ok(Self { count, values: false }),

@@ -6,10 +6,10 @@ use bytes::Bytes;
 use covey::raw::{Action, Content, Life, Limit, Query, Step};
 
 use super::hashes;
-use crate::redis::argument::{Clock, integer, lower, unix_time};
-use crate::redis::halt::{Halt, Outcome, quote};
-use crate::redis::keyspace::{Keyspace, is_cache};
-use crate::redis::value::Value;
+use crate::redis::error::{CommandError, Outcome, quote};
+use crate::redis::execute::keyspace::{Keyspace, is_cache};
+use crate::redis::resp::argument::{Clock, integer, lower, unix_time};
+use crate::redis::resp::value::Value;
 
 pub(crate) fn del(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
     Ok(keys.write(Step::new(args[0].clone(), Action::Remove))?.effect.existed.into())
@@ -42,7 +42,8 @@ pub(crate) fn renamenx(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
 
 fn relocate(keys: &mut dyn Keyspace, from: &Bytes, to: &Bytes, overwrite: bool) -> Outcome<bool> {
     keys.atomically()?;
-    let found = keys.inspect(from, Query::Value)?.ok_or(Halt::refused("ERR no such key"))?;
+    let found =
+        keys.inspect(from, Query::Value)?.ok_or(CommandError::refused("ERR no such key"))?;
     let taken = keys.inspect(to, Query::Head)?.is_some();
     if from == to || (taken && !overwrite) {
         return Ok(false);
@@ -51,7 +52,7 @@ fn relocate(keys: &mut dyn Keyspace, from: &Bytes, to: &Bytes, overwrite: bool) 
     let action = match found.content {
         Content::Plain { value, .. } => Action::put(value.unwrap_or_default(), life),
         Content::Hash { .. } if is_cache(keys.raw(), to) => {
-            return Err(Halt::err(format_args!("'{}' is a declared cache", quote(to))));
+            return Err(CommandError::err(format_args!("'{}' is a declared cache", quote(to))));
         }
         Content::Hash { .. } => {
             let fields = hashes::whole(keys, from)?.into_iter();
@@ -88,7 +89,7 @@ fn set_expiry(keys: &mut dyn Keyspace, args: &[Bytes], clock: Clock, command: &s
         keys.atomically()?;
         let found = keys.inspect(&args[0], Query::Head)?;
         if found.is_none() && names_a_cache {
-            return Err(Halt::err(format_args!(
+            return Err(CommandError::err(format_args!(
                 "'{}' is a declared cache; set its `ttl`, or the lifetime of single entries",
                 quote(&args[0])
             )));
@@ -123,13 +124,20 @@ impl Only {
                 b"xx" => only.if_some = true,
                 b"gt" => only.if_longer = true,
                 b"lt" => only.if_shorter = true,
-                _ => return Err(Halt::err(format_args!("Unsupported option {}", quote(option)))),
+                _ => {
+                    return Err(CommandError::err(format_args!(
+                        "Unsupported option {}",
+                        quote(option)
+                    )));
+                }
             }
         }
         if only.if_none && (only.if_some || only.if_longer || only.if_shorter) {
-            Err(Halt::err("NX and XX, GT or LT options at the same time are not compatible"))
+            Err(CommandError::err(
+                "NX and XX, GT or LT options at the same time are not compatible",
+            ))
         } else if only.if_longer && only.if_shorter {
-            Err(Halt::err("GT and LT options at the same time are not compatible"))
+            Err(CommandError::err("GT and LT options at the same time are not compatible"))
         } else {
             Ok(only)
         }

@@ -1,13 +1,9 @@
 //! What each command does.
 
-pub(crate) mod client;
-pub(crate) mod cluster;
-mod float;
+pub(crate) mod all_partitions;
 pub(crate) mod hashes;
-pub(crate) mod info;
 pub(crate) mod keys;
-pub(crate) mod lcs;
-mod search;
+pub(crate) mod scan;
+pub(crate) mod server;
 pub(crate) mod strings;
-pub(crate) mod sweep;
-pub(crate) mod unsupported;
+pub(crate) mod table;

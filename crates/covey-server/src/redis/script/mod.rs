@@ -12,22 +12,23 @@ use tokio::sync::Semaphore;
 
 pub(crate) use self::source::Script;
 use self::source::{Library, Source};
-use super::argument::{integer, lower};
-use super::commands::sweep::flush_mode;
-use super::halt::{Halt, Outcome};
-use super::request::Args;
-use super::table::{Command, Control, Run};
-use super::transaction::Transaction;
-use super::value::Value;
+use super::commands::all_partitions::flush_mode;
+use super::commands::table::{Command, Control, Run};
+use super::error::{CommandError, Outcome};
+use super::execute::transaction::Transaction;
+use super::resp::argument::{integer, lower};
+use super::resp::request::Args;
+use super::resp::value::Value;
 
 /// The most scripts that run at once. Each has a thread, on which it also waits for its reads.
 const THREADS: usize = 16;
 
 #[cfg(not(feature = "lua"))]
 mod lua {
-    use super::{Halt, Outcome, Script, Source, Transaction};
+    use super::{CommandError, Outcome, Script, Source, Transaction};
 
-    const ABSENT: Halt = Halt::refused("ERR this covey was built without its `lua` feature");
+    const ABSENT: CommandError =
+        CommandError::refused("ERR this covey was built without its `lua` feature");
 
     pub(super) fn check(_: &Source) -> Outcome<()> {
         Err(ABSENT)
@@ -52,15 +53,15 @@ impl Scripts {
     /// Reads the arguments of `EVAL` or one of its variants.
     pub(crate) fn prepare(&self, command: &Command, args: Args) -> Outcome<Script> {
         let key_count = usize::try_from(integer(&args[1])?)
-            .map_err(|_| Halt::err("Number of keys can't be negative"))?;
+            .map_err(|_| CommandError::err("Number of keys can't be negative"))?;
         if key_count > args.len() - 2 {
-            return Err(Halt::err("Number of keys can't be greater than number of args"));
+            return Err(CommandError::err("Number of keys can't be greater than number of args"));
         }
         let source = match command.run {
             Run::Control(Control::Eval) => self.library.lock().add(Source::new(&args[0])?),
             _ => {
                 let source = self.library.lock().find(&args[0]);
-                source.ok_or(Halt::refused("NOSCRIPT No matching script."))?
+                source.ok_or(CommandError::refused("NOSCRIPT No matching script."))?
             }
         };
         Ok(Script { source, args, key_count, writes: command.writes })
@@ -94,9 +95,9 @@ impl Scripts {
                 Ok(Value::OK)
             }
             (b"kill", []) => {
-                Err(Halt::refused("NOTBUSY A script ends by itself at its time limit."))
+                Err(CommandError::refused("NOTBUSY A script ends by itself at its time limit."))
             }
-            _ => Err(Halt::subcommand(&args[0])),
+            _ => Err(CommandError::subcommand(&args[0])),
         }
     }
 
@@ -109,6 +110,6 @@ impl Scripts {
             let _permit = permit;
             work()
         });
-        finished.await.unwrap_or(Err(Halt::aborted("ERR the script's thread stopped")))
+        finished.await.unwrap_or(Err(CommandError::aborted("ERR the script's thread stopped")))
     }
 }

@@ -7,8 +7,8 @@ use ahash::AHashMap;
 use bytes::Bytes;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
-use crate::redis::halt::{Halt, Outcome};
-use crate::redis::request::Args;
+use crate::redis::error::{CommandError, Outcome};
+use crate::redis::resp::request::Args;
 
 const MAX_SCRIPT: usize = 1 << 20;
 
@@ -41,7 +41,7 @@ impl Source {
     pub(super) fn new(text: &[u8]) -> Outcome<Self> {
         if text.len() > MAX_SCRIPT {
             let size = text.len();
-            return Err(Halt::err(format_args!(
+            return Err(CommandError::err(format_args!(
                 "the script has {size} bytes, and the limit is {MAX_SCRIPT}"
             )));
         }

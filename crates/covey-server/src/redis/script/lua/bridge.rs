@@ -9,17 +9,18 @@ use bytes::Bytes;
 use mlua::prelude::*;
 use tokio::runtime::Handle;
 
-use super::budget::{self, MEMORY};
+use super::budget;
+use super::budget::MEMORY;
 use super::error::{cause, root};
-use crate::redis::argument::digits;
-use crate::redis::halt::{Halt, Outcome};
-use crate::redis::keyspace::{Keyspace, poll_once};
-use crate::redis::plan::{Caches, Plan};
-use crate::redis::request::{Args, Request};
+use crate::redis::commands::table::Command;
+use crate::redis::error::{CommandError, Outcome};
+use crate::redis::execute::keyspace::{Keyspace, poll_once};
+use crate::redis::execute::plan::{Caches, Plan};
+use crate::redis::execute::transaction::Transaction;
+use crate::redis::resp::argument::digits;
+use crate::redis::resp::request::{Args, Request};
+use crate::redis::resp::value::Value;
 use crate::redis::script::source::sha1;
-use crate::redis::table::Command;
-use crate::redis::transaction::Transaction;
-use crate::redis::value::Value;
 
 /// How deep the tables in a script's result may nest.
 const MAX_DEPTH: usize = 64;
@@ -46,7 +47,9 @@ impl Context {
         let raw = self.transaction.raw();
         let command = Command::of(&request, None)?;
         if command.writes && !self.writes {
-            return Err(Halt::err("Write commands are not allowed from read-only scripts."));
+            return Err(CommandError::err(
+                "Write commands are not allowed from read-only scripts.",
+            ));
         }
         if self.started.elapsed() > raw.timeout() {
             return Err(covey::Error::Timeout.into());
@@ -102,7 +105,7 @@ fn error_reply(lua: &Lua, text: LuaString) -> LuaResult<LuaValue> {
 fn command(lua: &Lua, words: LuaMultiValue) -> LuaResult<Value> {
     let request = match request(lua, words)? {
         Ok(request) => request,
-        Err(halt) => return Ok(Err(halt).into()),
+        Err(error) => return Ok(Err(error).into()),
     };
     let mut context = lua.app_data_mut::<Context>().ok_or(LuaError::runtime("no script runs"))?;
     let mut performing = pin!(context.perform(request));
@@ -116,8 +119,8 @@ fn command(lua: &Lua, words: LuaMultiValue) -> LuaResult<Value> {
         }
     };
     match outcome {
-        Ok(_) | Err(Halt::Refused(_)) => budget::check(lua).map(|()| outcome.into()),
-        Err(halt) => Err(budget::halt(lua, halt)),
+        Ok(_) | Err(CommandError::Refused(_)) => budget::check(lua).map(|()| outcome.into()),
+        Err(error) => Err(budget::error(lua, error)),
     }
 }
 
@@ -128,14 +131,16 @@ fn request(lua: &Lua, words: LuaMultiValue) -> LuaResult<Outcome<Request>> {
             LuaValue::String(text) => Bytes::copy_from_slice(&text.as_bytes()),
             LuaValue::Integer(number) => digits(number),
             LuaValue::Number(number) => number.to_string().into(),
-            _ => return Ok(Err(Halt::err("Command arguments must be strings or integers"))),
+            _ => {
+                return Ok(Err(CommandError::err("Command arguments must be strings or integers")));
+            }
         };
         size += word.len();
         budget::check_size(lua, size)?;
         args.push(word);
     }
     if args.is_empty() {
-        return Ok(Err(Halt::err("Please specify at least one argument for this call")));
+        return Ok(Err(CommandError::err("Please specify at least one argument for this call")));
     }
     Ok(Ok(Request { name: args.remove(0), args }))
 }

@@ -20,8 +20,8 @@ use self::budget::{Budget, OUT_OF_MEMORY};
 use self::error::cause;
 use self::sandbox::Sandbox;
 use super::source::{Script, Source};
-use crate::redis::halt::{Halt, Outcome};
-use crate::redis::transaction::Transaction;
+use crate::redis::error::{CommandError, Outcome};
+use crate::redis::execute::transaction::Transaction;
 
 /// An interpreter that holds more than this after a run is dropped, so each run has most of the
 /// memory limit to itself.
@@ -45,17 +45,18 @@ pub(super) fn run(script: &Script, transaction: Transaction) -> Outcome<(Transac
     with_interpreter(|interpreter| {
         let function = match interpreter.compile(&script.source) {
             Ok(function) => function,
-            Err(halt) => return Ok((transaction, Err(halt))),
+            Err(error) => return Ok((transaction, Err(error))),
         };
         let lua = &interpreter.sandbox.lua;
         lua.set_app_data(Budget::new());
         lua.set_app_data(Context::new(transaction, script.writes));
         let outcome = interpreter.call(&function, script);
         let context = lua.remove_app_data::<Context>();
-        if let Some(halt) = lua.remove_app_data::<Budget>().and_then(Budget::into_halt) {
-            return Err(halt);
+        if let Some(error) = lua.remove_app_data::<Budget>().and_then(Budget::into_halt) {
+            return Err(error);
         }
-        let context = context.ok_or(Halt::aborted("ERR the script lost its transaction"))?;
+        let context =
+            context.ok_or(CommandError::aborted("ERR the script lost its transaction"))?;
         Ok((context.transaction, outcome.map_err(failure)?))
     })
 }
@@ -75,10 +76,10 @@ fn with_interpreter<T>(work: impl FnOnce(&mut Interpreter) -> Outcome<T>) -> Out
 }
 
 /// For an error of the interpreter, rather than one that the script raised.
-fn failure(error: LuaError) -> Halt {
+fn failure(error: LuaError) -> CommandError {
     match error {
         LuaError::MemoryError(_) => OUT_OF_MEMORY,
-        other => Halt::Aborted(format!("ERR {}", cause(&other)).into()),
+        other => CommandError::Aborted(format!("ERR {}", cause(&other)).into()),
     }
 }
 
@@ -91,7 +92,7 @@ impl Interpreter {
         let chunk = self.sandbox.lua.load(&*source.text).set_mode(ChunkMode::Text);
         let function = chunk.set_name("@user_script").into_function().map_err(|error| {
             let cause = cause(&error);
-            Halt::err(format_args!("Error compiling script (new function): {cause}"))
+            CommandError::err(format_args!("Error compiling script (new function): {cause}"))
         })?;
         if self.compiled.len() >= 256 {
             self.compiled.clear();
@@ -115,7 +116,7 @@ impl Interpreter {
             Ok(result) => Ok(bridge::reply(&result)?),
             Err(error) => {
                 let text = bridge::error_text(&error)?;
-                Err(Halt::Refused(format!("{text} script: {}", script.source.sha).into()))
+                Err(CommandError::Refused(format!("{text} script: {}", script.source.sha).into()))
             }
         })
     }

@@ -4,7 +4,8 @@
 use mlua::prelude::*;
 use mlua::{HookTriggers, StdLib, VmState};
 
-use super::budget::{self, MEMORY, OUT_OF_MEMORY};
+use super::budget;
+use super::budget::{MEMORY, OUT_OF_MEMORY};
 use super::error::{cause, root};
 use super::{bridge, cjson, patterns};
 
@@ -155,7 +156,7 @@ fn catch(
         _ => false,
     };
     if is_memory {
-        return Err(budget::halt(lua, OUT_OF_MEMORY));
+        return Err(budget::error(lua, OUT_OF_MEMORY));
     }
     budget::check(lua).map(|()| Err(error))
 }

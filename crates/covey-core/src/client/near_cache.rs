@@ -1,0 +1,181 @@
+//! A reader's near copies: which to ask for, and when one may be served.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU32};
+use std::time::Duration;
+
+use ahash::RandomState;
+use bytes::Bytes;
+
+use crate::link::near_lease::HeldLease;
+use crate::protocol::id::PartitionId;
+use crate::store::counters::Counters;
+use crate::time::Instant;
+
+/// A key with this much heat is worth a copy. Heat takes the low four bits of a cell.
+const HOT: u16 = 15;
+
+/// A copy costs about as much as this many reads from the owner.
+const HITS_TO_PAY_OFF: u8 = 2;
+
+const SMALL: usize = 1024;
+
+/// A bounded, concurrent map of near copies. It may forget any entry.
+pub trait NearTable: Send + Sync {
+    /// Shows `read` the copy of `key`, if there is one.
+    fn read(&self, key: &[u8], read: &mut dyn FnMut(&NearCopy));
+    /// Stores a copy in place of any other.
+    fn insert(&self, key: &[u8], copy: Arc<NearCopy>);
+    /// Takes the copy of `key` out. No later `read` may see it.
+    fn remove(&self, key: &[u8]) -> Option<Arc<NearCopy>>;
+}
+
+/// A key's value, or its absence, with all that decides whether it may still be served.
+pub struct NearCopy {
+    value: Option<Bytes>,
+    until: Instant,
+    held: Arc<HeldLease>,
+    generation: u32,
+    hits: AtomicU8,
+    counters: Arc<Counters>,
+}
+
+impl NearCopy {
+    /// The bytes of its value.
+    pub fn size(&self) -> usize {
+        self.value.as_ref().map_or(0, Bytes::len)
+    }
+
+    /// Once a copy has paid off, serving it writes nothing that another thread reads. So a small
+    /// value is copied, which is also cheaper than to share it.
+    fn serve(&self) -> Option<Bytes> {
+        let hits = self.hits.load(Relaxed);
+        if hits < HITS_TO_PAY_OFF {
+            self.hits.store(hits + 1, Relaxed);
+        }
+        self.counters.near_hit(self.value.is_some());
+        self.value.as_ref().map(|value| {
+            if value.len() <= SMALL { Bytes::copy_from_slice(value) } else { value.clone() }
+        })
+    }
+}
+
+/// † Only the thread that reads the owners' streams fills and invalidates, so it does both in the
+/// order in which an owner sent them.
+pub(crate) struct NearCache {
+    copies: Box<dyn NearTable>,
+    /// Whether there has ever been a copy. Until then, reads skip the map.
+    in_use: AtomicBool,
+    /// Counts the renewals of all near leases.
+    renewals: AtomicU32,
+    /// For each partition. A step voids all its copies at once.
+    generations: Box<[AtomicU32]>,
+    /// Recent misses by hash: a fingerprint, and the key's heat.
+    heat: Box<[AtomicU16]>,
+    hasher: RandomState,
+}
+
+impl NearCache {
+    pub(crate) fn new(
+        copies: Box<dyn NearTable>,
+        partitions: u16,
+        memory: u64,
+        hasher: RandomState,
+    ) -> Self {
+        let cells = (memory / 256).min(u64::from(partitions) * 64);
+        Self {
+            copies,
+            in_use: AtomicBool::new(false),
+            renewals: AtomicU32::new(0),
+            generations: (0..partitions).map(|_| AtomicU32::new(0)).collect(),
+            heat: (0..cells).map(|_| AtomicU16::new(0)).collect(),
+            hasher,
+        }
+    }
+
+    pub(crate) fn get(
+        &self,
+        now: Instant,
+        partition: PartitionId,
+        key: &[u8],
+    ) -> Option<Option<Bytes>> {
+        if !self.in_use.load(Relaxed) {
+            return None;
+        }
+        let (renewals, mut found) = (self.renewals.load(SeqCst), None);
+        self.copies.read(key, &mut |copy| {
+            let valid = copy.held.holds(now)
+                && now < copy.until
+                && copy.generation == self.generation(partition);
+            // A renewal vouches only for copies that were still in the map when it came.
+            if valid && renewals == self.renewals.load(SeqCst) {
+                found = Some(copy.serve());
+            }
+        });
+        found
+    }
+
+    /// Notes a read that goes to the owner, and tells whether to ask for a copy: from a key's
+    /// second read on, and only after many more when its last copy did not pay off. A key
+    /// that is `refreshed` is always wanted.
+    pub(crate) fn wants(&self, key: &[u8], refreshed: bool) -> bool {
+        let Some((cell, fingerprint)) = self.cell(key) else { return false };
+        let seen = cell.load(Relaxed);
+        let heat = if seen & !HOT == fingerprint { HOT.min((seen & HOT) + 1) } else { HOT - 1 };
+        cell.store(fingerprint | heat, Relaxed);
+        heat == HOT || refreshed
+    }
+
+    pub(crate) fn keep(
+        &self,
+        partition: PartitionId,
+        key: &[u8],
+        value: Option<Bytes>,
+        until: Instant,
+        held: &Arc<HeldLease>,
+        counters: &Arc<Counters>,
+    ) {
+        held.want();
+        self.in_use.store(true, Relaxed);
+        let copy = NearCopy {
+            value,
+            until,
+            held: held.clone(),
+            generation: self.generation(partition),
+            hits: AtomicU8::new(0),
+            counters: counters.clone(),
+        };
+        self.copies.insert(key, Arc::new(copy));
+    }
+
+    /// Tells whether there was a copy.
+    pub(crate) fn invalidate(&self, key: &[u8]) -> bool {
+        let Some(copy) = self.copies.remove(key) else { return false };
+        if copy.hits.load(Relaxed) < HITS_TO_PAY_OFF
+            && let Some((cell, fingerprint)) = self.cell(key)
+        {
+            cell.store(fingerprint, Relaxed);
+        }
+        true
+    }
+
+    pub(crate) fn renewed(&self, held: &HeldLease, sent: Instant, lasts: Duration) {
+        self.renewals.fetch_add(1, SeqCst);
+        held.renewed(sent, lasts);
+    }
+
+    pub(crate) fn revoke(&self, partition: PartitionId) {
+        self.generations[partition.index()].fetch_add(1, Release);
+    }
+
+    fn generation(&self, partition: PartitionId) -> u32 {
+        self.generations[partition.index()].load(Acquire)
+    }
+
+    fn cell(&self, key: &[u8]) -> Option<(&AtomicU16, u16)> {
+        let hash = self.hasher.hash_one(key);
+        let index = (hash as u32).checked_rem(self.heat.len() as u32)?;
+        Some((&self.heat[index as usize], (hash >> 48) as u16 & !HOT))
+    }
+}

@@ -1,0 +1,164 @@
+//! Pings and pongs. They tell where each node stands, show who answers, and carry the leases.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::{ControlPlane, KnownView, Lifecycle, ViewId};
+use crate::link::Link;
+use crate::protocol::message::{Control, Heartbeat, JoinState, MemberHealth};
+use crate::protocol::view::Member;
+use crate::time::Instant;
+
+/// Clients are pinged this many times in each period of suspicion.
+const CLIENT_PINGS: u32 = 3;
+
+/// What was last said, and when it is due again.
+#[derive(Default)]
+pub(crate) struct HeartbeatTimer {
+    said: Option<(Option<ViewId>, JoinState)>,
+    nodes_at: Instant,
+    clients_at: Instant,
+}
+
+impl ControlPlane {
+    fn knows(&self) -> Option<ViewId> {
+        self.view().map(|view| (view.cluster, view.epoch))
+    }
+
+    fn period(&self) -> Duration {
+        self.view().map_or(self.setup.settings, |view| view.settings).beat()
+    }
+
+    pub(crate) fn member_health(&self, now: Instant) -> Option<MemberHealth> {
+        let state = self.member_state()?;
+        Some(MemberHealth {
+            members: state.view.members.len(),
+            holds_data: state.view.members.iter().any(Member::holds_data),
+            founded: state.view.founded,
+            able: state.lease_end.is_some_and(|end| now - end < self.setup.suspicion)
+                && state.no_quorum_since.is_none(),
+            lacks_quorum: state.no_quorum_since.is_some(),
+            leaving: self.leaving.is_some(),
+            expects_newcomer: self.leaving.as_ref().is_some_and(|it| it.expects_newcomer),
+            wants_change: self.has_news(),
+            full: self.full,
+        })
+    }
+
+    fn join_state(&self, now: Instant) -> JoinState {
+        let (non_member, profile) = match (&self.lifecycle, &self.setup.profile) {
+            (Lifecycle::Outside(non_member), Some(profile)) if self.leaving.is_none() => {
+                (non_member, profile)
+            }
+            _ => return self.member_health(now).map_or(JoinState::Aside, JoinState::Member),
+        };
+        let settings = self.setup.settings;
+        if self.may_found(now).is_some() {
+            let (backing, ordered) = (non_member.backing, non_member.ordered);
+            return JoinState::Fresh { profile: profile.clone(), settings, backing, ordered };
+        }
+        match &self.known {
+            Some(KnownView { view, founded, .. })
+                if non_member.join_at <= now && view.settings.lease == settings.lease =>
+            {
+                let answers = |&id: &_| self.detector.answered_within(now, id, settings.lease);
+                JoinState::Joining {
+                    profile: profile.clone(),
+                    settings,
+                    reached: view.ids().filter(answers).collect(),
+                    written: non_member
+                        .held_beside(view.cluster, |copy| copy.last_write >= Some(*founded)),
+                    discarded: non_member.held_beside(view.cluster, |copy| copy.had_entries),
+                }
+            }
+            _ => JoinState::Aside,
+        }
+    }
+
+    fn heartbeat(&self, now: Instant) -> Heartbeat {
+        Heartbeat { sent: now, knows: self.knows(), join_state: self.join_state(now) }
+    }
+
+    /// Pings one link now. Clients never ping: members need to know nothing of them.
+    pub(crate) fn greet(&self, now: Instant, link: &Link) {
+        if !self.id.is_client() && !matches!(self.lifecycle, Lifecycle::Gone) {
+            link.send(Control::Ping(self.heartbeat(now)));
+        }
+    }
+
+    /// Pings everyone when that is due, or when there is something new to say.
+    pub(crate) fn beat(&mut self, now: Instant) {
+        if self.id.is_client() {
+            return;
+        }
+        let heartbeat = self.heartbeat(now);
+        let ping = |link: &Arc<Link>| link.send(Control::Ping(heartbeat.clone()));
+        let said = self.timer.said.replace((heartbeat.knows, heartbeat.join_state.clone()));
+        let new_view = said.as_ref().is_none_or(|(knew, _)| *knew != heartbeat.knows);
+        let new_state = said.as_ref().is_none_or(|(_, stood)| *stood != heartbeat.join_state);
+        if new_view || self.timer.clients_at <= now {
+            self.timer.clients_at = now + self.setup.suspicion / CLIENT_PINGS;
+            self.detector.client_links().for_each(ping);
+        }
+        if new_view || new_state || self.timer.nodes_at <= now {
+            self.timer.nodes_at = now + self.period();
+            self.detector.node_links().for_each(ping);
+            if let Lifecycle::Member(state) = &mut self.lifecycle
+                && state.election.grants_leases()
+            {
+                state.granted(self.id, now, &self.detector);
+            }
+        }
+    }
+
+    pub(crate) fn pinged(&mut self, now: Instant, link: &Arc<Link>, heartbeat: Heartbeat) {
+        let (knows, member_health) = (heartbeat.knows, heartbeat.member_health());
+        link.note_clock(heartbeat.sent, now);
+        link.full
+            .store(member_health.is_some_and(|(_, member_health)| member_health.full), Relaxed);
+        if !self.id.is_client() {
+            // † A member grants a lease only under its own view.
+            let lease = knows == self.knows()
+                && self.member_state().is_some_and(|state| state.election.grants_leases());
+            link.send(Control::Pong { echo: heartbeat.sent, knows: self.knows(), lease });
+        }
+        self.detector.pinged(now, link.id(), heartbeat);
+        if let Some((cluster, member_health)) = member_health {
+            if let Lifecycle::Outside(non_member) = &mut self.lifecycle {
+                non_member.heard_member = Some((now, member_health.members));
+            }
+            if let Some(known) = &mut self.known
+                && known.view.cluster == cluster
+                && !member_health.lacks_quorum
+            {
+                known.served = now;
+            }
+        }
+        if let Some(knows) = knows {
+            self.heard_of(now, link.id(), knows);
+        }
+    }
+
+    pub(crate) fn ponged(
+        &mut self,
+        now: Instant,
+        link: &Link,
+        echo: Instant,
+        knows: Option<ViewId>,
+        lease: bool,
+    ) {
+        let view = self.view().cloned();
+        self.detector.ponged(now, link, echo, knows, view.as_deref());
+        if lease
+            && knows == self.knows()
+            && let Lifecycle::Member(state) = &mut self.lifecycle
+            && state.view.has(link.id())
+        {
+            state.granted(link.id(), echo, &self.detector);
+        }
+        if let Some(knows) = knows {
+            self.heard_of(now, link.id(), knows);
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! When a node that wants to leave may go.
+//!
+//! A leaver hands its partitions to those who stay. When nobody stays, the cluster is either being
+//! stopped, and all exit at once, or restarted too hastily. Then one member collects every
+//! partition and waits for a newcomer.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use crate::control::{ControlPlane, Lifecycle};
+use crate::protocol::call::error::Error;
+use crate::protocol::message::{Control, JoinState};
+use crate::protocol::view::{Member, Role, View};
+use crate::time::Instant;
+
+/// Members that begin to leave within this time of each other leave together.
+const TOGETHER: Duration = Duration::from_millis(100);
+
+/// A leaver stays longer than that, so that stops which wait for each other never look alike.
+const LEAST_STAY: Duration = Duration::from_millis(150);
+
+/// A member that went longer ago than this is not taken to be restarting.
+const RESTART_TAKES: Duration = Duration::from_secs(10);
+
+const WAIT_FOR_NEWCOMER: Duration = Duration::from_secs(5);
+
+/// A leaver gives up after this long without progress. It is under the 30 seconds after which
+/// Kubernetes kills a process by default.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(25);
+
+pub(crate) struct Leaving {
+    since: Instant,
+    pub(crate) expects_newcomer: bool,
+    /// How many copies leavers hold, and when that last changed.
+    held: (usize, Instant),
+    /// Since when it has been the only member with data.
+    alone_since: Option<Instant>,
+}
+
+/// The members with data that have lately gone, and in whose place none has come: when each began
+/// to go, and when it was gone.
+#[derive(Default)]
+pub(crate) struct Vacancies(VecDeque<(Instant, Instant)>);
+
+/// What the partitions can tell a leaver.
+pub(crate) struct HandoverProgress {
+    /// When a part of a snapshot last arrived, here or from here.
+    pub(crate) last_chunk: Instant,
+    pub(crate) has_entries: bool,
+}
+
+impl ControlPlane {
+    pub(crate) fn leave(&mut self, now: Instant) {
+        let members = self.member_state().into_iter().flat_map(|state| &state.view.members);
+        let going = members.filter(|member| member.holds_data()).filter_map(|member| {
+            let crashed = || self.detector.is_dead(member.id).then_some(now - TOGETHER);
+            self.detector.leaving_since(member.id).or_else(crashed)
+        });
+        let gone = self.vacancies.0.iter().filter(|(_, gone)| now - *gone < RESTART_TAKES);
+        let expects_newcomer =
+            going.chain(gone.map(|(began, _)| *began)).any(|began| now - began >= TOGETHER);
+        self.leaving.get_or_insert(Leaving {
+            since: now,
+            expects_newcomer,
+            held: (0, now),
+            alone_since: None,
+        });
+    }
+
+    pub(crate) fn note_vacancies(&mut self, now: Instant, old: &View, new: &View) {
+        let vacancies = &mut self.vacancies.0;
+        vacancies.retain(|(_, gone)| now - *gone < RESTART_TAKES);
+        for member in old.members.iter().filter(|one| one.holds_data() && !new.has(one.id)) {
+            let began = self.detector.leaving_since(member.id).unwrap_or(now - TOGETHER);
+            vacancies.push_back((began, now));
+        }
+        let joined = new.members.iter().filter(|one| one.holds_data() && !old.has(one.id));
+        vacancies.drain(..joined.count().min(vacancies.len()));
+    }
+
+    /// Whether a leaver may go now, and with an error if it is giving up.
+    pub(crate) fn may_go(
+        &mut self,
+        now: Instant,
+        handover: HandoverProgress,
+    ) -> Option<Result<(), Error>> {
+        let stayed = now - self.leaving.as_ref()?.since >= LEAST_STAY;
+        let done = match (&self.lifecycle, self.view().cloned()) {
+            (Lifecycle::Member(_), Some(view)) => {
+                self.is_not_needed(now, &view, handover.has_entries)
+            }
+            (Lifecycle::Departing, Some(view)) => stayed && self.has_spread(now, &view),
+            (Lifecycle::Gone, _) => return None,
+            // A node may have been admitted just as it stopped asking.
+            _ => stayed || self.id.is_client(),
+        };
+        let progress = self.leaving.as_ref()?.held.1.max(handover.last_chunk);
+        if done {
+            Some(Ok(()))
+        } else if now - progress.max(self.detector.woke()) >= GIVE_UP_AFTER {
+            let why = self.trouble(now).unwrap_or("no partition has moved".into());
+            Some(Err(Error::Unavailable(format!(
+                "this node gave up handing its partitions on, after {GIVE_UP_AFTER:?} without \
+                 progress: {why}"
+            ))))
+        } else {
+            None
+        }
+    }
+
+    /// Whether a leaver that is still a member has nobody to wait for.
+    fn is_not_needed(&mut self, now: Instant, view: &View, has_entries: bool) -> bool {
+        let (detector, me) = (&self.detector, self.id);
+        let living = || view.members.iter().filter(|member| !detector.is_dead(member.id));
+        let others = || living().filter(|member| member.holds_data() && member.id != me);
+        let member_health = |member: &Member| detector.member_health(now, member.id, view.cluster);
+        let stays =
+            |member: &Member| !member.leaving && member_health(member).is_none_or(|it| !it.leaving);
+        let can_have_quorum =
+            detector.electorate(view, now).is_quorum(&living().map(|member| member.id).collect());
+        let has_newcomer = self.has_newcomer(now, view);
+        let Some(leaving) = &mut self.leaving else { return false };
+
+        let leavers =
+            Vec::from_iter(view.members.iter().filter(|one| one.leaving).map(|one| one.id));
+        let replicas = view.placements.iter().flat_map(|placement| &placement.replicas);
+        let held = replicas.filter(|id| leavers.contains(id)).count();
+        if held != leaving.held.0 {
+            leaving.held = (held, now);
+        }
+        leaving.expects_newcomer |=
+            others().filter_map(member_health).any(|it| it.expects_newcomer);
+        let is_alone = others().next().is_none();
+        leaving.alone_since = is_alone.then(|| leaving.alone_since.unwrap_or(now));
+
+        let has_waited = |since| !has_entries || now - since >= WAIT_FOR_NEWCOMER;
+        let waits = leaving.expects_newcomer && !leaving.alone_since.is_some_and(has_waited);
+        !(can_have_quorum && (others().any(stays) || has_newcomer || waits))
+    }
+
+    /// Whether a node that could take partitions over is on its way into the cluster.
+    fn has_newcomer(&self, now: Instant, view: &View) -> bool {
+        let mut outside = self.detector.heartbeats(now).filter(|(id, _)| !view.has(*id));
+        outside.any(|(_, heartbeat)| match &heartbeat.join_state {
+            JoinState::Fresh { profile, settings, .. }
+            | JoinState::Joining { profile, settings, .. } => {
+                profile.role == Role::Member && settings.lease == view.settings.lease
+            }
+            // It has been admitted by a view that this member has yet to learn.
+            JoinState::Member(_) => heartbeat
+                .knows
+                .is_some_and(|(cluster, epoch)| cluster == view.cluster && epoch > view.epoch),
+            JoinState::Aside => false,
+        })
+    }
+
+    /// † Whether a majority of the voters of `view`, or all that can be reached, have it.
+    fn has_spread(&self, now: Instant, view: &View) -> bool {
+        let has_it = |id| {
+            let known = self.detector.knows(id);
+            known.is_some_and(|(cluster, epoch)| cluster != view.cluster || epoch >= view.epoch)
+        };
+        let mut reachable = view.voters().filter(|&id| self.detector.reaches(now, id));
+        2 * view.voters().filter(|&id| has_it(id)).count() > view.voters().count()
+            || reachable.all(has_it)
+    }
+
+    pub(crate) fn say_goodbye(&mut self) {
+        self.lifecycle = Lifecycle::Gone;
+        self.links().iter().for_each(|link| link.send(Control::Goodbye));
+    }
+}

@@ -1,0 +1,101 @@
+//! Fetching, for a whole batch at once, the memory that its calls and messages will touch.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use smallvec::SmallVec;
+
+use super::Peer;
+use crate::host::Waiter;
+use crate::prefetch::{Depth, prefetch_whole};
+use crate::protocol::call::op::Op;
+use crate::protocol::id::PartitionId;
+use crate::protocol::message::{Message, Replication};
+use crate::protocol::slot::partition_of;
+
+/// The size of batch that [`Peer::prefetch`] does best with.
+pub const PREFETCH_BATCH: usize = 32;
+
+/// Something that a [`Peer`] is about to be given.
+#[derive(Clone, Copy)]
+pub enum Upcoming<'a> {
+    /// A read of this key.
+    Read(&'a [u8]),
+    /// A write to this key.
+    Write(&'a [u8]),
+    /// This message.
+    Message(&'a Message),
+}
+
+impl<'a> From<&'a Op> for Upcoming<'a> {
+    fn from(op: &'a Op) -> Self {
+        let key = op.keys().next().map_or(&[][..], |key| key);
+        if op.is_write() { Self::Write(key) } else { Self::Read(key) }
+    }
+}
+
+/// What will be touched in one shard.
+struct Need<'a> {
+    partition: PartitionId,
+    calls: bool,
+    /// What replicates and commits writes.
+    commits: bool,
+    entry: Option<&'a [u8]>,
+}
+
+impl<W: Waiter> Peer<W> {
+    /// Makes the handling of `batch` faster, by overlapping its waits for memory.
+    pub fn prefetch<'a>(&self, batch: impl IntoIterator<Item = Upcoming<'a>>) {
+        let needs: SmallVec<[Need; PREFETCH_BATCH]> =
+            batch.into_iter().filter_map(|upcoming| self.need(upcoming, true)).collect();
+        if needs.len() < 2 {
+            return;
+        }
+        needs.iter().for_each(|need| prefetch_whole(&self.shards[need.partition.index()]));
+        for depth in [Depth::Parts, Depth::Lists, Depth::Index, Depth::Record] {
+            let goes_on = |need: &&Need| match depth {
+                Depth::Parts => true,
+                Depth::Lists => need.commits || need.entry.is_some(),
+                Depth::Index | Depth::Record => need.entry.is_some(),
+            };
+            for need in needs.iter().filter(goes_on) {
+                let Some(shard) = self.shards[need.partition.index()].try_lock() else { continue };
+                if need.calls && depth == Depth::Parts {
+                    shard.calls.prefetch();
+                }
+                if need.commits || need.entry.is_some() {
+                    shard.partition.prefetch(depth, need.entry, need.commits);
+                }
+            }
+        }
+    }
+
+    /// `own` tells this process's call from one that it is asked to run.
+    fn need<'a>(&self, upcoming: Upcoming<'a>, own: bool) -> Option<Need<'a>> {
+        let need = match upcoming {
+            Upcoming::Read(key) | Upcoming::Write(key) => {
+                let partition = partition_of(key, self.partitions());
+                let owned = self.owned[partition.index()].load(Relaxed);
+                let commits = owned && matches!(upcoming, Upcoming::Write(_));
+                let calls = own && (commits || !owned);
+                Need { partition, calls, commits, entry: owned.then_some(key) }
+            }
+            Upcoming::Message(Message::Request(request)) => {
+                self.need((&*request.op).into(), false)?
+            }
+            Upcoming::Message(Message::Response(response)) => {
+                Need { partition: response.partition, calls: true, commits: false, entry: None }
+            }
+            Upcoming::Message(&Message::Replication(partition, ref replication)) => {
+                let entry = match replication {
+                    Replication::Record { changes, .. } => {
+                        changes.first()?.key().map(|key| &key[..])
+                    }
+                    _ => None,
+                };
+                Need { partition, calls: false, commits: true, entry }
+            }
+            Upcoming::Message(_) => return None,
+        };
+        (need.partition.0 < self.partitions()).then_some(need)
+    }
+}

@@ -1,0 +1,242 @@
+//! All that one process keeps for one partition, under one lock: its calls to that partition, and
+//! its part in holding it. A call for a local key takes this lock and no other.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use fastrand::Rng;
+use parking_lot::RwLock;
+
+use crate::client::calls::{Calls, Ended};
+use crate::client::declarations::PendingDeclarations;
+use crate::client::near_cache::NearCache;
+use crate::host::Waiter;
+use crate::link::{Link, Origin};
+use crate::partition::{Context, Partition, Shared};
+use crate::protocol::call::error::Error;
+use crate::protocol::call::op::{Action, Op, Step};
+use crate::protocol::call::reply::Reply;
+use crate::protocol::change::CallerId;
+use crate::protocol::id::{NodeId, PartitionId};
+use crate::protocol::message::{Answer, Message, Request, TryId};
+use crate::protocol::view::View;
+use crate::store::catalog::Catalog;
+use crate::time::Instant;
+
+/// The owner is told at once when it may forget a recorded reply of this size.
+const LARGE_REPLY: usize = 4 * 1024;
+
+/// What all of a process's shards share.
+pub(crate) struct Common {
+    pub(crate) shared: Shared,
+    pub(crate) caller: CallerId,
+    pub(crate) timeout: Duration,
+    pub(crate) near: NearCache,
+    pub(crate) asks: PendingDeclarations,
+    pub(crate) availability: RwLock<Availability>,
+    /// Whether new calls are refused while those under way finish.
+    pub(crate) closing: AtomicBool,
+    /// The view that every shard routes by.
+    pub(crate) view: RwLock<Option<Arc<View>>>,
+}
+
+/// Why calls fail, when they do.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Availability {
+    /// Why this process cannot serve.
+    pub(crate) trouble: Option<String>,
+    /// What calls are refused with, when waiting would be of no use.
+    pub(crate) refusal: Option<Error>,
+    /// The same, for the calls to single owners.
+    pub(crate) cut_off: BTreeMap<NodeId, Error>,
+}
+
+pub(crate) struct Shard<W> {
+    id: PartitionId,
+    pub(crate) partition: Partition,
+    pub(crate) calls: Calls<W>,
+    rng: Rng,
+    /// The partition's answers to this process's own calls.
+    answers: Vec<(TryId, Answer)>,
+}
+
+impl<W: Waiter> Shard<W> {
+    pub(crate) fn new(id: PartitionId, catalog: Arc<Catalog>, rng: Rng) -> Self {
+        Self {
+            id,
+            partition: Partition::new(catalog),
+            calls: Calls::new(),
+            rng,
+            answers: Vec::new(),
+        }
+    }
+
+    /// Lets `act` work on the partition, and passes its answers on to this process's calls.
+    pub(crate) fn act<T>(
+        &mut self,
+        now: Instant,
+        process: &Common,
+        act: impl FnOnce(&mut Partition, &mut Context) -> T,
+    ) -> T {
+        let result = self.run(now, process, act);
+        self.take_answers(now, process, None);
+        result
+    }
+
+    fn run<T>(
+        &mut self,
+        now: Instant,
+        process: &Common,
+        act: impl FnOnce(&mut Partition, &mut Context) -> T,
+    ) -> T {
+        let Self { id, partition, rng, answers, .. } = self;
+        act(partition, &mut Context { now, partition: *id, shared: &process.shared, rng, answers })
+    }
+
+    /// Ends the calls that the partition has answered. The result of call `wanted` is returned.
+    fn take_answers(
+        &mut self,
+        now: Instant,
+        process: &Common,
+        wanted: Option<u64>,
+    ) -> Option<Result<Reply, Error>> {
+        let mut found = None;
+        while let Some((id, answer)) = self.answers.pop() {
+            let Some(ended) = self.calls.answered(now, id, answer) else { continue };
+            self.conclude(now, process, &ended);
+            if Some(id.number) == wanted { found = Some(ended.result) } else { finish(now, ended) }
+        }
+        found
+    }
+
+    /// Starts a call. Either it ends at once, or it gets a waiter.
+    pub(crate) fn start(
+        &mut self,
+        now: Instant,
+        process: &Common,
+        op: Op,
+        waiter: impl FnOnce() -> Option<W>,
+    ) -> Option<Result<Reply, Error>> {
+        if self.calls.is_local()
+            && op.is_write()
+            && !process.asks.hold_back(&op)
+            && let Some(result) = self.act(now, process, |owner, cx| owner.write_alone(cx, &op))
+        {
+            self.count(&op, &result);
+            return Some(result);
+        }
+        let near = match &op {
+            Op::Get { key } if !self.calls.is_local() => {
+                let settings = &self.partition.catalog.of(key).settings;
+                settings.near != Some(false)
+                    && process.near.wants(key, settings.refresh == Some(true))
+            }
+            _ => false,
+        };
+        let number = match self.calls.add(op, now, process.timeout, near) {
+            Ok(number) => number,
+            Err(error) => return Some(Err(error)),
+        };
+        self.send(now, process, number);
+        let result = self.take_answers(now, process, Some(number));
+        if let Some(call) = self.calls.get_mut(number) {
+            call.waiter = waiter();
+        }
+        result
+    }
+
+    /// Makes one try: straight to the owner, which may be this node.
+    fn send(&mut self, now: Instant, process: &Common, number: u64) {
+        let ready = |op: &Op| !process.asks.hold_back(op);
+        match self.calls.next_try(now, process.caller, number, ready) {
+            Some((Origin::Local, header, op)) => self
+                .run(now, process, |partition, cx| partition.run(cx, &Origin::Local, &header, &op)),
+            Some((Origin::Remote(link), header, op))
+                if !link.offer(Message::Request(Request { header, op: op.clone() })) =>
+            {
+                self.answers.push((header.id, Answer::Busy));
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes in an answer from a remote owner.
+    pub(crate) fn answered(
+        &mut self,
+        now: Instant,
+        process: &Common,
+        link: &Link,
+        id: TryId,
+        answer: Answer,
+    ) {
+        let Some(ended) = self.calls.answered(now, id, answer) else { return };
+        if let (Some(until), Op::Get { key }, Ok(Reply::Value(value))) =
+            (ended.keep_until, &*ended.call.op, &ended.result)
+        {
+            process.near.keep(
+                self.id,
+                key,
+                value.clone(),
+                until,
+                &link.held,
+                &self.partition.catalog.of(key).counters,
+            );
+        }
+        self.conclude(now, process, &ended);
+        finish(now, ended);
+    }
+
+    fn count(&self, op: &Op, result: &Result<Reply, Error>) {
+        if let (Some(key), Ok(reply)) = (op.keys().next(), result) {
+            self.partition.catalog.of(key).counters.count(op, reply);
+        }
+    }
+
+    fn conclude(&mut self, now: Instant, process: &Common, Ended { call, result, .. }: &Ended<W>) {
+        self.count(&call.op, result);
+        if let (Some(key), Ok(reply @ Reply::Written(_))) = (call.op.keys().next(), result)
+            && reply.size() >= LARGE_REPLY
+        {
+            // Any later write confirms this one. The next tick sends it.
+            _ = self.calls.add(
+                Step::new(key.clone(), Action::Check).into(),
+                now,
+                process.timeout,
+                false,
+            );
+        }
+    }
+
+    /// Ends the calls that cannot go on, and tries the others again when they are due.
+    pub(crate) fn retry(&mut self, now: Instant, process: &Common) {
+        if self.calls.is_empty() {
+            return self.calls.shrink();
+        }
+        let availability = process.availability.read();
+        let refusal = availability
+            .refusal
+            .as_ref()
+            .or_else(|| availability.cut_off.get(&self.calls.owner()?));
+        let ended = self.calls.give_up(now, refusal, availability.trouble.as_deref());
+        drop(availability);
+        ended.into_iter().for_each(|ended| finish(now, ended));
+        for number in self.calls.due(now) {
+            self.send(now, process, number);
+            self.take_answers(now, process, None);
+        }
+    }
+
+    /// Ends every call, whatever its deadline.
+    pub(crate) fn shut_down(&mut self, now: Instant) {
+        let ended = self.calls.give_up(Instant::NEVER, Some(&Error::Stopped), None);
+        ended.into_iter().for_each(|ended| finish(now, ended));
+    }
+}
+
+fn finish<W: Waiter>(now: Instant, ended: Ended<W>) {
+    if let Some(waiter) = ended.call.waiter {
+        waiter.finish(now, ended.result);
+    }
+}

@@ -1,0 +1,299 @@
+//! How an owner runs a call.
+
+pub(crate) mod invalidation;
+pub(crate) mod loads;
+pub(crate) mod read;
+pub(crate) mod replication;
+pub(crate) mod term;
+pub(crate) mod write;
+
+use std::ops::ControlFlow;
+
+use bytes::Bytes;
+
+use self::term::{Held, Term};
+use self::write::Planner;
+use super::context::Context;
+use super::deduplication::Seen;
+use super::replica::Replica;
+use crate::link::Origin;
+use crate::protocol::call::error::Error;
+use crate::protocol::call::op::{Op, Query};
+use crate::protocol::call::reply::{EventKind, Reply};
+use crate::protocol::change::{CHUNK, Change, Changes, in_chunks};
+use crate::protocol::id::Version;
+use crate::protocol::message::{Answer, Header, WriteId};
+use crate::store::catalog::{Excess, Relief};
+use crate::time::Instant;
+
+/// The most replies that wait in one partition.
+const MAX_HELD: usize = 65_536;
+
+/// Past this many bytes of uncommitted writes in a node, more are refused.
+const MAX_UNCOMMITTED: u64 = 32 << 20;
+
+/// A partition that is being served, for the length of one call.
+pub(crate) struct Owner<'a> {
+    pub(crate) term: &'a mut Term,
+    pub(crate) replica: &'a mut Replica,
+    /// The largest that has been in force, since such values may still be stored.
+    pub(crate) max_value: u64,
+}
+
+impl Owner<'_> {
+    /// The value of a plain entry, if reading it needs no write and no wait.
+    pub(crate) fn peek(&mut self, cx: &Context, key: &[u8]) -> Option<Option<Bytes>> {
+        if !self.term.replicator.is_drained() {
+            return None;
+        }
+        let value = match self.replica.store.read(cx.now, key) {
+            Some(entry) if entry.has_expired(cx.now) => None,
+            Some(entry) => entry.value().map(Some),
+            None => Some(None),
+        };
+        self.term.pass_on_touches(cx, self.replica);
+        value
+    }
+
+    pub(crate) fn run(&mut self, cx: &mut Context, origin: &Origin, header: &Header, op: &Op) {
+        if self.term.held() >= MAX_HELD {
+            return cx.answer(origin, header.id, Answer::Busy);
+        }
+        self.expire_for(cx, op);
+        let Some(answer) = self.decide(cx, origin, header, op) else { return };
+        self.term.pass_on_touches(cx, self.replica);
+        // A node counts its own calls, and those of the clients that it serves.
+        if let (Origin::Remote(link), Answer::Done(Ok(reply)), Some(key)) =
+            (origin, &answer, op.keys().next())
+            && link.id().is_client()
+        {
+            self.replica.store.catalog().of(key).counters.count(op, reply);
+        }
+        let near = match op {
+            Op::Get { key } if header.near => Some(key.clone()),
+            _ => None,
+        };
+        self.term.reply(
+            cx,
+            self.replica,
+            Held { origin: origin.clone(), id: header.id, answer, near },
+        );
+    }
+
+    /// The answer, or `None` for a call that now waits for a key to change, or for the disk.
+    fn decide(
+        &mut self,
+        cx: &mut Context,
+        origin: &Origin,
+        header: &Header,
+        op: &Op,
+    ) -> Option<Answer> {
+        if let Some(tier) = &self.replica.store.catalog().tier
+            && let ControlFlow::Break(answer) = self.await_disk(cx, tier, origin, header, op)
+        {
+            return answer;
+        }
+        let (store, loads) = (&mut self.replica.store, &mut self.term.loads);
+        let result = match op {
+            Op::Get { key } => read::value(store.read(cx.now, key)).map(Reply::Value),
+            Op::Inspect { key, query } => read::inspect(cx.now, store, key, query, self.max_value),
+            Op::Count { prefix, .. } => Ok(Reply::Count(store.count(prefix))),
+            Op::Scan { prefix, cursor, limit, values, .. } => {
+                Ok(read::scan(store, self.term.since, prefix, *cursor, *limit, *values))
+            }
+            Op::Write(_) | Op::Clear { .. } => return Some(self.write_once(cx, header, op)),
+            Op::Load { key, unusable }
+                if store.get(key).is_some_and(|entry| Some(entry.version()) != *unusable) =>
+            {
+                read::inspect(cx.now, store, key, &Query::Value, self.max_value)
+            }
+            Op::Await { key, version } if store.version_of(key) != *version => Ok(Reply::Again),
+            Op::Load { key, .. } | Op::Await { key, .. } if !loads.has_room(key) => {
+                return Some(Answer::Busy);
+            }
+            Op::Load { key, .. } if let Some(ticket) = loads.begin(cx, key, origin) => {
+                Ok(Reply::Load(ticket))
+            }
+            Op::Load { key, .. } | Op::Await { key, .. } => {
+                loads.park(cx, key, origin, header);
+                return None;
+            }
+            Op::HoldLoad { key, ticket, keep } => {
+                loads.hold(cx, key, *ticket, *keep);
+                Ok(Reply::Again)
+            }
+        };
+        Some(Answer::Done(result))
+    }
+
+    /// Runs a write unless an earlier try of it has run, or may have.
+    fn write_once(&mut self, cx: &mut Context, header: &Header, op: &Op) -> Answer {
+        let Some(id) = header.write else { return Answer::NotApplied };
+        match self.replica.dedup.check(id.caller, header.id.number, id.low_water) {
+            Seen::Applied(reply) => Answer::Done(Ok(reply)),
+            Seen::BelowLowWater => Answer::NotApplied,
+            Seen::Never if id.resend_by.is_some_and(|deadline| deadline <= cx.now) => {
+                Answer::NotApplied
+            }
+            Seen::Never if cx.shared.uncommitted.get() < MAX_UNCOMMITTED => {
+                Answer::Done(self.write(cx, header, id, op))
+            }
+            Seen::Never | Seen::NoRoom => Answer::Busy,
+        }
+    }
+
+    fn write(
+        &mut self,
+        cx: &mut Context,
+        header: &Header,
+        id: WriteId,
+        op: &Op,
+    ) -> Result<Reply, Error> {
+        let mut changes = Changes::new();
+        let reply = self.apply(cx, id.began.unwrap_or(cx.now), op, &mut changes)?;
+        // A write that did nothing needs no receipt: to run it again is to run it once.
+        if !matches!(reply, Reply::Unmet(_)) {
+            let dedup = Change::Dedup {
+                caller: id.caller,
+                number: header.id.number,
+                low_water: id.low_water,
+                keep: header.patience(),
+                reply: reply.clone(),
+            };
+            self.replica.dedup.apply(cx.now, &dedup);
+            changes.push(dedup);
+            self.term.publish(cx, self.replica, changes);
+        }
+        Ok(reply)
+    }
+
+    /// Runs one of this process's own writes, if it would commit on the spot. Its caller then
+    /// never doubts its fate, so it needs no receipt.
+    pub(crate) fn write_alone(
+        &mut self,
+        cx: &mut Context,
+        op: &Op,
+    ) -> Option<Result<Reply, Error>> {
+        if !self.term.is_alone() || self.replica.store.catalog().tier.is_some() {
+            return None;
+        }
+        self.expire_for(cx, op);
+        let mut changes = Changes::new();
+        let result = self.apply(cx, cx.now, op, &mut changes);
+        if result.is_ok() && !changes.is_empty() {
+            self.term.publish(cx, self.replica, changes);
+        }
+        Some(result)
+    }
+
+    /// Applies a write whose call `began` then, and adds what it changed to `changes`.
+    fn apply(
+        &mut self,
+        cx: &mut Context,
+        began: Instant,
+        op: &Op,
+        changes: &mut Changes,
+    ) -> Result<Reply, Error> {
+        let store = &self.replica.store;
+        let reply = match op {
+            Op::Write(steps) => {
+                let (loads, backup_full) = (&self.term.loads, self.term.replicator.any_full());
+                let (now, max_value) = (cx.now, self.max_value);
+                Planner { now, began, store, loads, max_value, backup_full }.plan(steps, changes)?
+            }
+            _ => {
+                changes.extend(op.keys().map(|prefix| Change::Clear { prefix: prefix.clone() }));
+                Reply::Count(op.keys().map(|prefix| store.count(prefix)).sum())
+            }
+        };
+        if matches!(reply, Reply::Unmet(_)) {
+            return Ok(reply);
+        }
+        let before = store.latest();
+        self.replica.apply(cx.now, changes);
+        self.replica.last_write = Some(cx.now);
+        // Evictions join the write, so that its backups are never short of the room that they make.
+        for key in op.keys() {
+            if let Some(excess) = self.replica.spill_for(cx, key, before) {
+                self.evict_into(cx, excess, before, changes);
+            }
+        }
+        Ok(reply)
+    }
+
+    /// † Expiry is a removal like any other, so "missing" is said only once it is committed.
+    fn expire_for(&mut self, cx: &mut Context, op: &Op) {
+        if cx.now < self.replica.store.next_expiry() {
+            return;
+        }
+        if let Op::Count { .. } | Op::Scan { .. } | Op::Clear { .. } = op {
+            self.expire(cx, usize::MAX);
+        } else {
+            let expired = |key: &&Bytes| {
+                self.replica.store.get(key).is_some_and(|entry| entry.has_expired(cx.now))
+            };
+            let keys = op.keys().filter(expired).cloned().collect();
+            self.remove_expired(cx, keys);
+        }
+    }
+
+    /// Removes up to `most` expired entries, and tells how many.
+    pub(crate) fn expire(&mut self, cx: &mut Context, most: usize) -> usize {
+        let keys = self.replica.store.expired(cx.now, most);
+        let count = keys.len();
+        self.remove_expired(cx, keys);
+        count
+    }
+
+    fn remove_expired(&mut self, cx: &mut Context, keys: Vec<Bytes>) {
+        let removals =
+            keys.into_iter().map(|key| Change::Remove { key, cause: EventKind::Expired });
+        for changes in in_chunks(removals, Change::size) {
+            for key in changes.iter().filter_map(Change::key) {
+                self.replica.store.catalog().of(key).counters.expirations.add(1);
+            }
+            self.replica.apply(cx.now, &changes);
+            self.term.publish(cx, self.replica, changes.into());
+        }
+    }
+
+    /// Evicts about `excess`, but nothing written after `spare_after`. Tells whether any went.
+    pub(crate) fn evict(&mut self, cx: &mut Context, excess: Excess, spare_after: Version) -> bool {
+        let mut changes = Changes::new();
+        self.evict_into(cx, excess, spare_after, &mut changes);
+        let any = !changes.is_empty();
+        if any {
+            self.term.publish(cx, self.replica, changes);
+        }
+        any
+    }
+
+    fn evict_into(
+        &mut self,
+        cx: &mut Context,
+        excess: Excess,
+        spare_after: Version,
+        changes: &mut Changes,
+    ) {
+        let (store, mut freed, mut size) = (&mut self.replica.store, 0, 0);
+        while freed < excess.bytes
+            && size < CHUNK
+            && let Some(victim) = store.victim(cx.now, excess, spare_after, cx.rng)
+        {
+            let counters = &store.catalog().of(victim.key()).counters;
+            let (cause, count) = match victim.has_expired(cx.now) {
+                true => (EventKind::Expired, &counters.expirations),
+                false => (EventKind::Evicted, &counters.evictions),
+            };
+            count.add(1);
+            freed += match victim.spilled().zip(store.catalog().tier.as_ref()) {
+                Some((value, tier)) if excess.relief == Relief::FreeDisk => tier.room_of(value),
+                _ => victim.weight(),
+            };
+            let removal = Change::Remove { key: Bytes::copy_from_slice(victim.key()), cause };
+            size += removal.size();
+            store.apply(cx.now, &removal);
+            changes.push(removal);
+        }
+    }
+}

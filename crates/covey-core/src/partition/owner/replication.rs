@@ -1,0 +1,404 @@
+//! An owner's side of its streams to backups and to new replicas.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::host::TICK;
+use crate::link::{Link, Urgency};
+use crate::partition::context::Context;
+use crate::partition::replica::Replica;
+use crate::prefetch::{prefetch_front, prefetch_whole};
+use crate::protocol::change::{CHUNK, Change, Changes, in_chunks};
+use crate::protocol::id::{ClusterId, Epoch, NodeId};
+use crate::protocol::message::{Message, Position, Replication, StreamId};
+use crate::store::disk::{Then, size_of_wanted};
+use crate::time::Instant;
+
+/// What one part of a snapshot counts for in a link's window, however small it is.
+pub(crate) fn chunk_cost(changes: &[Change]) -> usize {
+    changes.iter().map(Change::size).sum::<usize>().max(1024)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    /// It has not answered the stream's opening, which is repeated at this time.
+    Asked(Instant),
+    /// It waits its turn for a snapshot.
+    Queued,
+    /// It gets the snapshot from this cursor on, and live writes.
+    Copying(u64),
+    /// The whole snapshot is sent. From here on, commits wait for it.
+    Sealing,
+    InSync,
+}
+
+struct Follower {
+    id: NodeId,
+    link: Option<Arc<Link>>,
+    stream: StreamId,
+    stage: Stage,
+    /// Whether the view has it as a backup.
+    listed: bool,
+    /// The last write that it is known to have.
+    acked: u64,
+    /// Since when it has owed an answer, as far as the last tick knew.
+    owing_since: Option<Instant>,
+}
+
+impl Follower {
+    fn holds_up_commits(&self) -> bool {
+        matches!(self.stage, Stage::Sealing | Stage::InSync)
+    }
+
+    fn owes(&self, seq: u64) -> bool {
+        self.stage != Stage::InSync || self.acked < seq
+    }
+
+    fn send(&self, cx: &Context, message: Replication) {
+        if let Some(link) = &self.link {
+            link.send(Message::Replication(cx.partition, message));
+        }
+    }
+}
+
+pub(crate) struct Replicator {
+    all: Vec<Follower>,
+    cluster: ClusterId,
+    epoch: Epoch,
+    /// The last stream that was opened.
+    stream: StreamId,
+    /// The position of the copy with which the tenure began, while nothing has been written.
+    base: Option<Position>,
+    /// The last write, and those before it that are not committed.
+    seq: u64,
+    log: VecDeque<Arc<Changes>>,
+}
+
+impl Replicator {
+    pub(crate) fn new(cluster: ClusterId, owner_since: Epoch) -> Self {
+        let stream = StreamId { owner_since, number: 0 };
+        Self {
+            all: Vec::new(),
+            cluster,
+            epoch: owner_since,
+            stream,
+            base: None,
+            seq: 0,
+            log: VecDeque::new(),
+        }
+    }
+
+    pub(crate) fn prefetch(&self) {
+        self.all.iter().for_each(prefetch_whole);
+        prefetch_front(&self.log);
+    }
+
+    pub(crate) fn start_from(&mut self, base: Option<Position>) {
+        self.base = base;
+    }
+
+    /// † Comes before a write that is made while backups are still being asked for their position.
+    /// To be at the base is then no longer to be in sync.
+    pub(crate) fn leave_base(&mut self, cx: &Context) {
+        self.base = None;
+        for at in 0..self.all.len() {
+            if let Stage::Asked(_) = self.all[at].stage {
+                self.restart(cx, at);
+            }
+        }
+    }
+
+    /// The position of the last write.
+    pub(crate) fn position(&self) -> Position {
+        Position { owner_since: self.stream.owner_since, seq: self.seq }
+    }
+
+    /// Keeps the streams to `backups` and `learners`, and ends all others.
+    pub(crate) fn retain(&mut self, epoch: Epoch, backups: &[NodeId], learners: &[NodeId]) {
+        // A view that this node never saw may have told a learner to discard its copy.
+        let learners = if epoch <= self.epoch.next() { learners } else { &[] };
+        self.epoch = epoch;
+        self.all.retain_mut(|follower| {
+            follower.listed = backups.contains(&follower.id);
+            follower.listed || learners.contains(&follower.id)
+        });
+    }
+
+    /// Opens a stream to each of `nodes` that has none.
+    pub(crate) fn add(&mut self, cx: &Context, nodes: impl Iterator<Item = NodeId>, listed: bool) {
+        for id in nodes {
+            if self.all.iter().all(|follower| follower.id != id) {
+                let (link, stream, stage) = (cx.shared.link(id), self.stream, Stage::Queued);
+                self.all.push(Follower {
+                    id,
+                    link,
+                    stream,
+                    stage,
+                    listed,
+                    acked: 0,
+                    owing_since: None,
+                });
+                self.restart(cx, self.all.len() - 1);
+            }
+        }
+    }
+
+    fn restart(&mut self, cx: &Context, at: usize) {
+        self.stream.number += 1;
+        self.all[at].stream = self.stream;
+        self.ask(cx, at);
+    }
+
+    /// A follower ignores this until it has the view, so it is repeated.
+    fn ask(&mut self, cx: &Context, at: usize) {
+        let follower = &mut self.all[at];
+        follower.stage = Stage::Asked(cx.now + 2 * TICK);
+        let base = self.base.filter(|_| follower.listed);
+        follower.send(
+            cx,
+            Replication::Follow {
+                stream: follower.stream,
+                cluster: self.cluster,
+                epoch: self.epoch,
+                base,
+            },
+        );
+    }
+
+    pub(crate) fn backups_in_sync(&self) -> bool {
+        self.all.iter().all(|follower| !follower.listed || follower.stage == Stage::InSync)
+    }
+
+    fn links(&self) -> impl Iterator<Item = &Arc<Link>> {
+        self.all.iter().filter_map(|follower| follower.link.as_ref())
+    }
+
+    pub(crate) fn any_full(&self) -> bool {
+        self.links().any(|link| link.full.load(Relaxed))
+    }
+
+    /// Whether a follower has lately said that its disk is behind.
+    pub(crate) fn any_slow(&self, now: Instant) -> bool {
+        self.links().any(|link| now < link.slow_until.get())
+    }
+
+    /// Whether commits wait for any follower.
+    pub(crate) fn hold_up_commits(&self) -> bool {
+        self.all.iter().any(Follower::holds_up_commits)
+    }
+
+    /// Sends out the next write.
+    pub(crate) fn append(&mut self, cx: &Context, changes: Arc<Changes>) {
+        self.seq += 1;
+        for at in 0..self.all.len() {
+            let follower = &self.all[at];
+            let record = Replication::Record {
+                stream: follower.stream,
+                seq: self.seq,
+                changes: changes.clone(),
+            };
+            match (follower.stage, &follower.link) {
+                (Stage::Sealing | Stage::InSync, _) => follower.send(cx, record),
+                // Nothing slows writers down for a learner, so one that falls behind starts again.
+                (Stage::Copying(_), Some(link))
+                    if !link.offer(Message::Replication(cx.partition, record)) =>
+                {
+                    self.restart(cx, at)
+                }
+                _ => {}
+            }
+        }
+        cx.shared.uncommitted.add(size_of_changes(&changes));
+        self.log.push_back(changes);
+    }
+
+    /// Whether there is no follower, and no write that waits.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.all.is_empty() && self.log.is_empty()
+    }
+
+    /// Counts the next write as committed if nobody else must hear of it, and tells whether so.
+    pub(crate) fn skip(&mut self) -> bool {
+        let alone = self.is_empty();
+        self.seq += u64::from(alone);
+        alone
+    }
+
+    pub(crate) fn committed(&self) -> u64 {
+        self.seq - self.log.len() as u64
+    }
+
+    pub(crate) fn is_drained(&self) -> bool {
+        self.log.is_empty()
+    }
+
+    /// † Commits, in order, the writes up to `limit` that every backup has.
+    pub(crate) fn commit(&mut self, cx: &Context, limit: u64) {
+        let acked = self
+            .all
+            .iter()
+            .filter(|follower| follower.holds_up_commits())
+            .map(|follower| follower.acked);
+        let limit = acked.fold(limit, u64::min);
+        while self.committed() < limit
+            && let Some(changes) = self.log.pop_front()
+        {
+            cx.shared.uncommitted.sub(size_of_changes(&changes));
+            cx.shared.subscribers.publish(cx.now, &changes, &cx.shared.notices);
+        }
+    }
+
+    /// Gives up the writes that are not committed.
+    pub(crate) fn abandon(&mut self, cx: &Context) {
+        if !self.log.is_empty() {
+            cx.shared.subscribers.skip(true);
+        }
+        self.log.drain(..).for_each(|changes| cx.shared.uncommitted.sub(size_of_changes(&changes)));
+    }
+
+    fn on(&mut self, link: &Link, stream: StreamId) -> Option<&mut Follower> {
+        self.all.iter_mut().find(|follower| follower.id == link.id() && follower.stream == stream)
+    }
+
+    pub(crate) fn acked(&mut self, link: &Link, stream: StreamId, seq: u64) {
+        let written = self.seq > 0;
+        match self.on(link, stream) {
+            Some(follower) if follower.holds_up_commits() || (follower.listed && !written) => {
+                (follower.stage, follower.owing_since) = (Stage::InSync, None);
+                follower.acked = follower.acked.max(seq);
+            }
+            _ => {}
+        }
+    }
+
+    pub(crate) fn needs_snapshot(
+        &mut self,
+        cx: &Context,
+        link: &Link,
+        stream: StreamId,
+        urgency: Urgency,
+    ) {
+        if let Some(follower) =
+            self.on(link, stream).filter(|follower| matches!(follower.stage, Stage::Asked(_)))
+        {
+            follower.stage = Stage::Queued;
+            // Calls wait for a listed backup, and nobody waits for a learner.
+            let urgency = if follower.listed { Urgency::Now } else { urgency };
+            link.snapshots.lock().queue(cx.partition, urgency);
+        }
+    }
+
+    /// Tells the followers of a read that has put off an entry's end.
+    pub(crate) fn touch(&self, cx: &Context, touch: &Change) {
+        for follower in &self.all {
+            if let (Stage::Copying(_) | Stage::Sealing | Stage::InSync, Some(link)) =
+                (follower.stage, &follower.link)
+            {
+                let (stream, touch) = (follower.stream, Box::new(touch.clone()));
+                link.offer(Message::Replication(
+                    cx.partition,
+                    Replication::Touch { stream, touch },
+                ));
+            }
+        }
+    }
+
+    /// Sends the next part of a snapshot over `link`. Tells its cost, and whether more is to come.
+    /// A part that waits for the disk queues the partition again when it is ready.
+    pub(crate) fn send_snapshot(
+        &mut self,
+        cx: &Context,
+        link: &Arc<Link>,
+        replica: &Replica,
+    ) -> Option<(usize, bool)> {
+        let committed = self.committed();
+        let follower = self.all.iter_mut().find(|follower| follower.id == link.id())?;
+        let cursor = match follower.stage {
+            Stage::Queued => 0,
+            Stage::Copying(cursor) => cursor,
+            _ => return None,
+        };
+        if let Some(tier) = &replica.store.catalog().tier {
+            let wanted = replica.store.wanted_ahead(0, b"", cursor, usize::MAX, CHUNK);
+            if !wanted.is_empty() {
+                let cost = size_of_wanted(&wanted);
+                tier.fetch(cx.partition, wanted, Then::Snapshot(link.clone()));
+                return Some((cost, false));
+            }
+        }
+        let (mut changes, cursor) = replica.store.snapshot(cx.now, cursor);
+        let more = cursor != 0;
+        if more {
+            follower.stage = Stage::Copying(cursor);
+        } else {
+            changes.extend(replica.dedup.snapshot(cx.now));
+            (follower.stage, follower.acked) = (Stage::Sealing, committed);
+        }
+        let (mut chunks, mut cost) = (in_chunks(changes, Change::size).peekable(), 0);
+        while let Some(changes) = chunks.next() {
+            cost += chunk_cost(&changes);
+            let complete_at = (!more && chunks.peek().is_none()).then_some(self.seq);
+            follower.send(cx, Replication::Chunk { stream: follower.stream, changes, complete_at });
+        }
+        Some((cost, more))
+    }
+
+    /// Takes up or drops the link to `id`. A backup gets what it may have missed, and any other
+    /// follower starts again.
+    pub(crate) fn relink(&mut self, cx: &Context, id: NodeId, link: Option<&Arc<Link>>) {
+        let Some(at) = self.all.iter().position(|follower| follower.id == id) else { return };
+        self.all[at].link = link.cloned();
+        let follower = &self.all[at];
+        if follower.stage != Stage::InSync {
+            return self.restart(cx, at);
+        }
+        for (seq, changes) in
+            (self.committed() + 1..).zip(&self.log).filter(|(seq, _)| *seq > follower.acked)
+        {
+            follower.send(
+                cx,
+                Replication::Record { stream: follower.stream, seq, changes: changes.clone() },
+            );
+        }
+    }
+
+    /// Whether every follower is a listed backup that has every write.
+    pub(crate) fn is_at_rest(&self) -> bool {
+        self.all.iter().all(|follower| follower.listed && !follower.owes(self.seq))
+    }
+
+    pub(crate) fn tick(&mut self, cx: &Context) {
+        for at in 0..self.all.len() {
+            let follower = &mut self.all[at];
+            follower.owing_since =
+                follower.owes(self.seq).then(|| follower.owing_since.unwrap_or(cx.now));
+            if matches!(follower.stage, Stage::Asked(again) if again <= cx.now) {
+                self.ask(cx, at);
+            }
+        }
+    }
+
+    /// The learners that commits now wait for, and that have a complete copy.
+    pub(crate) fn caught_up(&self) -> impl Iterator<Item = NodeId> {
+        self.all
+            .iter()
+            .filter(|follower| !follower.listed && follower.stage == Stage::InSync)
+            .map(|follower| follower.id)
+    }
+
+    /// The followers that hold up calls, and have long acknowledged nothing for any partition.
+    pub(crate) fn stalled(&self, cx: &Context) -> impl Iterator<Item = NodeId> {
+        let long_ago = cx.now - 2 * cx.shared.suspicion;
+        let stalled = move |follower: &&Follower| {
+            (follower.listed || follower.holds_up_commits())
+                && follower.owing_since.is_some_and(|since| since < long_ago)
+                && follower.link.as_ref().is_none_or(|link| link.last_ack.get() < long_ago)
+        };
+        self.all.iter().filter(stalled).map(|follower| follower.id)
+    }
+}
+
+fn size_of_changes(changes: &[Change]) -> u64 {
+    changes.iter().map(|change| change.size() as u64).sum()
+}

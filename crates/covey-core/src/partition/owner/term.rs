@@ -1,0 +1,242 @@
+//! One owner's time with one partition: taking it over, committing its writes, handing it on.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::invalidation::Readers;
+use super::loads::Loads;
+use super::replication::Replicator;
+use crate::link::{Link, Origin};
+use crate::partition::context::Context;
+use crate::partition::replica::Replica;
+use crate::prefetch::prefetch_front;
+use crate::protocol::call::reply::Reply;
+use crate::protocol::change::Changes;
+use crate::protocol::id::{ClusterId, Epoch, NodeId};
+use crate::protocol::message::{Answer, LARGE, Message, Replication, TryId};
+use crate::protocol::view::Placement;
+use crate::store::catalog::Catalog;
+use crate::time::Instant;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Phase {
+    /// The former owner, or its readers, may still be serving.
+    Waiting,
+    /// † Making every listed backup identical to this copy.
+    Syncing,
+    Serving,
+    /// The next view gave the partition to `to`, which waits for a handover until `give_up`.
+    Leaving {
+        to: NodeId,
+        owner_since: Epoch,
+        give_up: Instant,
+    },
+}
+
+/// A reply that may depend on writes that are not committed yet.
+pub(crate) struct Held {
+    pub(crate) origin: Origin,
+    pub(crate) id: TryId,
+    pub(crate) answer: Answer,
+    /// The key, if the caller would keep a near copy of this read.
+    pub(crate) near: Option<Bytes>,
+}
+
+pub(crate) struct Term {
+    pub(crate) cluster: ClusterId,
+    pub(crate) since: Epoch,
+    pub(crate) phase: Phase,
+    /// † When every earlier owner's leases are over. Only a handover brings this forward; a
+    /// death does not, because the dead owner's readers still trust their copies.
+    pub(crate) clear_at: Instant,
+    pub(crate) replicator: Replicator,
+    pub(crate) readers: Readers,
+    pub(crate) loads: Loads,
+    /// Each with the last write that it may depend on.
+    held: VecDeque<(u64, Held)>,
+}
+
+impl Term {
+    pub(crate) fn new(
+        cx: &mut Context,
+        cluster: ClusterId,
+        since: Epoch,
+        clear_at: Instant,
+        catalog: &Catalog,
+    ) -> Box<Self> {
+        Box::new(Self {
+            cluster,
+            since,
+            phase: Phase::Waiting,
+            clear_at,
+            replicator: Replicator::new(cluster, since),
+            readers: Readers::new(cx, catalog.hasher.clone()),
+            loads: Loads::default(),
+            held: VecDeque::new(),
+        })
+    }
+
+    pub(crate) fn serves(&self, cx: &Context) -> bool {
+        self.phase == Phase::Serving && cx.now < cx.shared.lease.get()
+    }
+
+    pub(crate) fn held(&self) -> usize {
+        self.held.len()
+    }
+
+    pub(crate) fn prefetch(&self) {
+        prefetch_front(&self.held);
+        self.replicator.prefetch();
+    }
+
+    /// Whether no other process has to hear of a write before it is committed.
+    pub(crate) fn is_alone(&self) -> bool {
+        self.replicator.is_empty() && self.readers.is_empty()
+    }
+
+    fn next_seq(&self) -> u64 {
+        self.replicator.position().seq + 1
+    }
+
+    /// Has the followers that `placement` calls for in this phase.
+    pub(crate) fn follow(&mut self, cx: &Context, epoch: Epoch, placement: &Placement) {
+        if let Phase::Leaving { .. } = self.phase {
+            return self.replicator.retain(epoch, &placement.replicas, &[]);
+        }
+        self.replicator.retain(epoch, placement.backups(), &placement.targets);
+        if self.phase != Phase::Waiting {
+            self.replicator.add(cx, placement.backups().iter().copied(), true);
+        }
+        if self.phase == Phase::Serving {
+            let learners =
+                placement.targets.iter().copied().filter(|&id| Some(id) != placement.owner());
+            self.replicator.add(cx, learners, false);
+        }
+    }
+
+    /// Sends out, as one write, changes that have been applied to `replica`.
+    pub(crate) fn publish(&mut self, cx: &mut Context, replica: &mut Replica, changes: Changes) {
+        let seq = self.next_seq();
+        for change in &changes {
+            self.readers.invalidate(cx, change, seq);
+            self.loads.changed(cx, change);
+        }
+        if !self.readers.is_waiting() && self.replicator.skip() {
+            cx.shared.subscribers.publish(cx.now, &changes, &cx.shared.notices);
+        } else {
+            self.replicator.append(cx, Arc::new(changes));
+            if !self.replicator.hold_up_commits() {
+                self.commit(cx, Some(replica));
+            }
+        }
+        replica.position = Some(self.replicator.position());
+    }
+
+    /// † Backups see no reads, so they are told when one has moved an idle entry's end far enough.
+    pub(crate) fn pass_on_touches(&self, cx: &Context, replica: &mut Replica) {
+        replica.store.take_touches().for_each(|touch| self.replicator.touch(cx, &touch));
+    }
+
+    /// † No reply leaves, not even a read's, before the writes that it may have seen are committed.
+    pub(crate) fn reply(&mut self, cx: &mut Context, replica: &mut Replica, held: Held) {
+        let seq = self.replicator.position().seq;
+        if self.replicator.is_drained() {
+            self.release(cx, Some(replica), seq, held);
+        } else {
+            self.held.push_back((seq, held));
+        }
+    }
+
+    /// Commits what has become ready, and sends the replies that waited for it.
+    pub(crate) fn commit(&mut self, cx: &mut Context, mut replica: Option<&mut Replica>) {
+        self.replicator.commit(cx, self.readers.cleared_through());
+        let committed = self.replicator.committed();
+        while let Some((seq, held)) = self.held.pop_front_if(|(seq, _)| *seq <= committed) {
+            self.release(cx, replica.as_deref_mut(), seq, held);
+        }
+    }
+
+    /// † A reader is registered as its reply enters the stream, and only if no later write has
+    /// been applied. So the copy is current, and the next write's invalidation comes after it.
+    fn release(&mut self, cx: &mut Context, replica: Option<&mut Replica>, seq: u64, held: Held) {
+        let Held { origin, id, mut answer, near } = held;
+        if let (
+            Some(key),
+            Origin::Remote(link),
+            Some(replica),
+            Answer::Done(Ok(Reply::Value(value))),
+        ) = (near, &origin, replica, &mut answer)
+            && seq + 1 == self.next_seq()
+            && self.phase == Phase::Serving
+            && value.as_ref().is_none_or(|value| value.len() <= LARGE)
+            && link.is_open()
+            && self.readers.make_room(cx, seq + 1)
+        {
+            self.readers.register(cx, &key, link);
+            answer = Answer::Keep(value.take(), replica.store.lend(cx.now, &key));
+            self.pass_on_touches(cx, replica);
+        }
+        cx.answer(&origin, id, answer);
+    }
+
+    /// † Stops serving. The revocations enter their streams before any later renewal can.
+    pub(crate) fn stop(&mut self, cx: &mut Context) {
+        self.readers.revoke(cx, b"", self.next_seq());
+        self.loads.wake_all(cx);
+    }
+
+    /// Ends the tenure at once. Callers take their uncommitted writes to the next owner.
+    pub(crate) fn abandon(mut self: Box<Self>, cx: &mut Context) {
+        self.stop(cx);
+        self.replicator.abandon(cx);
+        self.held
+            .drain(..)
+            .for_each(|(_, held)| cx.answer(&held.origin, held.id, Answer::Abandoned));
+    }
+
+    /// † Hands over once no near copy and no write is left in doubt, and this tenure's own wait
+    /// for earlier owners has ended. Tells whether the tenure is over.
+    pub(crate) fn hand_over(&self, cx: &Context) -> bool {
+        let Phase::Leaving { to, owner_since, give_up } = self.phase else { return false };
+        let done =
+            !self.readers.is_waiting() && self.replicator.is_drained() && self.clear_at <= cx.now;
+        if done && let Some(link) = cx.shared.link(to) {
+            link.send(Message::Replication(
+                cx.partition,
+                Replication::Handover {
+                    cluster: self.cluster,
+                    owner_since,
+                    loads: self.loads.running(),
+                },
+            ));
+        }
+        done || give_up <= cx.now
+    }
+
+    pub(crate) fn relink(&mut self, cx: &Context, link: &Arc<Link>) {
+        self.replicator.relink(cx, link.id(), Some(link).filter(|link| link.is_open()));
+        if !link.is_open() {
+            self.readers.link_closed(link);
+            self.loads.link_closed(link);
+        }
+    }
+
+    pub(crate) fn tick(&mut self, cx: &mut Context) {
+        self.readers.tick(cx);
+        self.replicator.tick(cx);
+        self.loads.tick(cx);
+    }
+
+    /// When it next needs a tick.
+    pub(crate) fn due(&self) -> Instant {
+        match self.phase {
+            Phase::Waiting => self.clear_at,
+            Phase::Serving if self.replicator.is_at_rest() && self.loads.is_empty() => {
+                self.readers.due()
+            }
+            _ => Instant::ZERO,
+        }
+    }
+}

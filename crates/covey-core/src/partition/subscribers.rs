@@ -1,0 +1,164 @@
+//! Who is told of the changes that this node commits.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::RwLock;
+
+use crate::host::{Notice, Notices};
+use crate::link::{Link, Origin};
+use crate::protocol::call::reply::{Event, EventKind};
+use crate::protocol::change::Change;
+use crate::protocol::message::Near;
+use crate::protocol::slot::cache_of;
+use crate::time::{Instant, SharedInstant};
+
+/// The most caches that one process subscribes to.
+const MAX_SUBSCRIPTIONS: usize = 4_096;
+
+/// The time of the last commit is rounded up by this much, so that threads seldom write it.
+const GRAIN: Duration = Duration::from_millis(1);
+
+struct Subscription {
+    since: Instant,
+    origin: Origin,
+    prefix: Bytes,
+    /// Whether it has missed an event and not yet been told so.
+    skipped: AtomicBool,
+}
+
+impl Subscription {
+    /// A subscriber never holds up a writer: what it has no room for is skipped.
+    fn tell(&self, event: Event, notices: &Notices) {
+        let told = match &self.origin {
+            Origin::Local => notices.offer(Notice::Event(event)),
+            Origin::Remote(link) => link.offer(Near::Event(event)),
+        };
+        if !told {
+            self.skipped.store(true, Relaxed);
+        }
+    }
+
+    fn own_up(&self, notices: &Notices) {
+        if self.skipped.swap(false, Relaxed) {
+            self.tell(Event { kind: EventKind::Skipped, key: self.prefix.clone() }, notices);
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Subscribers {
+    /// Lets a commit skip the lock.
+    any: AtomicBool,
+    /// No earlier than the last commit.
+    last_commit: SharedInstant,
+    by_prefix: RwLock<BTreeMap<Bytes, Vec<Subscription>>>,
+}
+
+impl Subscribers {
+    /// Tells whether `origin` had room for it.
+    pub(crate) fn set(&self, now: Instant, origin: Origin, prefix: Bytes, on: bool) -> bool {
+        let same = |other: &Subscription| match &origin {
+            Origin::Local => other.origin.is_local(),
+            Origin::Remote(link) => other.origin.is(link),
+        };
+        self.retain(|other| !same(other) || other.prefix != prefix);
+        let mut all = self.by_prefix.write();
+        let room = all.values().flatten().filter(|other| same(other)).count() < MAX_SUBSCRIPTIONS;
+        if on && room {
+            all.entry(prefix.clone()).or_default().push(Subscription {
+                since: now,
+                origin,
+                prefix,
+                skipped: AtomicBool::new(false),
+            });
+            self.any.store(true, Relaxed);
+        }
+        room || !on
+    }
+
+    pub(crate) fn forget(&self, link: &Arc<Link>) {
+        self.retain(|subscription| !subscription.origin.is(link));
+    }
+
+    fn retain(&self, keep: impl Fn(&Subscription) -> bool) {
+        let mut all = self.by_prefix.write();
+        all.retain(|_, subscriptions| {
+            subscriptions.retain(&keep);
+            !subscriptions.is_empty()
+        });
+        self.any.store(!all.is_empty(), Relaxed);
+    }
+
+    /// The prefixes that this process itself subscribes to.
+    pub(crate) fn local(&self) -> Vec<Bytes> {
+        let all = self.by_prefix.read();
+        all.values()
+            .flatten()
+            .filter(|one| one.origin.is_local())
+            .map(|one| one.prefix.clone())
+            .collect()
+    }
+
+    /// For how long there has been nothing to tell.
+    pub(crate) fn quiet_for(&self, now: Instant) -> Duration {
+        let last = self.last_commit.get();
+        if last == Instant::ZERO { Duration::MAX } else { now - last }
+    }
+
+    /// † An owner that had no link with this process committed something, no later than `at`. Those
+    /// who were listening by then are told of the gap now that it is over.
+    pub(crate) fn missed(&self, at: Instant, notices: &Notices) {
+        let all = self.by_prefix.read();
+        for one in all.values().flatten().filter(|one| one.origin.is_local() && one.since <= at) {
+            one.skipped.store(true, Relaxed);
+            one.own_up(notices);
+        }
+    }
+
+    pub(crate) fn publish(&self, now: Instant, changes: &[Change], notices: &Notices) {
+        if self.last_commit.get() < now {
+            self.last_commit.set(now + GRAIN);
+        }
+        if !self.any.load(Relaxed) {
+            return;
+        }
+        let all = self.by_prefix.read();
+        for event in changes.iter().filter_map(Change::event) {
+            let tell = |subscription: &Subscription| {
+                subscription.own_up(notices);
+                subscription.tell(event.clone(), notices);
+            };
+            match cache_of(&event.key) {
+                Some(cache) => {
+                    all.get(&event.key[..=cache.len()]).into_iter().flatten().for_each(tell)
+                }
+                None if event.kind == EventKind::Cleared => {
+                    all.values()
+                        .flatten()
+                        .filter(|one| one.prefix.starts_with(&event.key))
+                        .for_each(tell);
+                }
+                None => {}
+            }
+        }
+    }
+
+    /// Notes that events may have been lost: for every subscriber, or only for this process.
+    pub(crate) fn skip(&self, remote_too: bool) {
+        let all = self.by_prefix.read();
+        let affected = all.values().flatten().filter(|one| remote_too || one.origin.is_local());
+        affected.for_each(|one| one.skipped.store(true, Relaxed));
+    }
+
+    pub(crate) fn own_up(&self, notices: &Notices) {
+        self.by_prefix
+            .read()
+            .values()
+            .flatten()
+            .for_each(|subscription| subscription.own_up(notices));
+    }
+}

@@ -1,0 +1,155 @@
+//! What an owner decides and its backups repeat. Snapshots are made of the same changes.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use super::attachment;
+use super::call::reply::{Event, EventKind, Reply};
+
+/// The bytes that a message's framing and small fields take for each key, field or change.
+pub(crate) const OVERHEAD: usize = 48;
+
+/// The size at which a run of changes, or a page of entries, is cut.
+pub(crate) const CHUNK: usize = 32 * 1024;
+
+/// A field's new value, or `None` to remove it.
+pub(crate) type Edit = (Bytes, Option<Bytes>);
+
+/// One process's name for the writes that it makes. Unlike its node id, it never changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct CallerId(pub(crate) [u8; 8]);
+
+/// A new state, never a step from the old one, so applying it to a partial snapshot is harmless.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Change {
+    Put {
+        key: Bytes,
+        #[serde(with = "attachment")]
+        value: Bytes,
+        life: Remaining,
+        pinned: bool,
+    },
+    Fields {
+        key: Bytes,
+        edits: Vec<Edit>,
+        replace: bool,
+        life: Remaining,
+    },
+    Life {
+        key: Bytes,
+        life: Remaining,
+    },
+    Remove {
+        key: Bytes,
+        cause: EventKind,
+    },
+    Clear {
+        prefix: Bytes,
+    },
+    /// An entry with an idle limit ends after this long, unless it is used again.
+    Touch {
+        key: Bytes,
+        left: Duration,
+        /// Whether that already allows for reads that a former owner did not tell of.
+        rounded: bool,
+    },
+    /// Memory of this cache's keys, or of all keys, has been complete for this long.
+    Watermark {
+        cache: Option<Bytes>,
+        age: Duration,
+    },
+    /// A write's recorded reply. The caller has confirmed every number below `low_water`.
+    Dedup {
+        caller: CallerId,
+        number: u64,
+        low_water: u64,
+        keep: Duration,
+        reply: Reply,
+    },
+}
+
+/// A write's changes and, after them, its receipt.
+pub(crate) type Changes = SmallVec<[Change; 2]>;
+
+/// A lifetime as it crosses the network: no instant means anything to another process.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Remaining {
+    pub(crate) ttl: Option<Duration>,
+    pub(crate) idle: Option<Duration>,
+}
+
+impl Change {
+    /// The one key that it changes.
+    pub(crate) fn key(&self) -> Option<&Bytes> {
+        match self {
+            Self::Put { key, .. }
+            | Self::Fields { key, .. }
+            | Self::Life { key, .. }
+            | Self::Remove { key, .. } => Some(key),
+            Self::Clear { .. }
+            | Self::Touch { .. }
+            | Self::Watermark { .. }
+            | Self::Dedup { .. } => None,
+        }
+    }
+
+    /// At least the bytes that it takes in a message.
+    pub(crate) fn size(&self) -> usize {
+        let payload = match self {
+            Self::Put { value, .. } => value.len(),
+            Self::Fields { edits, .. } => size_of_edits(edits),
+            Self::Clear { prefix: key } | Self::Touch { key, .. } => key.len(),
+            Self::Dedup { reply, .. } => reply.size(),
+            Self::Life { .. } | Self::Remove { .. } | Self::Watermark { .. } => 0,
+        };
+        OVERHEAD + self.key().map_or(0, Bytes::len) + payload
+    }
+
+    /// What subscribers are told of it.
+    pub(crate) fn event(&self) -> Option<Event> {
+        let (kind, key) = match self {
+            Self::Put { key, .. } | Self::Fields { key, .. } => (EventKind::Written, key),
+            Self::Remove { key, cause } => (*cause, key),
+            Self::Clear { prefix } => (EventKind::Cleared, prefix),
+            Self::Life { .. }
+            | Self::Touch { .. }
+            | Self::Watermark { .. }
+            | Self::Dedup { .. } => {
+                return None;
+            }
+        };
+        Some(Event { kind, key: key.clone() })
+    }
+}
+
+pub(crate) fn size_of_edits(edits: &[Edit]) -> usize {
+    edits
+        .iter()
+        .map(|(field, value)| size_of_field(field, value.as_deref().unwrap_or_default()))
+        .sum()
+}
+
+pub(crate) fn size_of_field(field: &[u8], value: &[u8]) -> usize {
+    field.len() + value.len() + 10
+}
+
+/// Cuts `items` into runs that each end as soon as they pass [`CHUNK`] bytes.
+pub(crate) fn in_chunks<T>(
+    items: impl IntoIterator<Item = T>,
+    size: impl Fn(&T) -> usize,
+) -> impl Iterator<Item = Vec<T>> {
+    let mut items = items.into_iter();
+    std::iter::from_fn(move || {
+        let (mut run, mut bytes) = (Vec::new(), 0);
+        while bytes < CHUNK
+            && let Some(item) = items.next()
+        {
+            bytes += size(&item);
+            run.push(item);
+        }
+        (!run.is_empty()).then_some(run)
+    })
+}

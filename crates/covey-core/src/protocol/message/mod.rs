@@ -1,0 +1,213 @@
+//! Everything that one process says to another.
+#![allow(
+    unreachable_pub,
+    reason = "`Message` holds these types, though only the core looks inside"
+)]
+
+mod control;
+pub(crate) mod frame;
+mod replication;
+#[cfg(test)]
+mod samples;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::control::{Control, Heartbeat, JoinState, MemberHealth, Report, Vote};
+pub(crate) use self::replication::{Position, Replication, StreamId};
+use super::call::error::Error;
+use super::call::op::Op;
+use super::call::reply::{Event, Reply};
+use super::change::CallerId;
+use super::id::{ClusterId, Epoch, PartitionId};
+use super::limits;
+use crate::time::Instant;
+
+/// The version of these messages. A change to how any of them is encoded needs a new one.
+pub const PROTOCOL: u16 = 2;
+
+/// Values over this size travel apart from small calls, and are not kept near.
+pub(crate) const LARGE: usize = 64 * 1024;
+
+/// One of a connection's ordered streams, from the most urgent. Order holds only within a lane.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    /// Gossip, views and leases.
+    Control,
+    /// Calls, replies, invalidations and near leases.
+    Calls,
+    /// Writes and snapshots on their way to backups.
+    Replication,
+    /// Calls and replies with large values.
+    Bulk,
+}
+
+impl Lane {
+    /// Every lane, from the most urgent.
+    pub const ALL: [Self; 4] = [Self::Control, Self::Calls, Self::Replication, Self::Bulk];
+}
+
+/// One frame's content. The driver handles `Gossip` and gives the rest to the core.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Message {
+    /// The driver's own gossip.
+    Gossip(Bytes),
+    /// About membership.
+    Control(Box<Control>),
+    /// A call, to a partition's owner.
+    Request(Request),
+    /// Its answer.
+    Response(Response),
+    /// About near copies and events.
+    Near(Near),
+    /// About one partition's copies.
+    Replication(PartitionId, Replication),
+}
+
+impl Message {
+    /// The lane that it must travel on.
+    pub fn lane(&self) -> Lane {
+        match self {
+            Self::Gossip(_) | Self::Control(_) => Lane::Control,
+            Self::Request(request) if limits::size_of_op(&request.op) > LARGE => Lane::Bulk,
+            Self::Response(Response { answer: Answer::Done(Ok(reply)), .. })
+                if reply.size() > LARGE =>
+            {
+                Lane::Bulk
+            }
+            Self::Request(_) | Self::Response(_) | Self::Near(_) => Lane::Calls,
+            Self::Replication(..) => Lane::Replication,
+        }
+    }
+}
+
+impl From<Control> for Message {
+    fn from(control: Control) -> Self {
+        Self::Control(Box::new(control))
+    }
+}
+
+impl From<Near> for Message {
+    fn from(near: Near) -> Self {
+        Self::Near(near)
+    }
+}
+
+/// One try of one call. Numbers count for each caller and partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TryId {
+    pub(crate) number: u64,
+    pub(crate) attempt: u16,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Request {
+    pub(crate) header: Header,
+    pub(crate) op: Arc<Op>,
+}
+
+/// All that an owner needs to know of a call, beside what it asks for.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Header {
+    pub(crate) id: TryId,
+    /// With `owner_since`, the one tenure in which this try may run.
+    pub(crate) cluster: ClusterId,
+    pub(crate) owner_since: Epoch,
+    /// The owner must have this view or a later one, so that it knows the caller's settings.
+    pub(crate) settings_epoch: Epoch,
+    /// The milliseconds until the caller gives up.
+    pub(crate) patience: u32,
+    /// Whether the caller would keep a near copy.
+    pub(crate) near: bool,
+    pub(crate) write: Option<WriteId>,
+}
+
+impl Header {
+    pub(crate) fn patience(&self) -> Duration {
+        Duration::from_millis(self.patience.into())
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct WriteId {
+    pub(crate) caller: CallerId,
+    /// The caller's lowest number whose fate it still wants to know.
+    pub(crate) low_water: u64,
+    /// For a resend, the call's deadline on the owner's clock. The first try's receipt is kept no
+    /// longer, so a resend that comes later must not run.
+    pub(crate) resend_by: Option<Instant>,
+    /// For a replay check, when the call began, on the owner's clock and erring early. The time
+    /// that the call spends waiting must not make a young memory look old enough.
+    pub(crate) began: Option<Instant>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Response {
+    pub(crate) partition: PartitionId,
+    pub(crate) id: TryId,
+    pub(crate) answer: Answer,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Answer {
+    Done(Result<Reply, Error>),
+    /// A value that the caller may keep, for at most this long from when it asked.
+    Keep(Option<Bytes>, Option<Duration>),
+    /// This node does not serve the partition now.
+    NotApplied,
+    /// Not applied either: a queue is full.
+    Busy,
+    /// The owner lost the partition before it could commit. The next owner knows the outcome.
+    Abandoned,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Near {
+    /// Drop the copy of this key or, with none, every copy from the partition.
+    Invalidate {
+        partition: PartitionId,
+        key: Option<Bytes>,
+        /// Whether a write caused it, rather than a lack of room for the reader's record.
+        written: bool,
+        ticket: u64,
+    },
+    Invalidated {
+        partition: PartitionId,
+        ticket: u64,
+    },
+    Renew {
+        sent: Instant,
+    },
+    Renewed {
+        sent: Instant,
+        lasts: Duration,
+    },
+    /// The reader will not trust its copies again.
+    Release,
+    Subscribe {
+        prefix: Bytes,
+        on: bool,
+    },
+    /// Asks how long the other end has had nothing to tell, after subscribing on a new link.
+    CatchUp,
+    /// It has committed nothing for this long.
+    QuietFor(Duration),
+    Event(Event),
+}
+
+impl Answer {
+    /// Whether this is worth refusing when its caller reads slowly. A write's reply never is,
+    /// because the refusal would say that it was not applied.
+    pub(crate) fn is_bulky_read(&self) -> bool {
+        const BULKY: usize = 1024;
+        match self {
+            Self::Done(Ok(Reply::Written(_))) => false,
+            Self::Done(Ok(reply)) => reply.size() > BULKY,
+            Self::Keep(value, _) => value.as_ref().is_some_and(|value| value.len() > BULKY),
+            _ => false,
+        }
+    }
+}

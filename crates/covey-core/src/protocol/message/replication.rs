@@ -1,0 +1,79 @@
+//! What an owner and its replicas say to each other.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::protocol::call::op::Ticket;
+use crate::protocol::change::{Change, Changes};
+use crate::protocol::id::{ClusterId, Epoch};
+
+/// One owner's stream of changes to one replica.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct StreamId {
+    pub(crate) owner_since: Epoch,
+    pub(crate) number: u64,
+}
+
+/// A place in a partition's history. Copies at one position are identical.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    pub(crate) owner_since: Epoch,
+    pub(crate) seq: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Replication {
+    /// Opens a stream. A replica whose copy is at `base` needs no snapshot.
+    Follow {
+        stream: StreamId,
+        cluster: ClusterId,
+        epoch: Epoch,
+        base: Option<Position>,
+    },
+    NeedSnapshot {
+        stream: StreamId,
+    },
+    /// Part of a snapshot. The last part says which write it is complete up to.
+    Chunk {
+        stream: StreamId,
+        changes: Vec<Change>,
+        complete_at: Option<u64>,
+    },
+    /// Lets the owner send this many more bytes of snapshots.
+    ChunkTaken {
+        bytes: usize,
+    },
+    Record {
+        stream: StreamId,
+        seq: u64,
+        changes: Arc<Changes>,
+    },
+    /// A [`Change::Touch`], which is no write: nothing waits for it, and it may be lost.
+    Touch {
+        stream: StreamId,
+        touch: Box<Change>,
+    },
+    /// The replica's copy is complete, and has every write up to `seq`.
+    Ack {
+        stream: StreamId,
+        seq: u64,
+    },
+    /// The replica is short of memory, for one cache (by its place in the view) or overall. With
+    /// `disk`, it is short of room on its disk.
+    Shed {
+        cache: Option<usize>,
+        bytes: u64,
+        disk: bool,
+    },
+    /// The replica's disk cannot keep up, so writes to disk caches should pause.
+    DiskBehind,
+    /// The former owner is done, so the owner of this tenure need not wait out its lease.
+    Handover {
+        cluster: ClusterId,
+        owner_since: Epoch,
+        /// The loads that are still running.
+        loads: Vec<(Bytes, Ticket)>,
+    },
+}

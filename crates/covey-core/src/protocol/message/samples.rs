@@ -1,0 +1,354 @@
+//! One message of each kind, whose frames must not change while [`PROTOCOL`] stays the same.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use smallvec::smallvec;
+
+use super::frame::{Inbound, Outbound};
+use super::*;
+use crate::protocol::call::op::{Action, Condition, Life, Limit, Query, Step, Ticket};
+use crate::protocol::call::reply::{Content, Effect, EventKind, Found, Listed, Lookup};
+use crate::protocol::change::{Change, Remaining};
+use crate::protocol::id::{Ballot, NodeId, Version};
+use crate::protocol::settings::{
+    Ask, AskSet, Asks, CacheSettings, ClusterSettings, Declarations, Source, WhenFull, WhenSplit,
+};
+use crate::protocol::view::loss::{Cause, Loss};
+use crate::protocol::view::{Member, Placement, Profile, Role, View};
+
+const CLUSTER: ClusterId = ClusterId(1);
+const PARTITION: PartitionId = PartitionId(2);
+const STREAM: StreamId = StreamId { owner_since: Epoch(3), number: 4 };
+const TRY: TryId = TryId { number: 5, attempt: 6 };
+const CALLER: CallerId = CallerId(*b"a caller");
+const KEY: Bytes = Bytes::from_static(b"key");
+const VALUE: Bytes = Bytes::from_static(b"value");
+
+fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+fn at(seconds: u64) -> Instant {
+    Instant::ZERO + secs(seconds)
+}
+
+fn id(number: u64) -> NodeId {
+    NodeId::member(2 * number)
+}
+
+fn settings() -> ClusterSettings {
+    ClusterSettings { backups: 2, lease: secs(3), max_value: 4, when_split: WhenSplit::Serve }
+}
+
+fn profile() -> Profile {
+    Profile {
+        name: "name".into(),
+        address: ([127, 0, 0, 1], 7700).into(),
+        role: Role::Witness,
+        redis: Some(([0, 0, 0, 0, 0, 0, 0, 1], 6379).into()),
+        zone: Some("zone".into()),
+        memory: 7,
+    }
+}
+
+fn asks() -> AskSet {
+    let settings = CacheSettings {
+        ttl: Some(secs(1)),
+        idle: Some(secs(2)),
+        max_size: Some(3),
+        when_full: Some(WhenFull::Reject),
+        near: Some(false),
+        refresh: Some(true),
+        disk: None,
+    };
+    let ask = |(cache, source): (&str, _)| Ask { cache: cache.into(), source, settings };
+    Arc::new(BTreeSet::from(
+        [("", Source::File), ("a", Source::Code), ("b", Source::Client)].map(ask),
+    ))
+}
+
+fn view() -> Arc<View> {
+    let (mut declarations, mut recorded) = (Declarations::default(), Asks::default());
+    for ask in asks().iter() {
+        declarations.declare(&ask.cache);
+        recorded.add(id(1), ask, &declarations);
+    }
+    declarations.settle(&recorded);
+    let (replicas, targets) = (smallvec![id(1)], smallvec![id(2), id(3)]);
+    let gone = Cause::MembersGone(vec!["name".into()]);
+    let loss = |cause| Loss { epoch: Epoch(1), at: secs(2), partitions: 3, cause };
+    Arc::new(View {
+        protocol: PROTOCOL,
+        cluster: CLUSTER,
+        founded: secs(2),
+        parent: Some(ClusterId(3)),
+        epoch: Epoch(4),
+        settings: settings(),
+        largest_value: 5,
+        members: vec![Member {
+            id: id(1),
+            profile: profile(),
+            settings: settings(),
+            leaving: true,
+        }],
+        declarations: declarations.into(),
+        asks: recorded.into(),
+        placements: vec![
+            Placement {
+                replicas,
+                targets,
+                owner_since: Epoch(6),
+                incarnation: Epoch(7)
+            };
+            2
+        ],
+        lost: 8,
+        losses: [gone, Cause::Merge, Cause::StartOver, Cause::Refounded].map(loss).into(),
+    })
+}
+
+fn controls() -> Vec<Control> {
+    let (knows, ballot) = (Some((CLUSTER, Epoch(2))), Ballot { round: 3, proposer: id(4) });
+    let seated = |flags: u8| {
+        let [holds_data, able, lacks_quorum, leaving, expects_newcomer, wants_change, full] =
+            std::array::from_fn(|place| (place as u8 + 1) & flags != 0);
+        let (members, founded) = (1, secs(2));
+        let seated = MemberHealth {
+            members,
+            holds_data,
+            founded,
+            able,
+            lacks_quorum,
+            leaving,
+            expects_newcomer,
+            wants_change,
+            full,
+        };
+        JoinState::Member(seated)
+    };
+    let join_states = [
+        JoinState::Fresh {
+            profile: profile(),
+            settings: settings(),
+            backing: id(1),
+            ordered: true,
+        },
+        JoinState::Joining {
+            profile: profile(),
+            settings: settings(),
+            reached: vec![id(1)],
+            written: vec![PARTITION],
+            discarded: vec![PartitionId(3)],
+        },
+        seated(1),
+        seated(2),
+        seated(4),
+        JoinState::Aside,
+    ];
+    let report = Report {
+        leaving: true,
+        woke: false,
+        caught_up: vec![(PARTITION, id(1))],
+        unreachable: vec![id(2)],
+        asks: Some(asks()),
+    };
+    let votes = [
+        Vote::Prepare,
+        Vote::Promise { accepted: Some((ballot, view())), report },
+        Vote::Accept(view()),
+        Vote::Accepted,
+        Vote::Outbid(ballot),
+    ];
+    let mut all = vec![
+        Control::Pong { echo: at(1), knows, lease: true },
+        Control::WantView,
+        Control::View(view(), secs(1)),
+        Control::Declare(asks()),
+        Control::SharedAddress,
+        Control::Goodbye,
+    ];
+    all.extend(
+        join_states.map(|join_state| Control::Ping(Heartbeat { sent: at(1), knows, join_state })),
+    );
+    all.extend(votes.map(|vote| Control::Vote(CLUSTER, Epoch(2), ballot, vote)));
+    all
+}
+
+fn ops() -> Vec<Op> {
+    let life = |ttl, idle| Life { ttl, idle };
+    let steps = [
+        (Condition::Always, Action::Check),
+        (Condition::Missing, Action::Put { value: VALUE, life: Life::ttl(secs(1)), pinned: true }),
+        (Condition::Unseen(secs(1)), Action::Remove),
+        (Condition::Present, Action::Incr { by: -2, life: life(Limit::Keep, Limit::Never) }),
+        (
+            Condition::Version(Version(1)),
+            Action::SetLife(life(Limit::Preferred(secs(1)), Limit::Keep)),
+        ),
+        (Condition::Equals(VALUE), Action::Check),
+        (
+            Condition::Loading(Ticket(1)),
+            Action::Fields { edits: vec![(KEY, Some(VALUE))], replace: true, life: Life::KEEP },
+        ),
+    ];
+    let queries = [
+        Query::Head,
+        Query::Value,
+        Query::Fields(vec![VALUE]),
+        Query::Page { cursor: 1, limit: 2 },
+    ];
+    let mut all = vec![
+        Op::Get { key: KEY },
+        Op::Write(
+            steps
+                .map(|(when, action)| Step::new(KEY, action).when(when).fetch())
+                .into_iter()
+                .collect(),
+        ),
+        Op::Clear { partition: PARTITION, prefix: KEY },
+        Op::Count { partition: PARTITION, prefix: KEY },
+        Op::Scan { partition: PARTITION, prefix: KEY, cursor: 3, limit: 4, values: true },
+        Op::Load { key: KEY, unusable: Some(Version(1)) },
+        Op::HoldLoad { key: KEY, ticket: Ticket(2), keep: true },
+        Op::Await { key: KEY, version: Version(1) },
+    ];
+    all.extend(queries.map(|query| Op::Inspect { key: KEY, query }));
+    all
+}
+
+fn answers() -> Vec<Answer> {
+    let effects = || smallvec![Effect { existed: true, previous: Some(VALUE), number: -1 }];
+    let entry = |content| {
+        let found = Some(Found { content, ttl: Some(secs(2)), idle: Some(secs(3)) });
+        Reply::Entry(Box::new(Lookup { version: Version(1), found }))
+    };
+    let replies = [
+        Reply::Value(Some(VALUE)),
+        entry(Content::Plain { len: 1, value: Some(VALUE) }),
+        entry(Content::Hash { len: 1, fields: vec![(KEY, VALUE)], cursor: 2 }),
+        Reply::Written(effects()),
+        Reply::Unmet(effects()),
+        Reply::Count(1),
+        Reply::Page { entries: vec![Listed { key: KEY, hash: true, value: None }], cursor: 1 },
+        Reply::Load(Ticket(1)),
+        Reply::Again,
+    ];
+    // Those that an owner can answer with.
+    let errors = [
+        Error::Full,
+        Error::KeyTooLarge { size: 1, limit: 2 },
+        Error::ValueTooLarge { size: 1, limit: 2, setting: "setting".into() },
+        Error::WrongKind,
+        Error::NotAnInteger,
+        Error::Overflow,
+        Error::Denied("why".into()),
+        Error::Invalid("why".into()),
+    ];
+    let keep = Answer::Keep(Some(VALUE), Some(secs(1)));
+    let done = replies.map(Ok).into_iter().chain(errors.map(Err)).map(Answer::Done);
+    done.chain([keep, Answer::NotApplied, Answer::Busy, Answer::Abandoned]).collect()
+}
+
+fn nears() -> Vec<Near> {
+    use EventKind::*;
+    let mut all = vec![
+        Near::Invalidate { partition: PARTITION, key: Some(KEY), written: true, ticket: 3 },
+        Near::Invalidated { partition: PARTITION, ticket: 3 },
+        Near::Renew { sent: at(1) },
+        Near::Renewed { sent: at(1), lasts: secs(2) },
+        Near::Release,
+        Near::Subscribe { prefix: KEY, on: true },
+        Near::CatchUp,
+        Near::QuietFor(secs(1)),
+    ];
+    let kinds = [Written, Removed, Expired, Evicted, Cleared, Skipped];
+    all.extend(kinds.map(|kind| Near::Event(Event { kind, key: KEY })));
+    all
+}
+
+fn replications() -> Vec<Replication> {
+    let life = Remaining { ttl: Some(secs(1)), idle: Some(secs(2)) };
+    let touch = Change::Touch { key: KEY, left: secs(1), rounded: true };
+    let changes = vec![
+        Change::Put { key: KEY, value: VALUE, life, pinned: true },
+        Change::Fields { key: KEY, edits: vec![(VALUE, None)], replace: true, life },
+        Change::Life { key: KEY, life },
+        Change::Remove { key: KEY, cause: EventKind::Evicted },
+        Change::Clear { prefix: KEY },
+        Change::Watermark { cache: Some(KEY), age: secs(1) },
+        Change::Dedup {
+            caller: CALLER,
+            number: 1,
+            low_water: 2,
+            keep: secs(3),
+            reply: Reply::Again,
+        },
+    ];
+    let base = Some(Position { owner_since: Epoch(6), seq: 7 });
+    vec![
+        Replication::Follow { stream: STREAM, cluster: CLUSTER, epoch: Epoch(5), base },
+        Replication::NeedSnapshot { stream: STREAM },
+        Replication::Record { stream: STREAM, seq: 5, changes: Arc::new(changes[..1].into()) },
+        Replication::Chunk { stream: STREAM, changes, complete_at: Some(5) },
+        Replication::ChunkTaken { bytes: 1 },
+        Replication::Touch { stream: STREAM, touch: touch.into() },
+        Replication::Ack { stream: STREAM, seq: 5 },
+        Replication::Shed { cache: Some(2), bytes: 3, disk: true },
+        Replication::DiskBehind,
+        Replication::Handover {
+            cluster: CLUSTER,
+            owner_since: Epoch(2),
+            loads: vec![(KEY, Ticket(3))],
+        },
+    ]
+}
+
+fn messages() -> impl Iterator<Item = Message> {
+    let header = Header {
+        id: TRY,
+        cluster: CLUSTER,
+        owner_since: Epoch(2),
+        settings_epoch: Epoch(3),
+        patience: 4,
+        near: true,
+        write: Some(WriteId {
+            caller: CALLER,
+            low_water: 7,
+            resend_by: Some(at(8)),
+            began: Some(at(9)),
+        }),
+    };
+    let request = move |op: Op| Message::Request(Request { header, op: op.into() });
+    let response = |answer| Message::Response(Response { partition: PARTITION, id: TRY, answer });
+    let attachment = Answer::Done(Ok(Reply::Value(Some(vec![0xab; 16 * 1024].into()))));
+    [Message::Gossip(VALUE), response(attachment)]
+        .into_iter()
+        .chain(controls().into_iter().map(Message::from))
+        .chain(ops().into_iter().map(request))
+        .chain(answers().into_iter().map(response))
+        .chain(nears().into_iter().map(Message::from))
+        .chain(
+            replications()
+                .into_iter()
+                .map(|replication| Message::Replication(PARTITION, replication)),
+        )
+}
+
+#[test]
+fn every_kind_of_message_is_encoded_as_its_sample_and_decodes_from_it() {
+    let mut lines = String::new();
+    for message in messages() {
+        let (mut outbound, mut chunks) = (Outbound::default(), Vec::new());
+        outbound.push(&message);
+        outbound.take(&mut chunks);
+        let frame = chunks.concat();
+        let decoded = Inbound::new(1 << 20).next(&mut &frame[..]).unwrap().unwrap();
+        assert_eq!(format!("{decoded:?}"), format!("{message:?}"));
+        lines += &(hex::encode(frame).replace(&"ab".repeat(16 * 1024), " 16384*ab ") + "\n");
+    }
+    let samples = BTreeMap::from([(2, include_str!("protocol-2.sample"))]);
+    assert!(
+        samples.get(&PROTOCOL) == Some(&&*lines),
+        "a new protocol's samples would be:\n{lines}"
+    );
+}

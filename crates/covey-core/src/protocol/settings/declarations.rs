@@ -1,0 +1,99 @@
+//! The declared caches, and the settings that are in force for each.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Ask, Asks, CacheSettings, MAX_CACHE_NAME, MAX_CACHES, Source};
+
+/// One declared cache, with the settings that are in force within each [`Source`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Declared {
+    /// Its name.
+    pub name: String,
+    by_source: [CacheSettings; 3],
+}
+
+impl Declared {
+    /// What is in force within one source.
+    pub fn set_by(&self, source: Source) -> CacheSettings {
+        self.by_source[source as usize]
+    }
+
+    /// Each setting from the first source that has it.
+    fn merged(&self) -> CacheSettings {
+        self.by_source.into_iter().fold(CacheSettings::default(), CacheSettings::or)
+    }
+
+    /// Whether all that `ask` wants is in force within its source.
+    pub(crate) fn grants(&self, ask: &Ask) -> bool {
+        let in_force = self.set_by(ask.source);
+        in_force.settled(ask.source, &[ask.settings]) == in_force
+    }
+}
+
+/// Every cache that has been declared to a cluster. Caches are only ever added, at the end.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Declarations {
+    defaults: Declared,
+    /// The declared caches.
+    pub caches: Vec<Declared>,
+}
+
+impl Declarations {
+    /// The declared cache called `name`.
+    pub fn get(&self, name: &[u8]) -> Option<&Declared> {
+        self.caches.iter().find(|cache| cache.name.as_bytes() == name)
+    }
+
+    /// For every setting that a cache does not set, and for undeclared caches.
+    pub fn defaults(&self) -> CacheSettings {
+        self.defaults.merged()
+    }
+
+    /// The settings in force for `cache`.
+    pub fn in_force(&self, cache: &Declared) -> CacheSettings {
+        cache.merged().or(self.defaults())
+    }
+
+    /// The cache that an ask names, which may be the defaults.
+    pub(crate) fn layers(&self, name: &str) -> Option<&Declared> {
+        if name.is_empty() { Some(&self.defaults) } else { self.get(name.as_bytes()) }
+    }
+
+    /// Whether the cache is declared, or can be.
+    pub(crate) fn admits(&self, name: &str) -> bool {
+        (self.caches.len() < MAX_CACHES && name.len() <= MAX_CACHE_NAME)
+            || self.layers(name).is_some()
+    }
+
+    /// Declares a cache if there is room.
+    pub(crate) fn declare(&mut self, name: &str) {
+        if self.layers(name).is_none() && self.admits(name) {
+            self.caches.push(Declared { name: name.into(), ..Declared::default() });
+        }
+    }
+
+    /// Declares a cache with settings that nobody asks for, and that so give way to any ask.
+    pub(crate) fn inherit(&mut self, name: String, settings: CacheSettings) {
+        let mut cache = Declared { name, ..Declared::default() };
+        cache.by_source[Source::Client as usize] = settings;
+        self.caches.push(cache);
+    }
+
+    /// Puts in force what follows from `asks`.
+    pub(crate) fn settle(&mut self, asks: &Asks) {
+        let mut asked = BTreeMap::<(&str, Source), Vec<CacheSettings>>::new();
+        for (ask, by) in asks.iter() {
+            let each = std::iter::repeat_n(ask.settings, by.len());
+            asked.entry((&ask.cache, ask.source)).or_default().extend(each);
+        }
+        for Declared { name, by_source } in self.caches.iter_mut().chain([&mut self.defaults]) {
+            for source in [Source::File, Source::Code, Source::Client] {
+                if let Some(asked) = asked.get(&(name.as_str(), source)) {
+                    by_source[source as usize] = by_source[source as usize].settled(source, asked);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! One cache's counts in one process.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use serde::{Deserialize, Serialize};
+
+use crate::protocol::call::op::{Op, Query};
+use crate::protocol::call::reply::Reply;
+use crate::protocol::settings::CacheSettings;
+
+/// Each thread counts its calls in one of this many places, so that few share a cache line.
+const STRIPES: usize = 16;
+
+/// A number of bytes or entries that several threads change.
+#[derive(Debug, Default)]
+pub(crate) struct Gauge(AtomicU64);
+
+impl Gauge {
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    /// Replaces a share of `old` with one of `new`.
+    pub(crate) fn shift(&self, old: u64, new: u64) {
+        if old != new {
+            self.0.fetch_add(new.wrapping_sub(old), Relaxed);
+        }
+    }
+
+    pub(crate) fn add(&self, amount: u64) {
+        self.shift(0, amount);
+    }
+
+    pub(crate) fn sub(&self, amount: u64) {
+        self.shift(amount, 0);
+    }
+}
+
+#[derive(Debug, Default)]
+#[repr(align(64))]
+struct CallCounts {
+    hits: Gauge,
+    misses: Gauge,
+    near_hits: Gauge,
+    near_misses: Gauge,
+    writes: Gauge,
+}
+
+/// What some entries take.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Usage {
+    pub(crate) entries: u64,
+    pub(crate) bytes: u64,
+    pub(crate) pinned_bytes: u64,
+    /// The bytes of those entries whose values could go to the disk.
+    pub(crate) spillable: u64,
+}
+
+impl Usage {
+    /// Replaces a share of `old` with one of `new`.
+    pub(crate) fn shift(&mut self, old: Self, new: Self) {
+        self.entries = self.entries - old.entries + new.entries;
+        self.bytes = self.bytes - old.bytes + new.bytes;
+        self.pinned_bytes = self.pinned_bytes - old.pinned_bytes + new.pinned_bytes;
+        self.spillable = self.spillable - old.spillable + new.spillable;
+    }
+}
+
+/// The bytes of all caches together.
+#[derive(Debug, Default)]
+pub(crate) struct Totals {
+    pub(crate) bytes: Gauge,
+    pub(crate) spillable: Gauge,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Counters {
+    calls: [CallCounts; STRIPES],
+    entries: Gauge,
+    pub(crate) bytes: Gauge,
+    pub(crate) pinned_bytes: Gauge,
+    pub(crate) spillable: Gauge,
+    pub(crate) evictions: Gauge,
+    pub(crate) expirations: Gauge,
+    pub(crate) node: Arc<Totals>,
+}
+
+impl Counters {
+    pub(crate) fn new(node: Arc<Totals>) -> Self {
+        Self { node, ..Self::default() }
+    }
+
+    pub(crate) fn shift(&self, old: Usage, new: Usage) {
+        self.entries.shift(old.entries, new.entries);
+        self.bytes.shift(old.bytes, new.bytes);
+        self.pinned_bytes.shift(old.pinned_bytes, new.pinned_bytes);
+        self.spillable.shift(old.spillable, new.spillable);
+        self.node.bytes.shift(old.bytes, new.bytes);
+        self.node.spillable.shift(old.spillable, new.spillable);
+    }
+
+    fn stripe(&self) -> &CallCounts {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Relaxed) % STRIPES);
+        &self.calls[STRIPE.with(|stripe| *stripe)]
+    }
+
+    pub(crate) fn read(&self, found: bool) {
+        let calls = self.stripe();
+        if found { &calls.hits } else { &calls.misses }.add(1);
+    }
+
+    pub(crate) fn near_hit(&self, found: bool) {
+        let calls = self.stripe();
+        if found { &calls.near_hits } else { &calls.near_misses }.add(1);
+    }
+
+    pub(crate) fn count(&self, op: &Op, reply: &Reply) {
+        match (op, reply) {
+            (_, Reply::Value(value)) => self.read(value.is_some()),
+            (Op::Inspect { query, .. }, Reply::Entry(lookup)) if *query != Query::Head => {
+                self.read(lookup.found.is_some())
+            }
+            (_, Reply::Written(_)) => self.stripe().writes.add(1),
+            _ => {}
+        }
+    }
+
+    pub(crate) fn stats(&self) -> CacheStats {
+        let sum = |count: fn(&CallCounts) -> &Gauge| {
+            self.calls.iter().map(|calls| count(calls).get()).sum::<u64>()
+        };
+        let (near_hits, near_misses) =
+            (sum(|calls| &calls.near_hits), sum(|calls| &calls.near_misses));
+        CacheStats {
+            entries: self.entries.get(),
+            bytes: self.bytes.get(),
+            hits: sum(|calls| &calls.hits) + near_hits,
+            misses: sum(|calls| &calls.misses) + near_misses,
+            near_hits: near_hits + near_misses,
+            writes: sum(|calls| &calls.writes),
+            evictions: self.evictions.get(),
+            expirations: self.expirations.get(),
+            ..CacheStats::default()
+        }
+    }
+}
+
+/// One cache's figures in one process.
+///
+/// Calls count in the process that made them. Those of remote clients count at the owner too.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CacheStats {
+    /// The cache's name.
+    pub name: String,
+    /// The settings in force.
+    pub settings: CacheSettings,
+    /// The entries stored here, backups included.
+    pub entries: u64,
+    /// The bytes that they take.
+    pub bytes: u64,
+    /// Reads that found a value, near hits included.
+    pub hits: u64,
+    /// Reads that found none.
+    pub misses: u64,
+    /// Reads that a near copy answered.
+    pub near_hits: u64,
+    /// Writes that were applied.
+    pub writes: u64,
+    /// Entries that this node evicted.
+    pub evictions: u64,
+    /// Entries that this node removed at the end of their life.
+    pub expirations: u64,
+}

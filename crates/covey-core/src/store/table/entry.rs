@@ -1,0 +1,122 @@
+//! One stored entry, as the rest of the core sees it.
+
+use bytes::Bytes;
+
+use super::fields::Fields;
+use super::overflow;
+use super::overflow::{Large, Overflow, weight_of_plain};
+use super::pages::{Pages, with_dead_share};
+use super::record::{Form, HEAD_LEN, Head, Record};
+use crate::protocol::change::{Change, Remaining};
+use crate::protocol::id::Version;
+use crate::store::counters::Usage;
+use crate::store::disk::saved::Spilled;
+use crate::time::Instant;
+
+/// What an entry takes in its table's index, with the spare room.
+const INDEX_SHARE: u64 = 12;
+
+/// To spill a smaller value would free next to nothing.
+const MIN_SPILLED: usize = 64;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Entry<'a> {
+    pub(crate) record: Record<'a>,
+    pub(crate) overflow: &'a Overflow,
+    pub(crate) pages: &'a Pages,
+}
+
+impl<'a> Entry<'a> {
+    /// About what an entry with a key and a plain value of this length takes.
+    pub(crate) fn weight_of(key: usize, value: usize) -> u64 {
+        INDEX_SHARE + with_dead_share(HEAD_LEN + key) + weight_of_plain(value)
+    }
+
+    pub(crate) fn weight(self) -> u64 {
+        INDEX_SHARE + with_dead_share(self.record.len()) + self.large().map_or(0, Large::weight)
+    }
+
+    pub(crate) fn usage(self, largest_spilled: usize) -> Usage {
+        let bytes = self.weight();
+        let only_if = |counts: bool| if counts { bytes } else { 0 };
+        let spillable = only_if(largest_spilled > 0 && self.can_spill(largest_spilled));
+        Usage { entries: 1, bytes, pinned_bytes: only_if(self.is_pinned()), spillable }
+    }
+
+    pub(crate) fn head(self) -> Head {
+        self.record.head()
+    }
+
+    fn large(self) -> Option<&'a Large> {
+        overflow::number_of(self.record).map(|number| self.overflow.get(number))
+    }
+
+    pub(crate) fn key(self) -> &'a [u8] {
+        self.record.key()
+    }
+
+    pub(crate) fn version(self) -> Version {
+        self.head().version
+    }
+
+    /// Its value, unless it is a hash or is on the disk. Only the largest are shared, not copied.
+    pub(crate) fn value(self) -> Option<Bytes> {
+        match self.large() {
+            None => (!self.is_spilled()).then(|| Bytes::copy_from_slice(self.record.body())),
+            Some(Large::Cut { len, pieces }) => {
+                let mut value = Vec::with_capacity(*len);
+                pieces.iter().for_each(|&at| value.extend_from_slice(self.pages.get(at).body()));
+                Some(value.into())
+            }
+            Some(Large::Whole(value)) => Some(value.clone()),
+            Some(Large::Hash(_)) => None,
+        }
+    }
+
+    /// The length of its plain value, wherever that is.
+    pub(crate) fn value_len(self) -> usize {
+        match self.large() {
+            None => self.spilled().map_or(self.record.body().len(), |value| value.len as usize),
+            Some(Large::Cut { len, .. }) => *len,
+            Some(Large::Whole(value)) => value.len(),
+            Some(Large::Hash(_)) => 0,
+        }
+    }
+
+    pub(crate) fn fields(self) -> Option<&'a Fields> {
+        if let Large::Hash(fields) = self.large()? { Some(fields) } else { None }
+    }
+
+    pub(crate) fn is_pinned(self) -> bool {
+        self.head().pinned
+    }
+
+    pub(crate) fn is_spilled(self) -> bool {
+        self.record.form() == Form::Spilled
+    }
+
+    pub(crate) fn spilled(self) -> Option<Spilled> {
+        overflow::spilled(self.record)
+    }
+
+    pub(crate) fn can_spill(self, largest: usize) -> bool {
+        !self.is_spilled()
+            && !self.is_pinned()
+            && (MIN_SPILLED..=largest).contains(&self.value_len())
+    }
+
+    pub(crate) fn has_expired(self, now: Instant) -> bool {
+        self.record.expires() <= now
+    }
+
+    /// What gives another copy the end of its idle time, if it has an idle limit.
+    pub(crate) fn as_touch(self, now: Instant) -> Option<Change> {
+        let Head { expires, idle, rounded, .. } = self.head();
+        let key = || Bytes::copy_from_slice(self.key());
+        idle.map(|_| Change::Touch { key: key(), left: expires - now, rounded })
+    }
+
+    pub(crate) fn life(self, now: Instant) -> Remaining {
+        self.head().life(now)
+    }
+}

@@ -1,0 +1,49 @@
+//! A hash's fields.
+
+use ahash::RandomState;
+use bytes::Bytes;
+use indexmap::IndexMap;
+
+use crate::protocol::attachment::owned;
+use crate::protocol::change::Edit;
+
+/// What a field takes in its hash's list and index, with their spare room.
+const FIELD_SHARE: usize = 96;
+
+pub(crate) struct Fields {
+    pub(crate) map: IndexMap<Box<[u8]>, Bytes, RandomState>,
+    bytes: u64,
+}
+
+impl Fields {
+    pub(crate) fn new(hasher: RandomState) -> Box<Self> {
+        Box::new(Self { map: IndexMap::with_hasher(hasher), bytes: 0 })
+    }
+
+    pub(crate) fn weight_of(field: &[u8], value: &[u8]) -> u64 {
+        FIELD_SHARE as u64 + allocation(field.len()) + allocation(value.len())
+    }
+
+    pub(crate) fn weight(&self) -> u64 {
+        size_of::<Self>() as u64 + self.bytes
+    }
+
+    pub(crate) fn edit(&mut self, (field, value): &Edit) {
+        let old = match value {
+            Some(value) => {
+                self.bytes += Self::weight_of(field, value);
+                self.map.insert(field[..].into(), owned(value))
+            }
+            None => self.map.swap_remove(&field[..]),
+        };
+        self.bytes -= old.map_or(0, |old| Self::weight_of(field, &old));
+        if self.map.len() < self.map.capacity() / 4 {
+            self.map.shrink_to_fit();
+        }
+    }
+}
+
+/// What an allocator sets aside for `len` bytes: it has four sizes for each power of two.
+pub(crate) fn allocation(len: usize) -> u64 {
+    len.next_multiple_of((len.next_power_of_two() / 8).clamp(16, 4096)) as u64
+}

@@ -1,0 +1,144 @@
+//! The values that do not fit in their entry's record, which holds a pointer in their place.
+
+use bytes::Bytes;
+use slab::Slab;
+
+use super::fields::{Fields, allocation};
+use super::pages::{Address, PAGE, Pages, with_dead_share};
+use super::record::{Draft, Form, HEAD_LEN, Head, Record};
+use crate::store::disk::saved::Spilled;
+
+/// A larger value would leave too much of a page unused, so it is cut into pieces.
+const MAX_INLINE: usize = PAGE / 3;
+const MAX_PIECE: usize = PAGE / 4 - PIECE_OVERHEAD;
+const MIN_PIECE: usize = 64;
+const PIECE_OVERHEAD: usize = HEAD_LEN + size_of::<Pointer>();
+
+/// A larger value is kept whole, and shared with its readers. Allocators give such a block back
+/// to the system when it is freed, where smaller ones would leave holes of their own size.
+const MAX_CUT: usize = 512 * 1024;
+
+/// A value on its way into a table.
+pub(crate) enum Payload<'a> {
+    Plain(&'a Bytes),
+    Hash(Box<Fields>),
+    Spilled(Spilled),
+}
+
+pub(crate) enum Large {
+    Cut { len: usize, pieces: Vec<Address> },
+    Whole(Bytes),
+    Hash(Box<Fields>),
+}
+
+impl Large {
+    pub(crate) fn weight(&self) -> u64 {
+        match self {
+            Self::Cut { len, .. } => weight_of_plain(*len),
+            Self::Whole(value) => weight_of_plain(value.len()),
+            Self::Hash(fields) => size_of::<Self>() as u64 + fields.weight(),
+        }
+    }
+}
+
+/// What a plain value of this length takes, wherever it is kept.
+pub(crate) fn weight_of_plain(len: usize) -> u64 {
+    match len {
+        ..=MAX_INLINE => with_dead_share(len),
+        _ if len <= MAX_CUT => with_dead_share(len) + size_of::<Large>() as u64,
+        _ => allocation(len),
+    }
+}
+
+/// Two numbers: a value's number in the annex, and which piece of it is meant; or a value's id
+/// on the disk, and its length.
+pub(crate) type Pointer = [u8; 12];
+
+fn pointer(first: u64, second: u32) -> Pointer {
+    let mut pointer = Pointer::default();
+    pointer[..8].copy_from_slice(&first.to_le_bytes());
+    pointer[8..].copy_from_slice(&second.to_le_bytes());
+    pointer
+}
+
+fn follow(pointer: &[u8]) -> Option<(u64, u32)> {
+    let (first, second) = pointer.split_first_chunk()?;
+    Some((u64::from_le_bytes(*first), u32::from_le_bytes(*second.first_chunk()?)))
+}
+
+/// The number in the annex of a record's value.
+pub(crate) fn number_of(record: Record) -> Option<usize> {
+    let (number, _) = (record.form() == Form::Overflow).then(|| follow(record.body()))??;
+    Some(number as usize)
+}
+
+pub(crate) fn spilled(record: Record) -> Option<Spilled> {
+    let (id, len) = (record.form() == Form::Spilled).then(|| follow(record.body()))??;
+    Some(Spilled { id, len })
+}
+
+#[derive(Default)]
+pub(crate) struct Overflow(Slab<Large>);
+
+impl Overflow {
+    pub(crate) fn get(&self, number: usize) -> &Large {
+        &self.0[number]
+    }
+
+    pub(crate) fn fields_mut(&mut self, number: usize) -> Option<&mut Fields> {
+        if let Large::Hash(fields) = &mut self.0[number] { Some(fields) } else { None }
+    }
+
+    /// Takes in a value if it must, and returns the form and the body of its entry's record.
+    pub(crate) fn lodge<'a>(
+        &mut self,
+        value: Payload<'a>,
+        pages: &mut Pages,
+        room: &'a mut Pointer,
+    ) -> (Form, &'a [u8]) {
+        let large = match value {
+            Payload::Plain(value) if value.len() <= MAX_INLINE => return (Form::Inline, value),
+            Payload::Plain(value) if value.len() <= MAX_CUT => self.cut(value, pages),
+            Payload::Plain(value) => Large::Whole(value.clone()),
+            Payload::Hash(fields) => Large::Hash(fields),
+            Payload::Spilled(Spilled { id, len }) => {
+                *room = pointer(id, len);
+                return (Form::Spilled, room);
+            }
+        };
+        *room = pointer(self.0.insert(large) as u64, 0);
+        (Form::Overflow, room)
+    }
+
+    /// Each piece is a record whose key points back to its place here.
+    fn cut(&self, mut value: &[u8], pages: &mut Pages) -> Large {
+        let (len, mut pieces) = (value.len(), Vec::new());
+        while !value.is_empty() {
+            let room = pages.room().checked_sub(PIECE_OVERHEAD).filter(|&room| room >= MIN_PIECE);
+            let body;
+            (body, value) = value.split_at(room.unwrap_or(PAGE).min(MAX_PIECE).min(value.len()));
+            let key = &pointer(self.0.vacant_key() as u64, pieces.len() as u32);
+            pieces.push(pages.add(&Draft { head: Head::NONE, key, form: Form::Piece, body }));
+        }
+        Large::Cut { len, pieces }
+    }
+
+    pub(crate) fn piece_moved(&mut self, piece: Record, to: Address) {
+        if let Some((number, nth)) = follow(piece.key())
+            && let Large::Cut { pieces, .. } = &mut self.0[number as usize]
+        {
+            pieces[nth as usize] = to;
+        }
+    }
+
+    pub(crate) fn remove(&mut self, number: usize, pages: &mut Pages) -> Large {
+        let large = self.0.remove(number);
+        if let Large::Cut { pieces, .. } = &large {
+            pieces.iter().for_each(|&piece| pages.kill(piece));
+        }
+        if self.0.is_empty() {
+            self.0.shrink_to_fit();
+        }
+        large
+    }
+}

@@ -1,0 +1,264 @@
+//! The bytes of one entry in a page.
+//!
+//! | Bytes | Hold |
+//! |---|---|
+//! | 8 | when it expires |
+//! | 8 | its version |
+//! | 4 | the lengths of its key and its body |
+//! | 1 | how often it was used lately |
+//! | 1 | its form, and flags |
+//! | 16, with an idle limit | that limit, and its deadline |
+//! | the rest | its key, then its body |
+
+use std::time::Duration;
+
+use crate::protocol::change::Remaining;
+use crate::protocol::id::Version;
+use crate::time::Instant;
+
+const EXPIRES: usize = 0;
+const VERSION: usize = 8;
+const LENGTHS: usize = 16;
+const USES: usize = 20;
+const FLAGS: usize = 21;
+pub(crate) const HEAD_LEN: usize = 22;
+const IDLE_LEN: usize = 16;
+
+/// A body's length takes this many bits, and a key's the rest.
+const BODY_BITS: u32 = 14;
+
+const FORM: u8 = 0b11;
+const PINNED: u8 = 1 << 2;
+const IDLE: u8 = 1 << 3;
+const DEAD: u8 = 1 << 4;
+const ROUNDED: u8 = 1 << 5;
+
+/// Backups know an idle entry's end to within this part of its idle limit.
+const IDLE_STEPS: u32 = 8;
+
+/// What a record's body is.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Form {
+    /// A small plain value.
+    Inline = 0,
+    /// Where a large value or a hash is in the annex.
+    Overflow = 1,
+    /// Where a plain value is on the disk.
+    Spilled = 2,
+    /// A part of a large value. Such a record is no entry.
+    Piece = 3,
+}
+
+/// All of an entry but its key and its value.
+#[derive(Clone, Copy)]
+pub(crate) struct Head {
+    /// The earlier of its deadline and the end of its idle time.
+    pub(crate) expires: Instant,
+    /// Its idle limit, and its deadline.
+    pub(crate) idle: Option<(Duration, Instant)>,
+    pub(crate) version: Version,
+    pub(crate) uses: u8,
+    pub(crate) pinned: bool,
+    /// Whether `expires` has been rounded up since its last use, by a new owner.
+    pub(crate) rounded: bool,
+}
+
+impl Head {
+    /// For a record that is no entry.
+    pub(crate) const NONE: Self = Self {
+        expires: Instant::NEVER,
+        idle: None,
+        version: Version(0),
+        uses: 0,
+        pinned: false,
+        rounded: false,
+    };
+
+    pub(crate) fn new(now: Instant, version: Version, life: Remaining, pinned: bool) -> Self {
+        let deadline = now.after(life.ttl);
+        let idle = life.idle.map(|idle| (idle, deadline));
+        Self {
+            expires: deadline.min(now.after(life.idle)),
+            idle,
+            version,
+            uses: 0,
+            pinned,
+            rounded: false,
+        }
+    }
+
+    pub(crate) fn life(&self, now: Instant) -> Remaining {
+        let deadline = self.idle.map_or(self.expires, |(_, deadline)| deadline);
+        Remaining { ttl: deadline.remaining(now), idle: self.idle.map(|(idle, _)| idle) }
+    }
+}
+
+/// A record that is to be written.
+pub(crate) struct Draft<'a> {
+    pub(crate) head: Head,
+    pub(crate) key: &'a [u8],
+    pub(crate) form: Form,
+    pub(crate) body: &'a [u8],
+}
+
+impl Draft<'_> {
+    pub(crate) fn len(&self) -> usize {
+        key_offset(self.head.idle.is_some()) + self.key.len() + self.body.len()
+    }
+
+    pub(crate) fn write(&self, mut out: &mut [u8]) {
+        let Self { head, key, form, body } = *self;
+        let mut put = |part: &[u8]| {
+            let here;
+            (here, out) = std::mem::take(&mut out).split_at_mut(part.len());
+            here.copy_from_slice(part);
+        };
+        let flag = |flag, set: bool| if set { flag } else { 0 };
+        put(&head.expires.to_bits().to_le_bytes());
+        put(&head.version.0.to_le_bytes());
+        put(&((key.len() << BODY_BITS | body.len()) as u32).to_le_bytes());
+        let idle = flag(IDLE, head.idle.is_some()) | flag(ROUNDED, head.rounded);
+        put(&[head.uses, form as u8 | flag(PINNED, head.pinned) | idle]);
+        if let Some((idle, deadline)) = head.idle {
+            put(&(Instant::ZERO + idle).to_bits().to_le_bytes());
+            put(&deadline.to_bits().to_le_bytes());
+        }
+        put(key);
+        put(body);
+    }
+}
+
+fn key_offset(idle: bool) -> usize {
+    if idle { HEAD_LEN + IDLE_LEN } else { HEAD_LEN }
+}
+
+/// A page's bytes, from the start of a record on.
+#[derive(Clone, Copy)]
+pub(crate) struct Record<'a>(&'a [u8]);
+
+impl<'a> Record<'a> {
+    pub(crate) fn new(bytes: &'a [u8]) -> Self {
+        Self(bytes)
+    }
+
+    fn field<const N: usize>(self, offset: usize) -> [u8; N] {
+        *self.0[offset..].first_chunk().expect("a record is written whole")
+    }
+
+    fn instant(self, offset: usize) -> Instant {
+        Instant::from_bits(u64::from_le_bytes(self.field(offset)))
+    }
+
+    fn has(self, flag: u8) -> bool {
+        self.0[FLAGS] & flag != 0
+    }
+
+    /// Where its key starts, where its body starts, and where it ends.
+    fn bounds(self) -> [usize; 3] {
+        let lengths = u32::from_le_bytes(self.field(LENGTHS)) as usize;
+        let key = key_offset(self.has(IDLE));
+        let body = key + (lengths >> BODY_BITS);
+        [key, body, body + lengths % (1 << BODY_BITS)]
+    }
+
+    pub(crate) fn len(self) -> usize {
+        self.bounds()[2]
+    }
+
+    pub(crate) fn key(self) -> &'a [u8] {
+        let [key, body, _] = self.bounds();
+        &self.0[key..body]
+    }
+
+    pub(crate) fn body(self) -> &'a [u8] {
+        let [_, body, end] = self.bounds();
+        &self.0[body..end]
+    }
+
+    pub(crate) fn form(self) -> Form {
+        match self.0[FLAGS] & FORM {
+            0 => Form::Inline,
+            1 => Form::Overflow,
+            2 => Form::Spilled,
+            _ => Form::Piece,
+        }
+    }
+
+    pub(crate) fn is_alive(self) -> bool {
+        !self.has(DEAD)
+    }
+
+    pub(crate) fn expires(self) -> Instant {
+        self.instant(EXPIRES)
+    }
+
+    pub(crate) fn head(self) -> Head {
+        let idle = || (self.instant(HEAD_LEN) - Instant::ZERO, self.instant(HEAD_LEN + 8));
+        Head {
+            expires: self.expires(),
+            idle: self.has(IDLE).then(idle),
+            version: Version(u64::from_le_bytes(self.field(VERSION))),
+            uses: self.0[USES],
+            pinned: self.has(PINNED),
+            rounded: self.has(ROUNDED),
+        }
+    }
+
+    pub(crate) fn draft(self) -> Draft<'a> {
+        Draft { head: self.head(), key: self.key(), form: self.form(), body: self.body() }
+    }
+}
+
+/// A record, for the changes that leave its length alone.
+pub(crate) struct RecordMut<'a>(&'a mut [u8]);
+
+impl<'a> RecordMut<'a> {
+    pub(crate) fn new(bytes: &'a mut [u8]) -> Self {
+        Self(bytes)
+    }
+
+    pub(crate) fn uses(&mut self) -> &mut u8 {
+        &mut self.0[USES]
+    }
+
+    pub(crate) fn kill(&mut self) {
+        self.0[FLAGS] |= DEAD;
+    }
+
+    pub(crate) fn has_expired(&self, now: Instant) -> bool {
+        Record(self.0).expires() <= now
+    }
+
+    /// Starts its idle time again. With `near`, it gains the quarter for which a near copy may be
+    /// read without the owner's knowledge. Tells whether backups must hear of it: its end has moved
+    /// into another step.
+    pub(crate) fn touch(&mut self, now: Instant, near: bool) -> bool {
+        let Head { expires, idle: Some((idle, deadline)), rounded, .. } = Record(self.0).head()
+        else {
+            return false;
+        };
+        let later = deadline.min(now + idle + if near { idle / 4 } else { Duration::ZERO });
+        if later <= expires {
+            return false;
+        }
+        self.end_at(later, false);
+        let step =
+            |end: Instant| u128::from(end.to_bits()).checked_div((idle / IDLE_STEPS).as_nanos());
+        rounded || step(later) != step(expires)
+    }
+
+    /// Allows for the reads that a former owner did not tell of, once for each use.
+    pub(crate) fn round_up(&mut self) {
+        if let Head { expires, idle: Some((idle, _)), rounded: false, .. } = Record(self.0).head() {
+            self.end_at(expires + idle / IDLE_STEPS, true);
+        }
+    }
+
+    /// Sets the end of its idle time, if it has an idle limit.
+    pub(crate) fn end_at(&mut self, end: Instant, rounded: bool) {
+        if let Some((_, deadline)) = Record(self.0).head().idle {
+            self.0[EXPIRES..VERSION].copy_from_slice(&end.min(deadline).to_bits().to_le_bytes());
+            self.0[FLAGS] = self.0[FLAGS] & !ROUNDED | if rounded { ROUNDED } else { 0 };
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Since when a partition's memory is complete, which is what a replay check needs to know.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+
+use crate::protocol::change::Change;
+use crate::protocol::slot::cache_of;
+use crate::time::Instant;
+
+/// Past this many cleared caches, the oldest clearing counts for every cache.
+const MAX_CLEARED: usize = 32;
+
+pub(crate) struct Watermark {
+    all: Instant,
+    /// The caches that were cleared since, in that order.
+    cleared: VecDeque<(Bytes, Instant)>,
+}
+
+impl Watermark {
+    pub(crate) fn new(now: Instant) -> Self {
+        Self { all: now, cleared: VecDeque::new() }
+    }
+
+    pub(crate) fn since(&self, key: &[u8]) -> Instant {
+        let cleared = self.cleared.iter().find(|(cache, _)| Some(&cache[..]) == cache_of(key));
+        cleared.map_or(self.all, |&(_, at)| at.max(self.all))
+    }
+
+    pub(crate) fn restart(&mut self, cache: Option<&[u8]>, at: Instant) {
+        let Some(cache) = cache else {
+            self.all = at;
+            return;
+        };
+        self.cleared.retain(|(other, _)| other != cache);
+        self.cleared.push_back((Bytes::copy_from_slice(cache), at));
+        if self.cleared.len() > MAX_CLEARED
+            && let Some((_, oldest)) = self.cleared.pop_front()
+        {
+            self.all = self.all.max(oldest);
+        }
+    }
+
+    pub(crate) fn snapshot(&self, now: Instant) -> impl Iterator<Item = Change> {
+        let cleared = self.cleared.iter().map(|(cache, at)| (Some(cache.clone()), *at));
+        [(None, self.all)]
+            .into_iter()
+            .chain(cleared)
+            .map(move |(cache, at)| Change::Watermark { cache, age: now - at })
+    }
+}

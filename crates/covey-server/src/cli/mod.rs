@@ -1,0 +1,9 @@
+//! The commands that use and watch a cluster.
+
+pub(crate) mod bench;
+pub(crate) mod duration;
+pub(crate) mod entries;
+pub(crate) mod keygen;
+pub(crate) mod status;
+pub(crate) mod target;
+pub(crate) mod terminal;

@@ -1,0 +1,157 @@
+//! What clients send on connecting.
+
+use bytes::Bytes;
+
+use crate::redis::error::{CommandError, Outcome, SYNTAX, quote};
+use crate::redis::execute::keyspace::Keyspace;
+use crate::redis::resp::argument::{integer, lower, parse_integer, unix_time};
+use crate::redis::resp::value::{Protocol, Value};
+use crate::redis::session::server::{REDIS_VERSION, Session};
+
+pub(crate) fn ping(_: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
+    match args {
+        [] => Ok(Value::status("PONG")),
+        [message] => Ok(message.clone().into()),
+        _ => Err(CommandError::arity("ping")),
+    }
+}
+
+pub(crate) fn echo(_: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
+    Ok(args[0].clone().into())
+}
+
+pub(crate) fn time(_: &mut dyn Keyspace, _: &[Bytes]) -> Outcome {
+    let now = unix_time();
+    Ok(Value::array([now.as_secs().to_string(), now.subsec_micros().to_string()]))
+}
+
+pub(crate) fn select(_: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
+    match integer(&args[0])? {
+        0 => Ok(Value::OK),
+        _ => Err(CommandError::err("DB index is out of range")),
+    }
+}
+
+pub(crate) fn auth(session: &mut Session, args: &[Bytes]) -> Outcome {
+    match args {
+        [_] if session.server.password.is_none() => Err(CommandError::err(
+            "AUTH <password> called without any password configured for the default user. \
+             Are you sure your configuration is correct?",
+        )),
+        [password] => log_in(session, b"default", password),
+        [user, password] => log_in(session, user, password),
+        _ => Err(SYNTAX),
+    }
+}
+
+fn log_in(session: &mut Session, user: &[u8], guess: &[u8]) -> Outcome {
+    let is_right = session.server.password.as_ref().is_none_or(|password| password.is(guess));
+    if !is_right || user != b"default" {
+        return Err(CommandError::refused(
+            "WRONGPASS invalid username-password pair or user is disabled.",
+        ));
+    }
+    session.authenticated = true;
+    Ok(Value::OK)
+}
+
+pub(crate) fn hello(session: &mut Session, args: &[Bytes]) -> Outcome {
+    let protocol = match args.first().map(|version| parse_integer(version)) {
+        None => session.protocol,
+        Some(Some(2)) => Protocol::Resp2,
+        Some(Some(3)) => Protocol::Resp3,
+        Some(Some(_)) => return Err(CommandError::refused("NOPROTO unsupported protocol version")),
+        Some(None) => {
+            return Err(CommandError::err("Protocol version is not an integer or out of range"));
+        }
+    };
+    let (mut credentials, mut name) = (None, None);
+    let mut options = args.get(1..).unwrap_or_default();
+    while let [option, rest @ ..] = options {
+        options = match (&*lower(option), rest) {
+            (b"auth", [user, password, rest @ ..]) => {
+                credentials = Some((user, password));
+                rest
+            }
+            (b"setname", [new, rest @ ..]) => {
+                name = Some(label(new, "Client names")?);
+                rest
+            }
+            _ => {
+                let option = quote(option);
+                return Err(CommandError::err(format_args!(
+                    "Syntax error in HELLO option '{option}'"
+                )));
+            }
+        };
+    }
+    if let Some((user, password)) = credentials {
+        log_in(session, user, password)?;
+    }
+    if !session.authenticated {
+        return Err(CommandError::refused("NOAUTH HELLO needs AUTH first, or its own AUTH option"));
+    }
+    session.protocol = protocol;
+    if let Some(name) = name {
+        session.name = name;
+    }
+    Ok(Value::map([
+        ("server", "redis".into()),
+        ("version", REDIS_VERSION.into()),
+        ("proto", Value::Integer(protocol as i64)),
+        ("id", session.id.into()),
+        ("mode", "standalone".into()),
+        ("role", "master".into()),
+        ("modules", Value::Array(Vec::new())),
+        ("covey_version", env!("CARGO_PKG_VERSION").into()),
+    ]))
+}
+
+pub(crate) fn client(session: &mut Session, args: &[Bytes]) -> Outcome {
+    match (&*lower(&args[0]), &args[1..]) {
+        (b"id", []) => return Ok(session.id.into()),
+        (b"getname", []) => {
+            return Ok((!session.name.is_empty()).then(|| session.name.clone()).into());
+        }
+        (b"info", []) => return Ok(Value::Text(summary(session))),
+        (b"setname", [name]) => session.name = label(name, "Client names")?,
+        (b"setinfo", [what, value]) => match &*lower(what) {
+            b"lib-name" => session.library = label(value, "lib-name")?,
+            b"lib-ver" => session.library_version = label(value, "lib-ver")?,
+            _ => {
+                return Err(CommandError::err(format_args!(
+                    "Unrecognized option '{}'",
+                    quote(what)
+                )));
+            }
+        },
+        (b"capa", [_, ..]) => {}
+        (b"tracking" | b"trackinginfo" | b"caching" | b"getredir", _) => {
+            return Err(CommandError::err("client tracking is not supported by Covey"));
+        }
+        _ => return Err(CommandError::subcommand(&args[0])),
+    }
+    Ok(Value::OK)
+}
+
+/// Text that can stand in the line of `CLIENT INFO`.
+fn label(text: &[u8], what: &str) -> Outcome<String> {
+    if text.len() > 1024 {
+        Err(CommandError::err(format_args!("{what} cannot be longer than 1024 bytes.")))
+    } else if text.iter().all(u8::is_ascii_graphic) {
+        Ok(String::from_utf8_lossy(text).into_owned())
+    } else {
+        Err(CommandError::err(format_args!(
+            "{what} cannot contain spaces, newlines or special characters."
+        )))
+    }
+}
+
+fn summary(session: &Session) -> String {
+    let Session { id, remote, local, name, library, library_version, .. } = session;
+    let resp = session.protocol as u8;
+    format!(
+        "id={id} addr={remote} laddr={local} name={name} db=0 user=default resp={resp} \
+         lib-name={library} lib-ver={library_version}\n"
+    )
+}

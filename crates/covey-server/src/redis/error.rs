@@ -1,0 +1,120 @@
+//! Why a command stopped short of a reply, and the error that a client sees for it.
+
+use std::borrow::Cow;
+
+use covey::Error;
+
+use super::resp::value::Value;
+
+/// How a command ends.
+pub(crate) type Outcome<T = Value> = Result<T, CommandError>;
+
+/// Why a command stopped.
+#[derive(Clone, Debug)]
+pub(crate) enum CommandError {
+    /// The command is wrong, or does not fit what the key holds. A transaction goes on after it.
+    Refused(Cow<'static, str>),
+    /// The whole transaction is given up, and changes nothing.
+    Aborted(Cow<'static, str>),
+    /// The cluster did not serve a call.
+    Failed(Box<Error>),
+    /// A call is on its way. The command runs again when it is answered.
+    Pending,
+    /// The command needs more than one call, so it runs again in a transaction.
+    NeedsTransaction,
+    /// Something that the transaction read has changed, so it starts over.
+    Conflict,
+}
+
+pub(crate) const SYNTAX: CommandError = CommandError::refused("ERR syntax error");
+pub(crate) const NOT_AN_INTEGER: CommandError =
+    CommandError::refused("ERR value is not an integer or out of range");
+pub(crate) const OVERFLOW: CommandError =
+    CommandError::refused("ERR increment or decrement would overflow");
+pub(crate) const WRONG_TYPE: CommandError =
+    CommandError::refused("WRONGTYPE Operation against a key holding the wrong kind of value");
+pub(crate) const CROSS_SLOT: CommandError = CommandError::aborted(
+    "CROSSSLOT Keys in request don't hash to the same slot; give them one {tag}, \
+     as in {user1}:a and {user1}:b",
+);
+pub(crate) const TOO_LARGE: CommandError =
+    CommandError::aborted("ERR the command would hold more than 512 MiB; work on smaller parts");
+/// For a reply of a kind that does not answer the call.
+pub(crate) const UNEXPECTED: CommandError =
+    CommandError::aborted("ERR the key's owner gave an unexpected reply");
+
+impl CommandError {
+    pub(crate) const fn refused(text: &'static str) -> Self {
+        Self::Refused(Cow::Borrowed(text))
+    }
+
+    pub(crate) const fn aborted(text: &'static str) -> Self {
+        Self::Aborted(Cow::Borrowed(text))
+    }
+
+    /// A refusal with the code `ERR`.
+    pub(crate) fn err(text: impl std::fmt::Display) -> Self {
+        Self::Refused(format!("ERR {text}").into())
+    }
+
+    pub(crate) fn arity(command: &str) -> Self {
+        Self::err(format_args!("wrong number of arguments for '{command}' command"))
+    }
+
+    pub(crate) fn subcommand(name: &[u8]) -> Self {
+        Self::err(format_args!(
+            "unknown subcommand or wrong number of arguments for '{}'",
+            quote(name)
+        ))
+    }
+
+    /// Whether the command may have changed something although it failed.
+    pub(crate) fn is_uncertain(&self) -> bool {
+        matches!(self, Self::Failed(error) if **error == Error::OutcomeUnknown)
+    }
+
+    /// The error's text, starting with its code.
+    pub(crate) fn into_text(self) -> Cow<'static, str> {
+        match self {
+            Self::Refused(text) | Self::Aborted(text) => text,
+            Self::Failed(error) => format!("{} {error}", code(&error)).into(),
+            Self::Pending | Self::NeedsTransaction | Self::Conflict => {
+                "TRYAGAIN other writes kept changing the keys until the deadline".into()
+            }
+        }
+    }
+}
+
+/// Clients resend on `TRYAGAIN` and `CLUSTERDOWN`, so those are only for calls that did not run.
+fn code(error: &Error) -> &'static str {
+    match error {
+        Error::Unavailable(_) | Error::Stopped => "CLUSTERDOWN",
+        Error::Timeout | Error::Overloaded => "TRYAGAIN",
+        Error::OutcomeUnknown => "UNCERTAIN",
+        Error::Full => "OOM",
+        Error::Denied(_) => "NOPERM",
+        _ => "ERR",
+    }
+}
+
+/// The start of something that a client sent, to be shown in an error.
+pub(crate) fn quote(word: &[u8]) -> Cow<'_, str> {
+    String::from_utf8_lossy(&word[..word.len().min(128)])
+}
+
+impl From<Error> for CommandError {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::WrongKind => WRONG_TYPE,
+            Error::NotAnInteger => NOT_AN_INTEGER,
+            Error::Overflow => OVERFLOW,
+            other => Self::Failed(Box::new(other)),
+        }
+    }
+}
+
+impl From<Outcome> for Value {
+    fn from(outcome: Outcome) -> Self {
+        outcome.unwrap_or_else(|error| Self::Error(error.into_text()))
+    }
+}

@@ -1,0 +1,330 @@
+//! Serves one client: reads its commands, starts each, and writes the replies in order.
+
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use covey::raw::{PREFETCH_BATCH, Upcoming};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::multi::{Multi, Queued};
+use super::pipeline::{Pipeline, Share, Task};
+use super::server::Session;
+use super::socket::Socket;
+use crate::redis::commands::server::command::describe;
+use crate::redis::commands::table::{Command, Control, Run};
+use crate::redis::error::{CommandError, Outcome};
+use crate::redis::execute::batch::{Batch, Item, Runner};
+use crate::redis::execute::keyspace::max_value;
+use crate::redis::execute::plan::{Caches, Job, Plan};
+use crate::redis::resp::request::{Args, Limits, Parser, Request, Violation};
+use crate::redis::resp::value::Value;
+
+/// How large a request may be before `AUTH`. Unread replies then have the same bound.
+const STRANGER: Limits = Limits { words: 10, bytes: 16 * 1024 };
+
+/// How long a client has for `AUTH`.
+const GREETING: Duration = Duration::from_secs(30);
+
+/// With more unread replies than this, a client's further commands wait.
+const MAX_UNREAD: usize = 64 << 20;
+
+pub(crate) struct Connection<R, W> {
+    socket: Socket<R, W>,
+    session: Session,
+    runner: Arc<Runner>,
+    pipeline: Pipeline,
+    multi: Multi,
+    caches: Caches,
+    limits: Limits,
+    last: Option<&'static Command>,
+    quitting: bool,
+}
+
+/// A request, and the command that it names.
+type Parsed = (Request, Outcome<&'static Command>);
+
+/// What the connection does with a command.
+enum Next {
+    Plan(Plan),
+    Task(Task),
+}
+
+impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
+    pub(crate) fn new(socket: Socket<R, W>, session: Session, runner: Arc<Runner>) -> Self {
+        let bytes = max_value(&runner.raw).saturating_mul(4).clamp(64 << 20, u32::MAX.into());
+        Self {
+            socket,
+            session,
+            pipeline: Pipeline::new(runner.clone()),
+            runner,
+            multi: Multi::default(),
+            caches: Caches::default(),
+            limits: Limits { words: 1 << 20, bytes: bytes as usize },
+            last: None,
+            quitting: false,
+        }
+    }
+
+    pub(crate) async fn serve(mut self, shutdown: CancellationToken) -> io::Result<()> {
+        let (mut parser, mut requests) = (Parser::default(), Vec::new());
+        let mut shutdown = pin!(shutdown.cancelled());
+        let mut greeting = pin!(sleep(GREETING));
+        let mut greeted = false;
+        while !self.quitting {
+            greeted |= self.session.authenticated;
+            self.quitting = tokio::select! {
+                biased;
+                () = &mut shutdown => true,
+                () = &mut greeting, if !greeted => true,
+                more = self.socket.exchange() => !more?,
+            };
+            while !self.quitting {
+                let parsed = self.parse(&mut parser, &mut requests);
+                let keys =
+                    requests.iter().filter_map(|(request, command)| upcoming(request, command));
+                self.runner.raw.prefetch(keys);
+                for (request, command) in requests.drain(..) {
+                    match command {
+                        _ if self.quitting => {}
+                        Ok(command @ &Command { run: Run::Once(handler), .. })
+                            if self.is_usual(command) =>
+                        {
+                            let job = Job::new(command, handler, request.args);
+                            if let Some(reply) = self.pipeline.push_job(job, Share::Whole) {
+                                reply.encode(self.session.protocol, &mut self.socket.output);
+                            }
+                        }
+                        command => self.take(request, command).await?,
+                    }
+                }
+                match parsed {
+                    Ok(more) if more && !self.quitting => {}
+                    Err(violation) if !self.quitting => self.refuse(violation).await?,
+                    _ => break,
+                }
+            }
+            self.finish_all().await?;
+        }
+        self.socket.close().await
+    }
+
+    /// Parses the next few requests. Tells whether the input may hold more.
+    fn parse(
+        &mut self,
+        parser: &mut Parser,
+        requests: &mut Vec<Parsed>,
+    ) -> Result<bool, Violation> {
+        // `AUTH` and `RESET` change the limits for the requests that follow them.
+        let (limits, most) =
+            if self.session.authenticated { (self.limits, PREFETCH_BATCH) } else { (STRANGER, 1) };
+        while requests.len() < most {
+            let Some(request) = parser.next(&mut self.socket.input, limits)? else {
+                return Ok(false);
+            };
+            let command = Command::of(&request, self.last);
+            self.last = command.as_ref().ok().copied();
+            requests.push((request, command));
+            if self.last.is_some_and(|command| matches!(command.run, Run::Control(Control::Reset)))
+            {
+                break;
+            }
+        }
+        Ok(true)
+    }
+
+    /// Whether a command on keys needs no plan, and nothing makes it wait. Most do not, and they
+    /// skip [`Self::take`], whose steps would take longer than the command.
+    fn is_usual(&self, command: &Command) -> bool {
+        let may_name_a_cache = command.on_cache.is_some() || command.on_whole_cache.is_some();
+        let has_room = !self.pipeline.is_full() && self.socket.output.len() <= MAX_UNREAD;
+        self.session.authenticated && !self.multi.is_open() && !may_name_a_cache && has_room
+    }
+
+    async fn refuse(&mut self, violation: Violation) -> io::Result<()> {
+        if violation == Violation::Http {
+            return Err(io::Error::other(violation));
+        }
+        self.quitting = true;
+        let error = CommandError::err(format_args!("Protocol error: {violation}"));
+        self.submit(Task::Settled(Err(error)), Share::Whole).await
+    }
+
+    async fn take(
+        &mut self,
+        request: Request,
+        command: Outcome<&'static Command>,
+    ) -> io::Result<()> {
+        let next = match command.and_then(|command| self.admit(command)) {
+            Ok(command) if self.multi.is_open() => self.in_multi(command, request.args).await?,
+            Ok(command) => self.outside_multi(command, request.args).await?,
+            Err(error) if request.name.eq_ignore_ascii_case(b"exec") => {
+                self.multi = Multi::default();
+                let text = error.into_text();
+                let cause = text.strip_prefix("ERR ").unwrap_or(&text);
+                let text = format!("EXECABORT Transaction discarded because of: {cause}");
+                Ok(Value::Error(text.into())).into()
+            }
+            Err(error) => {
+                self.multi.spoil();
+                Err(error).into()
+            }
+        };
+        match next {
+            Next::Task(task) => self.submit(task, Share::Whole).await,
+            Next::Plan(Plan::One(work)) => self.submit(Task::Work(work), Share::Whole).await,
+            Next::Plan(Plan::Each(merge, parts)) => {
+                for (left, work) in (0..parts.len()).rev().zip(parts) {
+                    let share = if left == 0 { Share::LastPart(merge) } else { Share::Part(merge) };
+                    self.submit(Task::Work(work), share).await?;
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn admit(&self, command: &'static Command) -> Outcome<&'static Command> {
+        if self.session.authenticated || matches!(command.name, "auth" | "hello" | "quit" | "reset")
+        {
+            Ok(command)
+        } else {
+            Err(CommandError::refused("NOAUTH Authentication required."))
+        }
+    }
+
+    async fn outside_multi(&mut self, command: &Command, args: Args) -> io::Result<Next> {
+        Ok(match command.run {
+            Run::Control(control) => self.control(control, command, args).await?,
+            Run::Local(handler) => {
+                // It may change the protocol, in which earlier replies must not be written.
+                self.finish_all().await?;
+                handler(&mut self.session, &args).into()
+            }
+            _ => self.plan(command, args).await?.map_or_else(|error| Err(error).into(), Next::Plan),
+        })
+    }
+
+    async fn in_multi(&mut self, command: &Command, args: Args) -> io::Result<Next> {
+        use Control::{Describe, Discard, Eval, EvalSha, Exec, Quit, Reset, Unwatch};
+        let room = self.multi.make_room(&args);
+        let settled = |outcome| Ok(Queued::Item(Item::Settled(outcome)));
+        let queued = match command.run {
+            Run::Control(control @ (Exec | Discard | Quit | Reset)) => {
+                return self.control(control, command, args).await;
+            }
+            Run::Control(Eval | EvalSha) => Ok(Queued::Item(self.script(command, args))),
+            Run::Control(Unwatch) => settled(Ok(Value::OK)),
+            Run::Control(Describe) => {
+                let description = describe(&args);
+                let size = description.as_ref().map_or(0, Value::size);
+                self.multi.grow(size).and(settled(description))
+            }
+            Run::Local(handler) if command.name != "hello" => Ok(Queued::Local(handler, args)),
+            Run::Control(_) | Run::Local(_) => Err(CommandError::err(format_args!(
+                "Command '{}' not allowed inside a transaction",
+                command.name
+            ))),
+            _ => match self.plan(command, args).await? {
+                Ok(plan) => plan.check_keyed().map(|()| Queued::Item(Item::Plan(plan))),
+                Err(error) => settled(Err(error)),
+            },
+        };
+        let reply = room.and(queued).and_then(|queued| self.multi.queue(queued));
+        Ok(reply.inspect_err(|_| self.multi.spoil()).into())
+    }
+
+    async fn control(
+        &mut self,
+        control: Control,
+        command: &Command,
+        args: Args,
+    ) -> io::Result<Next> {
+        if matches!(control, Control::Watch | Control::Reset | Control::Script) {
+            self.finish_all().await?;
+        }
+        let outcome = match control {
+            Control::Exec => return Ok(Next::Task(self.multi.exec(&mut self.session).into())),
+            Control::Eval | Control::EvalSha => {
+                return Ok(Next::Task(Batch::one(self.script(command, args)).into()));
+            }
+            Control::Multi => self.multi.open(),
+            Control::Discard => self.multi.discard(),
+            Control::Watch => self.multi.watch(&self.runner.raw, &args).await,
+            Control::Unwatch => {
+                self.multi = Multi::default();
+                Ok(Value::OK)
+            }
+            Control::Reset => {
+                self.multi = Multi::default();
+                self.session.reset();
+                Ok(Value::status("RESET"))
+            }
+            Control::Quit => {
+                self.quitting = true;
+                Ok(Value::OK)
+            }
+            Control::Script => self.runner.scripts.manage(&args).await,
+            Control::Describe => describe(&args),
+        };
+        Ok(outcome.into())
+    }
+
+    async fn plan(&mut self, command: &Command, args: Args) -> io::Result<Outcome<Plan>> {
+        if !Caches::concern(&self.runner.raw, command, &args) {
+            return Ok(Plan::new(&self.runner.raw, command, args));
+        }
+        if !self.caches.is_vetted(&args[0]) {
+            // An earlier command may be removing the hash that would be in the way.
+            self.finish_all().await?;
+        }
+        Ok(self.caches.plan(&self.runner.raw, command, args).await)
+    }
+
+    fn script(&self, command: &Command, args: Args) -> Item {
+        match self.runner.scripts.prepare(command, args) {
+            Ok(script) => Item::Script(Arc::new(script)),
+            Err(error) => Item::Settled(Err(error)),
+        }
+    }
+
+    async fn submit(&mut self, task: Task, share: Share) -> io::Result<()> {
+        let reply = match self.pipeline.push(task, share) {
+            None if self.pipeline.is_full() => self.pipeline.pop().await,
+            reply => reply,
+        };
+        self.write(reply).await
+    }
+
+    async fn finish_all(&mut self) -> io::Result<()> {
+        while !self.pipeline.is_empty() {
+            let reply = self.pipeline.pop().await;
+            self.write(reply).await?;
+        }
+        Ok(())
+    }
+
+    async fn write(&mut self, reply: Option<Value>) -> io::Result<()> {
+        if let Some(reply) = reply {
+            reply.encode(self.session.protocol, &mut self.socket.output);
+        }
+        let limit = if self.session.authenticated { MAX_UNREAD } else { STRANGER.bytes };
+        if self.socket.output.len() > limit {
+            self.socket.send_down_to(limit / 2).await?;
+        }
+        Ok(())
+    }
+}
+
+fn upcoming<'a>(request: &'a Request, command: &Outcome<&Command>) -> Option<Upcoming<'a>> {
+    let (command, key) = (command.as_ref().ok()?, request.args.first()?);
+    Some(if command.writes { Upcoming::Write(key) } else { Upcoming::Read(key) })
+}
+
+impl From<Outcome> for Next {
+    fn from(outcome: Outcome) -> Self {
+        Self::Task(Task::Settled(outcome))
+    }
+}

@@ -1,0 +1,105 @@
+//! What a connection has gathered for its next `EXEC`.
+
+use std::mem;
+
+use bytes::Bytes;
+use covey::raw::{Op, Query, Raw, Reply, Version, slot_of};
+use indexmap::IndexMap;
+
+use super::server::Session;
+use crate::redis::commands::table::LocalHandler;
+use crate::redis::error::{CROSS_SLOT, CommandError, Outcome, UNEXPECTED};
+use crate::redis::execute::batch::{Batch, Item};
+use crate::redis::resp::request::Args;
+use crate::redis::resp::value::Value;
+
+/// The most that the queued commands and the watched keys may take.
+const MAX_SIZE: usize = 128 << 20;
+
+/// About what a word takes beside its bytes, once it is part of a plan.
+const WORD: usize = 128;
+
+const TOO_MUCH: CommandError =
+    CommandError::refused("ERR a transaction may queue and watch at most 128 MiB");
+
+pub(crate) enum Queued {
+    Item(Item),
+    Local(LocalHandler, Args),
+}
+
+#[derive(Default)]
+pub(crate) struct Multi {
+    /// The commands since `MULTI`.
+    queue: Option<Vec<Queued>>,
+    /// Whether a command was refused since `MULTI`.
+    spoiled: bool,
+    watched: IndexMap<Bytes, Version, ahash::RandomState>,
+    size: usize,
+}
+
+impl Multi {
+    pub(crate) fn is_open(&self) -> bool {
+        self.queue.is_some()
+    }
+
+    pub(crate) fn open(&mut self) -> Outcome {
+        self.queue = Some(Vec::new());
+        Ok(Value::OK)
+    }
+
+    pub(crate) fn spoil(&mut self) {
+        self.spoiled = self.is_open();
+    }
+
+    /// Counts `words` against the transaction's limit.
+    pub(crate) fn make_room(&mut self, words: &[Bytes]) -> Outcome<()> {
+        self.grow(WORD + words.iter().map(|word| WORD + word.len()).sum::<usize>())
+    }
+
+    pub(crate) fn grow(&mut self, bytes: usize) -> Outcome<()> {
+        self.size += bytes;
+        if self.size > MAX_SIZE { Err(TOO_MUCH) } else { Ok(()) }
+    }
+
+    pub(crate) fn queue(&mut self, command: Queued) -> Outcome {
+        self.queue.get_or_insert_default().push(command);
+        Ok(Value::status("QUEUED"))
+    }
+
+    pub(crate) async fn watch(&mut self, raw: &Raw, keys: &[Bytes]) -> Outcome {
+        self.make_room(keys)?;
+        let slot = slot_of(self.watched.keys().next().unwrap_or(&keys[0]));
+        if keys.iter().any(|key| slot_of(key) != slot) {
+            return Err(CROSS_SLOT);
+        }
+        for key in keys {
+            let read = raw.call(Op::Inspect { key: key.clone(), query: Query::Head });
+            let Reply::Entry(lookup) = read.await? else { return Err(UNEXPECTED) };
+            self.watched.entry(key.clone()).or_insert(lookup.version);
+        }
+        Ok(Value::OK)
+    }
+
+    pub(crate) fn discard(&mut self) -> Outcome {
+        if !self.is_open() {
+            return Err(CommandError::err("DISCARD without MULTI"));
+        }
+        *self = Self::default();
+        Ok(Value::OK)
+    }
+
+    pub(crate) fn exec(&mut self, session: &mut Session) -> Outcome<Batch> {
+        let queue = self.queue.take().ok_or(CommandError::refused("ERR EXEC without MULTI"))?;
+        let Self { spoiled, watched, .. } = mem::take(self);
+        if spoiled {
+            return Err(CommandError::refused(
+                "EXECABORT Transaction discarded because of previous errors.",
+            ));
+        }
+        let items = queue.into_iter().map(|queued| match queued {
+            Queued::Item(item) => item,
+            Queued::Local(handler, args) => Item::Settled(handler(session, &args)),
+        });
+        Batch::exec(items.collect(), Vec::from_iter(watched))
+    }
+}

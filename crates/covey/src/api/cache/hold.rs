@@ -1,0 +1,54 @@
+//! Holding a right in the cluster while the caller's own code runs.
+
+use std::time::Duration;
+
+use covey_core::Op;
+use tokio::task::JoinHandle;
+
+use crate::driver::raw::Raw;
+
+/// How often a right is renewed.
+const BEAT: Duration = Duration::from_millis(500);
+
+/// Makes a call when it is dropped, so that a cancelled or panicking caller gives its right up.
+pub(super) struct Hold<'a> {
+    raw: &'a Raw,
+    give_up: Option<Op>,
+    heartbeat: Option<JoinHandle<()>>,
+}
+
+impl<'a> Hold<'a> {
+    pub(super) fn new(raw: &'a Raw, give_up: Op) -> Self {
+        Self { raw, give_up: Some(give_up), heartbeat: None }
+    }
+
+    /// Also repeats `renew`, from the node's own thread: the caller's may be blocked by its work.
+    pub(super) fn renewed_by(mut self, renew: Op) -> Self {
+        let raw = self.raw.clone();
+        self.heartbeat = Some(self.raw.runtime().spawn(async move {
+            loop {
+                tokio::time::sleep(BEAT).await;
+                // The next beat is the retry.
+                let _ = raw.call(renew.clone()).await;
+            }
+        }));
+        self
+    }
+
+    /// Ends the hold when there is nothing left to give up.
+    pub(super) fn settle(mut self) {
+        self.give_up = None;
+    }
+}
+
+impl Drop for Hold<'_> {
+    fn drop(&mut self) {
+        if let Some(heartbeat) = &self.heartbeat {
+            heartbeat.abort();
+        }
+        if let Some(give_up) = self.give_up.take() {
+            // A call runs to its end without being awaited.
+            drop(self.raw.call(give_up));
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Listing a cache's entries, a page at a time.
+
+use std::collections::{HashSet, VecDeque};
+use std::ops::Range;
+use std::vec;
+
+use bytes::Bytes;
+use covey_core::{Error, Listed, Op, PARTITIONS, PartitionId, Reply};
+use futures_util::{StreamExt as _, stream};
+
+use super::handle::{Cache, wrong_reply};
+use crate::api::feed::Feed;
+use crate::codec::key::Key;
+use crate::codec::value::Value;
+use crate::driver::raw::{Call, Glob, Raw};
+
+/// How many partitions have a page on its way. A page of values can be as large as any value.
+const READ_AHEAD_OF_KEYS: usize = 64;
+const READ_AHEAD_OF_VALUES: usize = 16;
+const PAGE: u32 = 256;
+
+impl<K: 'static, V: Value> Cache<K, V> {
+    /// Lists the entries whose keys match a [pattern](Glob), such as `"*"` or `"acme:*"`, in no
+    /// order.
+    ///
+    /// An entry that is present throughout is listed exactly once, even while partitions move. One
+    /// that is written or removed meanwhile may or may not be. A value that does not decode is an
+    /// error in its place, and any other error is the last item.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), covey::Error> {
+    /// # let cluster = covey::testing::Cluster::start(1).await;
+    /// let stock: covey::Cache<String, u32> = cluster.node(0).cache("stock").open().await?;
+    /// stock.put_many([("pears", 0), ("plums", 8), ("figs", 0)]).await?;
+    /// let mut entries = stock.scan("p*");
+    /// while let Some(entry) = entries.next().await {
+    ///     if let (key, 0) = entry? {
+    ///         stock.remove(&key).await?;
+    ///     }
+    /// }
+    /// assert_eq!(stock.len().await?, 2);
+    /// # Ok(()) }
+    /// ```
+    pub fn scan(&self, pattern: impl AsRef<[u8]>) -> Feed<Result<(Key, V), Error>> {
+        let cache = self.clone();
+        Feed::new(self.list(pattern.as_ref(), true).map(move |listed| {
+            let Listed { key, value, .. } = listed?;
+            let stored = value.ok_or_else(|| cache.undecodable(&key, "it is a hash".into()))?;
+            Ok((Key::within(cache.name().len(), &key), cache.decode(&key, stored)?))
+        }))
+    }
+}
+
+impl<K, V> Cache<K, V> {
+    /// Like [`scan`](Self::scan), without fetching the values.
+    pub fn keys(&self, pattern: impl AsRef<[u8]>) -> Feed<Result<Key, Error>> {
+        let name_len = self.name().len();
+        let listed = self.list(pattern.as_ref(), false);
+        Feed::new(listed.map(move |listed| Ok(Key::within(name_len, &listed?.key))))
+    }
+
+    fn list(&self, pattern: &[u8], values: bool) -> Feed<Result<Listed, Error>> {
+        let glob = Glob::new(pattern);
+        let walk = Walk {
+            raw: self.raw().clone(),
+            prefix: self.prefix(glob.prefix()),
+            name_len: self.name().len(),
+            glob,
+            values,
+            unasked: 0..PARTITIONS,
+            asked: VecDeque::new(),
+            page: Vec::new().into_iter(),
+        };
+        Feed::new(stream::try_unfold(walk, |mut walk| async {
+            Ok(walk.next().await?.map(|listed| (listed, walk)))
+        }))
+    }
+}
+
+/// A scan's way through the partitions.
+struct Walk {
+    raw: Raw,
+    prefix: Bytes,
+    name_len: usize,
+    glob: Glob,
+    values: bool,
+    unasked: Range<u16>,
+    asked: VecDeque<(Progress, Call)>,
+    page: vec::IntoIter<Listed>,
+}
+
+struct Progress {
+    partition: PartitionId,
+    /// The keys of its earlier pages, which the core lists again if the partition moves.
+    listed: HashSet<Bytes, ahash::RandomState>,
+}
+
+impl Walk {
+    async fn next(&mut self) -> Result<Option<Listed>, Error> {
+        let read_ahead = if self.values { READ_AHEAD_OF_VALUES } else { READ_AHEAD_OF_KEYS };
+        loop {
+            if let Some(listed) = self.page.next() {
+                return Ok(Some(listed));
+            }
+            while self.asked.len() < read_ahead
+                && let Some(partition) = self.unasked.next().map(PartitionId)
+            {
+                self.ask(Progress { partition, listed: HashSet::default() }, 0);
+            }
+            let Some((mut progress, call)) = self.asked.pop_front() else { return Ok(None) };
+            let Reply::Page { mut entries, cursor } = call.await? else {
+                return Err(wrong_reply());
+            };
+            entries.retain(|Listed { key, .. }| {
+                self.glob.matches(key.get(self.name_len + 1..).unwrap_or_default())
+                    && progress.listed.insert(key.clone())
+            });
+            self.page = entries.into_iter();
+            if cursor != 0 {
+                self.ask(progress, cursor);
+            }
+        }
+    }
+
+    fn ask(&mut self, progress: Progress, cursor: u64) {
+        let (partition, prefix, values) = (progress.partition, self.prefix.clone(), self.values);
+        let call = self.raw.call(Op::Scan { partition, prefix, cursor, limit: PAGE, values });
+        self.asked.push_back((progress, call));
+    }
+}

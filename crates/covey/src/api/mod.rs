@@ -1,0 +1,8 @@
+//! What a program that embeds Covey calls.
+
+pub(crate) mod blocking;
+pub(crate) mod cache;
+pub(crate) mod client;
+pub(crate) mod feed;
+pub(crate) mod membership;
+pub(crate) mod node;

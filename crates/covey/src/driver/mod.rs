@@ -1,0 +1,270 @@
+//! The thread that drives one process's core: its sockets, its clock and its end.
+//!
+//! It runs nothing of the host's, so the host cannot starve the leases.
+
+pub mod raw;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use covey_core::{Error, PREFETCH_BATCH, Upcoming};
+use tokio::runtime::{self, Handle, Runtime};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::coop::consume_budget;
+use tokio::task::{spawn_blocking, yield_now};
+use tokio::time::sleep;
+
+use crate::config::Config;
+use crate::disk::Worker;
+use crate::net::connect::accept;
+use crate::net::discovery::gossip;
+use crate::net::link::lifeline::Lifelines;
+use crate::net::mesh::{MemberOnly, Mesh};
+use crate::net::trust::Trust;
+use crate::net::{address, discovery, quic};
+use crate::process::{May, Part, Process};
+use crate::process::{busy_poll, clock, inbox};
+
+const TIDY: Duration = Duration::from_millis(500);
+/// How often the secret's or the certificates' files are read again.
+const REREAD: Duration = Duration::from_secs(1);
+
+/// Owns the thread. Dropping it stops a node as a crash would, and never waits: it may be dropped
+/// on that very thread.
+pub(crate) struct Driver {
+    pub(crate) process: Arc<Process>,
+    pub(crate) runtime: Handle,
+    order: watch::Sender<Order>,
+    /// How it ended, once its sockets are closed.
+    end: watch::Receiver<Option<Result<(), Error>>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Order {
+    Run,
+    Leave,
+    #[cfg(any(test, feature = "testing"))]
+    Crash,
+}
+
+impl Driver {
+    pub(crate) async fn start(config: Config, part: Part) -> Result<Self, Error> {
+        let (order, orders) = watch::channel(Order::Run);
+        let (ended, mut end) = watch::channel(None);
+        let (started, start) = oneshot::channel();
+        let thread = move || {
+            match build_runtime(&config) {
+                Ok(runtime) => {
+                    let mut disk = None;
+                    let outcome = runtime.block_on(live(config, part, &mut disk, started, orders));
+                    // Closes every socket, but does not wait for a name server.
+                    runtime.shutdown_background();
+                    ended.send_replace(Some(outcome.and(disk.map_or(Ok(()), Worker::finish))));
+                }
+                Err(error) => drop(started.send(Err(cannot_start(error)))),
+            }
+        };
+        std::thread::Builder::new().name("covey".into()).spawn(thread).map_err(cannot_start)?;
+        let started = start.await.map_err(cannot_start)?;
+        if started.is_err() {
+            // The caller may try again at once, so the port must be free by then.
+            let _ = end.changed().await;
+        }
+        let (process, runtime) = started?;
+        Ok(Self { process, runtime, order, end })
+    }
+
+    pub(crate) async fn leave(&self) -> Result<(), Error> {
+        self.end_by(Order::Leave).await
+    }
+
+    #[cfg(any(test, feature = "testing"))]
+    pub(crate) async fn kill(&self) {
+        let _ = self.end_by(Order::Crash).await;
+    }
+
+    async fn end_by(&self, order: Order) -> Result<(), Error> {
+        self.order.send_replace(order);
+        let mut end = self.end.clone();
+        let outcome = end.wait_for(Option::is_some).await.ok().and_then(|end| end.clone());
+        outcome.unwrap_or(Err(Error::Stopped))
+    }
+
+    pub(crate) async fn start_over(&self) -> Result<(), Error> {
+        let process = self.process.clone();
+        let done = self.runtime.spawn(async move { process.peer.start_over(clock::now()) });
+        done.await.unwrap_or(Err(Error::Stopped))
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        // Leaving costs a client nothing, and spares writers the wait for its near lease.
+        if self.process.address.is_none() {
+            self.order.send_replace(Order::Leave);
+        }
+    }
+}
+
+fn build_runtime(config: &Config) -> std::io::Result<Runtime> {
+    let mut builder = runtime::Builder::new_current_thread();
+    if config.node.busy_poll {
+        builder.on_thread_park(busy_poll::before_sleep);
+    }
+    // Timers and sockets are polled after this many tasks, however busy the lanes are.
+    builder.enable_all().event_interval(16).build()
+}
+
+fn cannot_start(error: impl std::fmt::Display) -> Error {
+    Error::Start(format!("cannot start: {error}"))
+}
+
+async fn live(
+    config: Config,
+    part: Part,
+
+    disk: &mut Option<Worker>,
+    started: oneshot::Sender<Result<(Arc<Process>, Handle), Error>>,
+    mut orders: watch::Receiver<Order>,
+) -> Result<(), Error> {
+    let opened = open(config, part, disk);
+    let _ = started.send(opened.clone().map(|mesh| (mesh.process.clone(), Handle::current())));
+    let mesh = opened?;
+    let process = &mesh.process;
+    let stop = StopOnDrop(process);
+    let leaving = async {
+        if *orders.wait_for(|&order| order != Order::Run).await.ok()? != Order::Leave {
+            return None;
+        }
+        process.inbox.drain(false).into_iter().for_each(|call| process.take_up(call));
+        process.peer.leave(clock::now());
+        mesh.heed_notices();
+        tokio::select! {
+            outcome = mesh.left() => Some(outcome),
+            Ok(_) = orders.wait_for(|&order| order != Order::Leave) => None,
+        }
+    };
+    let left = tokio::select! {
+        left = leaving => left,
+        never = tick(&mesh) => never,
+    };
+    drop(stop);
+    if left.is_some() {
+        mesh.close().await;
+    }
+    left.unwrap_or(Err(Error::Stopped))
+}
+
+/// Others take a closed port as proof that this node serves no more. So the core stops before any
+/// socket closes, even in a panic.
+struct StopOnDrop<'a>(&'a Process);
+
+impl Drop for StopOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.peer.stop(clock::now());
+        self.0.inbox.drain(true).into_iter().for_each(|call| self.0.take_up(call));
+        self.0.listeners.close();
+    }
+}
+
+/// Binds the port and spawns every task. It may block, since nothing runs yet.
+fn open(config: Config, part: Part, disk: &mut Option<Worker>) -> Result<Arc<Mesh>, Error> {
+    let trust = Trust::checked(&config, part == Part::Node)?;
+    let (udp, tcp) = if part == Part::Node {
+        let listen = config.node.listen;
+        let (udp, tcp) = quic::bind_port(listen).map_err(|error| {
+            Error::Start(format!("cannot listen on {listen} (`node.listen`): {error}"))
+        })?;
+        (udp, Some(tokio::net::TcpListener::from_std(tcp).map_err(cannot_start)?))
+    } else {
+        (quic::bind_any().map_err(cannot_start)?, None)
+    };
+    let local = udp.local_addr().map_err(cannot_start)?;
+    let address = tcp.as_ref().map(|_| address::advertised(&config, local)).transpose();
+    let address = address.map_err(|cause| Error::Config(format!("`node.advertise`: {cause}")))?;
+    let endpoint = quic::endpoint(udp, &trust, address.unwrap_or(local)).map_err(cannot_start)?;
+
+    let may = match trust.rights.access() {
+        access if access.read_only || config.client.get_only => May::Read,
+        access if access.is_full() && part != Part::Visitor => May::Declare,
+        _ => May::Write,
+    };
+    let setup;
+    (*disk, setup) = if part == Part::Node { Worker::start(&config.node)? } else { None }.unzip();
+    let process = Arc::new(Process::new(config, part, address, may, setup)?);
+    disk.iter_mut().for_each(|disk| disk.deliver_to(process.clone()));
+    let (gossip, heard) = mpsc::channel(gossip::BACKLOG);
+    let member =
+        tcp.map(|tcp| MemberOnly { lifelines: Lifelines::start(process.clone(), tcp), gossip });
+    let mesh = Mesh::new(process.clone(), endpoint, trust, member);
+    discovery::start(&mesh, local)?;
+    if let Some(address) = address {
+        tokio::spawn(accept::run(mesh.clone()));
+        tokio::spawn(gossip::run(mesh.clone(), address, heard));
+    }
+    if process.config.cluster.secret_file.is_some() || process.config.tls.cert_file.is_some() {
+        tokio::spawn(follow_trust(mesh.clone()));
+    }
+    tokio::spawn(make_calls(process.clone()));
+    tokio::spawn(busy_poll::keep());
+    tokio::spawn(tidy(process));
+    Ok(mesh)
+}
+
+async fn make_calls(process: Arc<Process>) {
+    let mut calls = VecDeque::new();
+    loop {
+        process.inbox.take(&mut calls).await;
+        busy_poll::note_work();
+        let burst = calls.len() == inbox::TURN;
+        while !calls.is_empty() {
+            let batch = ..calls.len().min(PREFETCH_BATCH);
+            process.peer.prefetch(calls.range(batch).map(|call| Upcoming::from(&call.op)));
+            calls.drain(batch).for_each(|call| process.take_up(call));
+        }
+        calls.shrink_to(inbox::TURN);
+        // Callers that never pause must not keep the lanes and the leases from running.
+        if burst { yield_now().await } else { consume_budget().await }
+    }
+}
+
+async fn tick<Never>(mesh: &Arc<Mesh>) -> Never {
+    loop {
+        let pause = mesh.process.peer.tick(clock::now());
+        mesh.heed_notices();
+        mesh.rest(pause).await;
+    }
+}
+
+/// The chores that are not urgent.
+async fn tidy(process: Arc<Process>) {
+    loop {
+        sleep(TIDY).await;
+        process.listeners.sweep(|cache| process.peer.subscribe(clock::now(), cache, false));
+    }
+}
+
+/// Files that are wrong, perhaps only half written, leave the last good ones in force.
+async fn follow_trust(mesh: Arc<Mesh>) {
+    let mut last_fault = None;
+    loop {
+        sleep(REREAD).await;
+        let process = mesh.process.clone();
+        let load = move || Trust::checked(&process.config, process.address.is_some());
+        let Ok(loaded) = spawn_blocking(load).await else { return };
+        match loaded {
+            Ok(trust) => {
+                last_fault = None;
+                if mesh.retrust(trust).await {
+                    tracing::info!("the secret or certificates have changed, and are now in force");
+                }
+            }
+            Err(fault) if last_fault.as_ref() == Some(&fault) => {}
+            Err(fault) => {
+                tracing::warn!("keeping the secret or certificates in force: {fault}");
+                last_fault = Some(fault);
+            }
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! Untyped calls on whole `cache:key` byte strings: what typed caches, the Redis port and the
+//! command line are built on.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+pub use covey_core::{
+    Action, Condition, Content, Effect, Event, EventKind, Found, Life, Limit, Listed, Lookup,
+    MAX_KEY, Member, NodeId, Op, PARTITIONS, PREFETCH_BATCH, PartitionId, Placement, Query, Reply,
+    SLOTS, Step, Upcoming, Version, View, cache_of, partition_of, slot_of,
+};
+use covey_core::{Declaration, Error, Health};
+use tokio::sync::{broadcast, oneshot};
+use tokio::time::timeout;
+
+use super::Driver;
+pub use crate::codec::glob::Glob;
+pub use crate::codec::value::unpack;
+use crate::config::Config;
+use crate::process::clock;
+use crate::process::inbox::Queued;
+use crate::process::{May, Part, Process};
+use crate::status::Status;
+use crate::status::obstacles::Obstacles;
+
+/// A node's or a client's untyped way into the cluster. Cheap to clone, and keeps the node or
+/// client running.
+#[derive(Clone)]
+pub struct Raw {
+    process: Arc<Process>,
+    pub(crate) driver: Arc<Driver>,
+    get_only: bool,
+}
+
+impl Raw {
+    pub(crate) async fn start(config: Config, part: Part) -> Result<Self, Error> {
+        let get_only = part != Part::Node && config.client.get_only;
+        let driver = Arc::new(Driver::start(config, part).await?);
+        Ok(Self { process: driver.process.clone(), driver, get_only })
+    }
+
+    /// Reads a plain value if this process can do so without waiting: it owns the key or has a
+    /// near copy. On `None`, [`call_owner`](Self::call_owner) with [`Op::Get`].
+    pub fn peek(&self, key: &[u8]) -> Option<Option<Bytes>> {
+        self.process.peer.peek(clock::now(), key)
+    }
+
+    /// Starts a call at once. It runs to its end whether or not the result is awaited, so calls
+    /// that are started together travel together.
+    pub fn call(&self, op: Op) -> Call {
+        if let Op::Get { key } = &op
+            && let Some(value) = self.peek(key)
+        {
+            return Call::ended(Ok(Reply::Value(value)));
+        }
+        self.call_owner(op)
+    }
+
+    /// Like [`call`](Self::call), for a caller that has had its [`peek`](Self::peek).
+    pub fn call_owner(&self, op: Op) -> Call {
+        if self.get_only && matches!(op, Op::Write(_) | Op::Clear { .. } | Op::Load { .. }) {
+            return Call::ended(Err(Error::Denied("this client is `get_only`".into())));
+        }
+        let (began, mut waiting) = (clock::now(), None);
+        let mut wait = || {
+            let (sender, receiver) = oneshot::channel();
+            waiting = Some(receiver);
+            sender
+        };
+        let ready = if self.process.peer.is_local(&op) {
+            self.process.call(began, op, wait)
+        } else {
+            self.process.inbox.push(Queued { op, began, sender: wait() }).err().map(Err)
+        };
+        let unlinked = self.process.is_unlinked().then(|| self.process.obstacles.clone());
+        Call { ready, waiting, unlinked }
+    }
+
+    /// Makes the calls that are about to follow faster, by overlapping their waits for memory.
+    pub fn prefetch<'a>(&self, batch: impl IntoIterator<Item = Upcoming<'a>>) {
+        self.process.peer.prefetch(batch);
+    }
+
+    /// The view by which calls are routed, once there is one.
+    pub fn view(&self) -> Option<Arc<View>> {
+        self.process.peer.view()
+    }
+
+    /// Each view from now on. The stream closes when this process stops.
+    pub fn views(&self) -> broadcast::Receiver<Arc<View>> {
+        self.process.listeners.views()
+    }
+
+    /// The events of `cache` from now on, from every owner, for as long as the receiver lives. The
+    /// stream closes when this process stops.
+    pub fn events(&self, cache: &str) -> broadcast::Receiver<Event> {
+        self.process
+            .listeners
+            .events(cache, || self.process.peer.subscribe(clock::now(), cache, true))
+    }
+
+    /// Asks for a cache's settings. A client with limited rights takes the cluster's instead.
+    pub fn declare(&self, declaration: Declaration) -> Result<(), Error> {
+        let declares = self.process.may == May::Declare;
+        if declares { self.process.peer.declare(declaration) } else { Ok(()) }
+    }
+
+    pub(crate) fn process(&self) -> &Process {
+        &self.process
+    }
+
+    /// Waits for a view that passes `check`: up to `timeout` for the first, and then for one lease,
+    /// in which a change that is under way arrives.
+    pub(crate) async fn view_where(
+        &self,
+        check: impl Fn(&View) -> Result<(), Error> + Sync,
+    ) -> Result<(), Error> {
+        let (mut views, mut deadline) = (self.views(), clock::now() + self.timeout());
+        loop {
+            let view = self.view();
+            let verdict = view.as_deref().map(&check).unwrap_or_else(|| {
+                let why = self.process.obstacles.explain("no server answers".into());
+                Err(Error::Unavailable(why))
+            });
+            deadline =
+                view.iter().map(|view| clock::now() + view.settings.lease).fold(deadline, Ord::min);
+            if verdict.is_ok() || deadline <= clock::now() {
+                return verdict;
+            }
+            // The caller may have no runtime, so the timer runs on this process's own thread.
+            let left = deadline - clock::now();
+            let next = async move { (timeout(left, views.recv()).await, views).1 };
+            views = self.driver.runtime.spawn(next).await.map_err(|_| Error::Stopped)?;
+        }
+    }
+
+    /// Whether the cluster has a declaration of the cache called `name`.
+    pub fn is_declared(&self, name: &[u8]) -> bool {
+        self.process.peer.is_declared(name)
+    }
+
+    /// This process's state as the core sees it. [`status`](Self::status) is the form to show.
+    pub fn health(&self) -> Health {
+        self.process.peer.health(clock::now())
+    }
+
+    /// This process's picture of the cluster.
+    pub fn status(&self) -> Status {
+        self.process.status()
+    }
+
+    /// The id of this life of the process, as a [`View`] lists it.
+    pub fn id(&self) -> NodeId {
+        self.process.peer.id()
+    }
+
+    /// Each call's deadline.
+    pub fn timeout(&self) -> Duration {
+        self.process.config.cluster.timeout
+    }
+
+    /// The single-threaded runtime that carries this process's traffic. A task on it saves two
+    /// thread switches a call, and lets leases lapse if it ever blocks.
+    #[doc(hidden)]
+    pub fn runtime(&self) -> &tokio::runtime::Handle {
+        &self.driver.runtime
+    }
+}
+
+/// The result of [`Raw::call`].
+#[derive(Debug)]
+pub struct Call {
+    ready: Option<Result<Reply, Error>>,
+    waiting: Option<oneshot::Receiver<Result<Reply, Error>>>,
+    /// The core cannot know why there is no link, so that is added to its error.
+    unlinked: Option<Arc<Obstacles>>,
+}
+
+impl Call {
+    fn ended(result: Result<Reply, Error>) -> Self {
+        Self { ready: Some(result), waiting: None, unlinked: None }
+    }
+}
+
+impl Future for Call {
+    type Output = Result<Reply, Error>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let result = match (self.ready.take(), &mut self.waiting) {
+            (Some(result), _) => result,
+            (None, Some(receiver)) => {
+                ready!(Pin::new(receiver).poll(cx)).unwrap_or(Err(Error::OutcomeUnknown))
+            }
+            (None, None) => Err(Error::Stopped),
+        };
+        Poll::Ready(match (result, &self.unlinked) {
+            (Err(Error::Unavailable(why)), Some(obstacles)) => {
+                Err(Error::Unavailable(obstacles.explain(why)))
+            }
+            (result, _) => result,
+        })
+    }
+}

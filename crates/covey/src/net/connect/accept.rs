@@ -1,0 +1,99 @@
+//! Incoming connections, from a stranger's first packet until it is a link or has been answered.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use covey_core::Error;
+use quinn::{Connection, Incoming};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::failure::Failure;
+use super::hello;
+use super::hello::{MAX_RECORD, Opening};
+use crate::net::mesh::{Greeted, Mesh};
+use crate::process::Process;
+use crate::process::clock;
+use crate::security::rights::Rights;
+
+/// How many handshakes may be under way, in all and from one IP address.
+const MAX_HANDSHAKES: usize = 256;
+pub(crate) const MAX_HANDSHAKES_PER_IP: usize = 32;
+/// Above this many, a sender must first show that it can receive at its address. So forged
+/// addresses hold no more places than this, and cannot use up a real host's share.
+const PROVE_ADDRESS_ABOVE: usize = 16;
+const MAX_CLIENTS: usize = 10_000;
+
+pub(crate) async fn run(mesh: Arc<Mesh>) {
+    let mut handshakes = JoinSet::new();
+    let mut sources = HashMap::<tokio::task::Id, IpAddr>::new();
+    while let Some(incoming) = mesh.endpoint.accept().await {
+        while let Some(ended) = handshakes.try_join_next_with_id() {
+            sources.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
+        }
+        let from = incoming.remote_address().ip();
+        let from_there = sources.values().filter(|&&source| source == from).count();
+        if sources.len() >= MAX_HANDSHAKES || from_there >= MAX_HANDSHAKES_PER_IP {
+            // An honest sender repeats its packet.
+            incoming.ignore();
+        } else if sources.len() >= PROVE_ADDRESS_ABOVE && !incoming.remote_address_validated() {
+            let _ = incoming.retry();
+        } else {
+            sources.insert(handshakes.spawn(admit(mesh.clone(), incoming)).id(), from);
+        }
+    }
+}
+
+async fn admit(mesh: Arc<Mesh>, incoming: Incoming) {
+    let Process { config, obstacles, .. } = &*mesh.process;
+    let from = incoming.remote_address().ip();
+    let handshake = async {
+        let connection = incoming.await?;
+        answer(&mesh, &connection).await.inspect_err(|failure| failure.close(&connection))
+    };
+    let patience = config.cluster.suspicion.max(Duration::from_secs(3));
+    if let Ok(Err(failure)) = timeout(patience, handshake).await
+        && let Some(reason) = failure.reason(config)
+    {
+        obstacles.turned_away(from, &reason);
+    }
+}
+
+async fn answer(mesh: &Arc<Mesh>, connection: &Connection) -> Result<(), Failure> {
+    let process = &mesh.process;
+    let chain = hello::chain(connection);
+    let rights = Rights::of(chain.first().ok_or(Failure::Gone)?).map_err(Failure::Refused)?;
+    let (mut send, mut receive) = connection.accept_bi().await?;
+    let done = match hello::read(&mut receive, MAX_RECORD).await? {
+        Opening::Link(theirs) => {
+            let ours = mesh.hello();
+            ours.admits(&theirs, rights == Rights::Member).inspect_err(|failure| {
+                // † A node of another release may be serving although no seed names it.
+                let node = theirs.address.filter(|_| rights == Rights::Member);
+                let seen = node.and_then(|address| failure.observation(&process.config, address));
+                seen.into_iter().for_each(|seen| process.observe(seen));
+            })?;
+            let clients = process.linked_clients.load(Ordering::Relaxed);
+            if theirs.id.is_client() && clients >= MAX_CLIENTS {
+                return Err(Failure::Refused(format!(
+                    "the node has {MAX_CLIENTS} clients already"
+                )));
+            }
+            hello::write(&mut send, &ours).await?;
+            receive.read_to_end(0).await.map_err(|_| Failure::Gone)?;
+            let (connection, access) = (connection.clone(), rights.access());
+            mesh.adopt(Greeted { connection, ours, theirs, access, dialled: None });
+            return Ok(());
+        }
+        Opening::Status => Ok(()),
+        Opening::StartOver if rights == Rights::Member => process.peer.start_over(clock::now()),
+        Opening::StartOver => Err(Error::Denied("starting over needs a member's secret".into())),
+    };
+    hello::write(&mut send, &done.map(|()| process.status())).await?;
+    // Closing first could lose the answer.
+    connection.closed().await;
+    Ok(())
+}

@@ -1,0 +1,113 @@
+//! Outgoing connections, from the first packet until they are links.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use covey_core::{Access, Dial, Observation};
+use quinn::Connection;
+use tokio::time::{sleep, timeout};
+
+use super::failure::{DONE, Failure};
+use super::hello;
+use super::hello::{Hello, MAX_RECORD, Opening};
+use super::probe::Probe;
+use crate::net::mesh::{Greeted, Mesh};
+use crate::net::{address, quic};
+use crate::process::Process;
+use crate::security::rights::MEMBER_NAME;
+
+/// The pauses before an address is dialled again, and before one that refused is.
+const REDIAL: Duration = Duration::from_millis(50);
+const REDIAL_REFUSED: Duration = Duration::from_secs(1);
+/// A dial that is answered sooner than this needs no knock on TCP.
+const PROBE_AFTER: Duration = Duration::from_millis(10);
+/// The core believes a refusal only for a few seconds, and a dial may last longer.
+const PROBE_EVERY: Duration = Duration::from_secs(2);
+
+/// Dials once, and ends when `address` may be dialled again.
+pub(crate) async fn run(mesh: &Arc<Mesh>, Dial { address, eager, expected }: Dial) {
+    let Process { config, obstacles, .. } = &*mesh.process;
+    let patience = config.cluster.suspicion.max(Duration::from_secs(1));
+    let mut probe = Probe::Unanswered;
+    let probing = async {
+        sleep(PROBE_AFTER).await;
+        loop {
+            probe = Probe::at(address, patience).await;
+            if probe == Probe::Refused {
+                mesh.process.observe(Observation::Refused(address));
+            }
+            sleep(PROBE_EVERY).await;
+        }
+    };
+    let outcome = tokio::select! {
+        outcome = timeout(patience, greet(mesh, address, eager)) => outcome,
+        never = probing => never,
+    };
+    let mut pause = REDIAL;
+    match outcome.unwrap_or(Err(Failure::Silent)) {
+        Ok(()) => obstacles.reached(address),
+        // It has dialled in meanwhile.
+        Err(Failure::Silent) if mesh.known_as(address).is_some() => {}
+        Err(Failure::Silent) if !expected => {}
+        Err(Failure::Silent) => obstacles.cannot_reach(address, probe.why_silent()),
+        Err(failure) => {
+            if let Some(reason) = failure.reason(config) {
+                obstacles.cannot_reach(address, &reason);
+                pause = REDIAL_REFUSED;
+            }
+            failure
+                .observation(config, address)
+                .into_iter()
+                .for_each(|it| mesh.process.observe(it));
+        }
+    }
+    sleep(pause).await;
+}
+
+async fn connect(mesh: &Mesh, address: SocketAddr) -> Result<Connection, Failure> {
+    let config = &mesh.process.config;
+    address::allowed(config, address).map_err(Failure::Undialable)?;
+    let dialling = quic::dialling(config, &mesh.trust());
+    let connecting = mesh.endpoint.connect_with(dialling, address, MEMBER_NAME);
+    Ok(connecting.map_err(|error| Failure::Undialable(error.to_string()))?.await?)
+}
+
+/// QUIC resends a first packet ever more seldom, so these tries begin afresh. They are too short
+/// for a slow network, where only the patient one beside them succeeds.
+async fn connect_eagerly(mesh: &Mesh, address: SocketAddr) -> Result<Connection, Failure> {
+    sleep(Dial::EAGER).await;
+    loop {
+        if let Ok(outcome) = timeout(Dial::EAGER, connect(mesh, address)).await {
+            return outcome;
+        }
+    }
+}
+
+async fn greet(mesh: &Arc<Mesh>, address: SocketAddr, eager: bool) -> Result<(), Failure> {
+    let connection = tokio::select! {
+        connection = connect(mesh, address) => connection?,
+        connection = connect_eagerly(mesh, address), if eager => connection?,
+    };
+    let (mut send, mut receive) = connection.open_bi().await?;
+    let ours = mesh.hello();
+    hello::write(&mut send, &Opening::Link(ours.clone())).await?;
+    let theirs: Hello = hello::read(&mut receive, MAX_RECORD).await?;
+    if let Some(name) = &theirs.cluster {
+        mesh.process.cluster.get_or_init(|| name.clone());
+    }
+    // TLS has checked that the certificate names a member.
+    mesh.hello().admits(&theirs, true)?;
+    if theirs.address != Some(address) {
+        mesh.alias_found.notify_one();
+    }
+    if theirs.id == ours.id {
+        mesh.note_own_alias(address);
+        connection.close(DONE, b"");
+        return Ok(());
+    }
+    // Dropping `send` ends its stream, which tells the other end to go ahead.
+    let access = Access::default();
+    mesh.adopt(Greeted { connection, ours, theirs, access, dialled: Some(address) });
+    Ok(())
+}

@@ -1,0 +1,102 @@
+//! Chitchat, carried over the links. It spreads addresses and suspects the silent.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use chitchat::transport::{Socket, Transport};
+use chitchat::{
+    ChitchatConfig, ChitchatId, ChitchatMessage, Deserializable, FailureDetectorConfig,
+    Serializable, spawn_chitchat,
+};
+use covey_core::Observation;
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+
+use crate::net::mesh::{GossipMessage, Mesh};
+use crate::process::Process;
+
+/// How many messages may wait for chitchat. More are dropped, as datagrams would be.
+pub(crate) const BACKLOG: usize = 256;
+
+pub(crate) async fn run(
+    mesh: Arc<Mesh>,
+    address: SocketAddr,
+    gossip: mpsc::Receiver<GossipMessage>,
+) -> anyhow::Result<()> {
+    let config = config(&mesh.process, address);
+    let interval = config.gossip_interval;
+    let transport = OneSocket(Mutex::new(Some(OverLinks { mesh: mesh.clone(), gossip })));
+    let chitchat = spawn_chitchat(config, Vec::new(), &transport).await?;
+    let mut live = chitchat.with_chitchat(|chitchat| chitchat.live_nodes_watcher()).await;
+    loop {
+        let alive: Vec<_> =
+            live.borrow_and_update().keys().map(|node| node.gossip_advertise_addr).collect();
+        // Chitchat is given no seeds: it meets whoever this node has a link with.
+        for stranger in mesh.linked().into_iter().filter(|node| !alive.contains(node)) {
+            chitchat.gossip(stranger)?;
+        }
+        mesh.process.observe(Observation::Alive(alive));
+        timeout(interval, live.changed()).await.unwrap_or(Ok(()))?;
+    }
+}
+
+fn config(process: &Process, address: SocketAddr) -> ChitchatConfig {
+    let suspicion = process.config.cluster.suspicion;
+    // Every restart leaves a dead node behind, so the dead are soon forgotten.
+    let forget_after = suspicion * 4;
+    ChitchatConfig {
+        chitchat_id: ChitchatId::new(process.peer.id().to_string(), 0, address),
+        // The hello has already compared the names.
+        cluster_id: String::new(),
+        gossip_interval: suspicion / 10,
+        listen_addr: address,
+        seed_nodes: Vec::new(),
+        // Its patience is the mean of the last gap and five times the initial one. So this makes
+        // the detector a plain timeout, of nearly `suspicion`.
+        failure_detector_config: FailureDetectorConfig {
+            phi_threshold: 1.0,
+            sampling_window_size: 1,
+            max_interval: suspicion,
+            initial_interval: suspicion.mul_f32(1.1),
+            dead_node_grace_period: forget_after,
+        },
+        marked_for_deletion_grace_period: forget_after,
+        catchup_callback: None,
+        extra_liveness_predicate: None,
+    }
+}
+
+struct OverLinks {
+    mesh: Arc<Mesh>,
+    gossip: mpsc::Receiver<GossipMessage>,
+}
+
+#[async_trait]
+impl Socket for OverLinks {
+    async fn send(&mut self, to: SocketAddr, message: ChitchatMessage) -> anyhow::Result<()> {
+        self.mesh.gossip(to, message.serialize_to_vec().into());
+        Ok(())
+    }
+
+    async fn recv(&mut self) -> anyhow::Result<(SocketAddr, ChitchatMessage)> {
+        while let Some((from, bytes)) = self.gossip.recv().await {
+            // An error from here would end gossip for good.
+            if let Ok(message) = ChitchatMessage::deserialize(&mut &bytes[..]) {
+                return Ok((from, message));
+            }
+        }
+        anyhow::bail!("the node has stopped")
+    }
+}
+
+struct OneSocket(Mutex<Option<OverLinks>>);
+
+#[async_trait]
+impl Transport for OneSocket {
+    async fn open(&self, _: SocketAddr) -> anyhow::Result<Box<dyn Socket>> {
+        let socket = self.0.lock().take().ok_or_else(|| anyhow::anyhow!("already open"))?;
+        Ok(Box::new(socket))
+    }
+}

@@ -1,0 +1,176 @@
+//! The fast path: each lane of a link is one long-lived stream in each direction.
+//!
+//! A sender encodes into the lane's queue and wakes its writer if that sleeps. The writer takes
+//! all that has gathered, so a lone message leaves at once and a crowd leaves as one batch.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use bytes::Bytes;
+use covey_core::{Inbound, Instant, Lane, Malformed, Message, Outbound, PREFETCH_BATCH, Wire};
+use parking_lot::Mutex;
+use quinn::{Connection, RecvStream};
+use tokio_util::sync::CancellationToken;
+
+use crate::process::clock;
+
+/// Above this backlog a lane refuses what is only offered.
+const LONG_BACKLOG: usize = 4 << 20;
+/// The same for copies. It is more than an owner's uncommitted writes, which would otherwise keep a
+/// new replica from ever catching up.
+const LONG_COPIES_BACKLOG: usize = 64 << 20;
+/// With room for a few of the largest values on top, the backlog at which a link is given up.
+const HOPELESS_BACKLOG: usize = 128 << 20;
+/// How many packets' worth a reader handles before it lets other tasks run.
+const BATCH: usize = 16;
+/// Small messages can ask for much work, so it also lets them run after this long.
+const TURN: Duration = Duration::from_millis(1);
+
+/// The sending side of a link. Clones share it.
+#[derive(Clone)]
+pub(crate) struct Lanes(Arc<Shared>);
+
+struct Shared {
+    queues: [Mutex<Queue>; Lane::ALL.len()],
+    largest_value: Arc<AtomicU64>,
+    closed: CancellationToken,
+}
+
+#[derive(Default)]
+struct Queue {
+    frames: Outbound,
+    /// Set while the writer sleeps.
+    writer: Option<Waker>,
+    closed: bool,
+}
+
+impl Lanes {
+    pub(crate) fn new(largest_value: Arc<AtomicU64>) -> Self {
+        Self(Arc::new(Shared {
+            queues: Default::default(),
+            largest_value,
+            closed: CancellationToken::new(),
+        }))
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.0.closed.is_cancelled()
+    }
+
+    pub(crate) async fn closed(&self) {
+        self.0.closed.cancelled().await;
+    }
+
+    /// Refuses a message past the `limit`, or else past a hopeless backlog.
+    fn push(&self, message: &Message, limit: Option<usize>) -> bool {
+        let largest = self.0.largest_value.load(Relaxed) as usize;
+        let hopeless = HOPELESS_BACKLOG.saturating_add(largest.saturating_mul(4));
+        let mut queue = self.0.queues[message.lane() as usize].lock();
+        if queue.closed || queue.frames.len() > limit.unwrap_or(hopeless) {
+            // Nothing may follow a message that was dropped.
+            queue.closed |= limit.is_none();
+            return false;
+        }
+        queue.frames.push(message);
+        let writer = queue.writer.take();
+        drop(queue);
+        if let Some(writer) = writer {
+            writer.wake();
+        }
+        true
+    }
+
+    /// Waits for frames. Returns false once the lane is closed and empty.
+    async fn take(&self, lane: Lane, chunks: &mut Vec<Bytes>) -> bool {
+        poll_fn(|cx| {
+            let mut queue = self.0.queues[lane as usize].lock();
+            if !queue.frames.is_empty() {
+                queue.frames.take(chunks);
+                Poll::Ready(true)
+            } else if queue.closed {
+                Poll::Ready(false)
+            } else {
+                queue.writer = Some(cx.waker().clone());
+                Poll::Pending
+            }
+        })
+        .await
+    }
+
+    /// Writes one lane until it is closed and the other end has it all, or the connection is lost.
+    pub(crate) async fn write(self, lane: Lane, connection: Connection) -> Option<()> {
+        let mut chunks = Vec::new();
+        self.take(lane, &mut chunks).await.then_some(())?;
+        let mut stream = connection.open_uni().await.ok()?;
+        stream.set_priority(-(lane as i32)).ok()?;
+        loop {
+            stream.write_all_chunks(&mut chunks).await.ok()?;
+            chunks.clear();
+            if !self.take(lane, &mut chunks).await {
+                stream.finish().ok()?;
+                return stream.stopped().await.ok().map(drop);
+            }
+        }
+    }
+}
+
+impl Wire for Lanes {
+    fn send(&self, message: Message) {
+        if !self.push(&message, None) {
+            self.close();
+        }
+    }
+
+    fn offer(&self, message: Message) -> bool {
+        let copies = message.lane() == Lane::Replication;
+        self.push(&message, Some(if copies { LONG_COPIES_BACKLOG } else { LONG_BACKLOG }))
+    }
+
+    fn close(&self) {
+        for queue in &self.0.queues {
+            let mut queue = queue.lock();
+            queue.closed = true;
+            if let Some(writer) = queue.writer.take() {
+                writer.wake();
+            }
+        }
+        self.0.closed.cancel();
+    }
+}
+
+/// Reads one lane to its end, and has `deliver` take its messages a batch at a time, with a time
+/// that was read after they arrived.
+pub(crate) async fn read(
+    mut stream: RecvStream,
+    largest_value: &AtomicU64,
+    mut deliver: impl FnMut(Instant, &mut Vec<Message>),
+) -> Result<(), Malformed> {
+    let mut inbound = Inbound::new(0);
+    let mut chunks = [const { Bytes::new() }; BATCH];
+    let mut messages = Vec::new();
+    while let Ok(Some(count)) = stream.read_chunks(&mut chunks).await {
+        inbound.allow(largest_value.load(Relaxed));
+        let mut now = clock::now();
+        for chunk in chunks[..count].iter_mut().map(std::mem::take) {
+            let mut rest = &chunk[..];
+            while let Some(message) = inbound.next(&mut rest)? {
+                messages.push(message);
+                if messages.len() == PREFETCH_BATCH {
+                    deliver(now, &mut messages);
+                    if clock::now() - now > TURN {
+                        tokio::task::yield_now().await;
+                        now = clock::now();
+                    }
+                }
+            }
+        }
+        deliver(now, &mut messages);
+        if count == BATCH {
+            tokio::task::yield_now().await;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,223 @@
+//! What a node's or a client's own thread shares with its callers' threads.
+//!
+//! It owns no socket, so the port is free once that thread has ended, whoever still holds a handle.
+
+pub(crate) mod busy_poll;
+pub(crate) mod clock;
+pub(crate) mod inbox;
+pub(crate) mod listeners;
+pub(crate) mod near_table;
+
+use std::collections::HashSet;
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::UNIX_EPOCH;
+
+use covey_core::{
+    CacheSettings, DiskSetup, Error, Instant, NodeId, Observation, Op, PARTITIONS, Peer, Profile,
+    Reply, Setup, Waiter,
+};
+use parking_lot::Mutex;
+use tokio::runtime::{Handle, RuntimeMetrics};
+use tokio::sync::oneshot;
+
+use self::inbox::{Inbox, Queued};
+use self::listeners::Listeners;
+use self::near_table::NearCopies;
+use crate::config::{Config, Discovery};
+use crate::security::secret::random;
+use crate::status::Status;
+use crate::status::latency::Histogram;
+use crate::status::obstacles::Obstacles;
+
+const DEFAULT_CLUSTER: &str = "covey";
+
+/// What a process is to its cluster.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Part {
+    Node,
+    Client,
+    /// A client that keeps no near copies and declares nothing.
+    Visitor,
+}
+
+/// The most that a process may do to a cache.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum May {
+    Read,
+    Write,
+    /// Ask for its settings too.
+    Declare,
+}
+
+pub(crate) struct Process {
+    pub(crate) peer: Peer<Wake>,
+    pub(crate) config: Config,
+    /// Its advertised address, or `None` for a client.
+    pub(crate) address: Option<SocketAddr>,
+    pub(crate) may: May,
+    /// A client that was given no name takes the first that it meets.
+    pub(crate) cluster: OnceLock<String>,
+    pub(crate) copies: NearCopies,
+    pub(crate) inbox: Inbox,
+    pub(crate) listeners: Listeners,
+    pub(crate) obstacles: Arc<Obstacles>,
+    /// The linked nodes to which no lifeline could be made.
+    pub(crate) without_lifeline: Mutex<HashSet<NodeId>>,
+    pub(crate) latency: Arc<Histogram>,
+    pub(crate) linked_nodes: AtomicUsize,
+    pub(crate) linked_clients: AtomicUsize,
+    runtime: RuntimeMetrics,
+}
+
+impl Process {
+    pub(crate) fn new(
+        config: Config,
+        part: Part,
+        address: Option<SocketAddr>,
+        may: May,
+        disk: Option<DiskSetup>,
+    ) -> Result<Self, Error> {
+        let setup = setup(&config, part, address);
+        let copies = NearCopies::new(setup.near_memory(), seed());
+        let peer = Peer::new(clock::now(), setup, Box::new(copies.clone()), disk);
+        if may == May::Declare {
+            config.declarations().try_for_each(|declaration| peer.declare(declaration))?;
+        }
+        let name = config.cluster.name.clone().or(address.map(|_| DEFAULT_CLUSTER.into()));
+        Ok(Self {
+            peer,
+            config,
+            address,
+            may,
+            cluster: name.map(OnceLock::from).unwrap_or_default(),
+            copies,
+            inbox: Inbox::default(),
+            listeners: Listeners::new(),
+            obstacles: Arc::default(),
+            without_lifeline: Mutex::default(),
+            latency: Arc::default(),
+            linked_nodes: AtomicUsize::new(0),
+            linked_clients: AtomicUsize::new(0),
+            runtime: Handle::current().metrics(),
+        })
+    }
+
+    /// Starts a call on this thread. Either it ends at once, or its result goes to `sender`.
+    pub(crate) fn call(
+        &self,
+        began: Instant,
+        op: Op,
+        sender: impl FnOnce() -> oneshot::Sender<Result<Reply, Error>>,
+    ) -> Option<Result<Reply, Error>> {
+        let timed = !matches!(op, Op::Load { .. } | Op::Await { .. });
+        self.peer.call(began, op, || Wake {
+            sender: sender(),
+            timed: timed.then(|| (began, self.latency.clone())),
+        })
+    }
+
+    /// Starts a call from the inbox.
+    pub(crate) fn take_up(&self, Queued { op, began, sender }: Queued) {
+        let mut sender = Some(sender);
+        let result = self.call(began, op, || sender.take().expect("a call has one waiter"));
+        if let Some((sender, result)) = sender.zip(result) {
+            // The caller may have stopped waiting.
+            let _ = sender.send(result);
+        }
+    }
+
+    pub(crate) fn observe(&self, observation: Observation) {
+        self.peer.observe(clock::now(), observation);
+    }
+
+    /// The settings that this process wants for a cache that its code opens with `code`. A member's
+    /// file is left out, since it counts only as far as it is in force.
+    pub(crate) fn own_settings(&self, cache: &str, code: CacheSettings) -> CacheSettings {
+        let Config { caches, defaults, .. } = &self.config;
+        let table = caches.get(cache).filter(|_| self.address.is_none());
+        let own = table.map_or(code, |table| table.settings().or(code));
+        if self.may == May::Declare { own } else { own.or(defaults.settings()) }
+    }
+
+    pub(crate) fn is_unlinked(&self) -> bool {
+        self.linked_nodes.load(Ordering::Relaxed) == 0
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        let mut status =
+            Status::of(self.peer.health(clock::now()), &self.without_lifeline.lock().clone());
+        status.cluster = self.cluster.get().cloned().unwrap_or_default();
+        status.node = name(&self.config, self.address);
+        status.obstacles = self.obstacles.current();
+        status.clients = self.linked_clients.load(Ordering::Relaxed);
+        status.tasks = self.runtime.num_alive_tasks();
+        status.memory.near = self.copies.bytes();
+        status.memory.used += status.memory.near;
+        status.memory.limit = self.config.node.memory;
+        status.latency = self.latency.read();
+        status
+    }
+}
+
+fn name(config: &Config, address: Option<SocketAddr>) -> String {
+    let unnamed = || address.map_or("client".into(), |address| address.to_string());
+    config.node.name.clone().unwrap_or_else(unnamed)
+}
+
+fn setup(config: &Config, part: Part, address: Option<SocketAddr>) -> Setup {
+    let Config { node, cluster, redis, .. } = config;
+    let profile = address.map(|address| Profile {
+        name: name(config, Some(address)),
+        address,
+        role: node.role,
+        redis: redis.advertise.map(|redis| match redis.ip().is_unspecified() {
+            true => SocketAddr::new(address.ip(), redis.port()),
+            false => redis,
+        }),
+        zone: node.zone.clone(),
+        memory: node.memory,
+    });
+    let expected_members = cluster.expected_members.unwrap_or(cluster.seeds.len().max(1));
+    Setup {
+        profile,
+        settings: cluster.settings(),
+        expected_members,
+        // A list that is shorter than the cluster only says where to meet.
+        only_seeds_found: cluster.discovery == Discovery::Seeds
+            && cluster.seeds.len() >= expected_members,
+        may_be_sought: node.listen.port() != 0
+            || node.advertise.is_some()
+            || !cluster.seeds.is_empty()
+            || cluster.discovery == Discovery::Lan,
+        wall_clock: UNIX_EPOCH.elapsed().unwrap_or_default(),
+        suspicion: cluster.suspicion,
+        timeout: cluster.timeout,
+        memory: if part == Part::Visitor { 0 } else { node.memory },
+        partitions: PARTITIONS,
+        seed: seed(),
+    }
+}
+
+fn seed() -> [u64; 4] {
+    let bytes = random();
+    std::array::from_fn(|word| u64::from_le_bytes(bytes.as_chunks().0[word]))
+}
+
+/// Carries a call's result to the task that waits for it.
+pub(crate) struct Wake {
+    sender: oneshot::Sender<Result<Reply, Error>>,
+    /// When the call started, and where its time is counted.
+    timed: Option<(Instant, Arc<Histogram>)>,
+}
+
+impl Waiter for Wake {
+    fn finish(self, now: Instant, result: Result<Reply, Error>) {
+        if let Some((started, latency)) = self.timed {
+            latency.record(now - started);
+        }
+        // The caller may have stopped waiting.
+        let _ = self.sender.send(result);
+    }
+}

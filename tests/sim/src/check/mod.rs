@@ -1,0 +1,5 @@
+//! The checkers of the promises.
+
+pub mod history;
+pub(crate) mod referee;
+pub(crate) mod verdict;
