@@ -14,10 +14,10 @@ use crate::protocol::settings::ClusterSettings;
 use crate::protocol::view::{Profile, View};
 use crate::time::Instant;
 
-/// How often a member, or a client with a call under way, wants a [tick](crate::Peer::tick).
+/// How often a member, or a client with a call under way, wants a [tick](crate::Engine::tick).
 pub const TICK: Duration = Duration::from_millis(10);
 
-/// All that a [`Peer`](crate::Peer) is given at its start.
+/// All that an [`Engine`](crate::Engine) is given at its start.
 #[derive(Clone, Debug)]
 pub struct Setup {
     /// What this node says of itself, or `None` for a remote client.
@@ -85,6 +85,17 @@ pub fn shared_address(address: SocketAddr) -> String {
     format!("two nodes advertise the address {address}; give each its own `node.advertise`")
 }
 
+/// What the control plane can tell of this process. [`Shards::health`](crate::Shards::health)
+/// completes it, on any thread.
+#[derive(Clone, Debug)]
+pub struct ControlStatus {
+    /// Its id. A node that joins again has a new one.
+    pub id: NodeId,
+    pub(crate) trouble: Option<String>,
+    pub(crate) silent: Vec<NodeId>,
+    pub(crate) shared_address: Option<String>,
+}
+
 /// An address to connect to.
 #[derive(Clone, Copy, Debug)]
 pub struct Dial {
@@ -107,13 +118,13 @@ impl Dial {
 pub enum Notice {
     /// Connect to an address, unless a dial to it is under way. Repeated while it is wanted.
     Dial(Dial),
-    /// This node now has a new [`Peer::id`](crate::Peer::id). The core has closed all its links.
+    /// This node now has a new [`Engine::id`](crate::Engine::id). The core has closed all its links.
     Rejoining,
     /// Calls are now routed by this view.
     View(Arc<View>),
     /// Something happened in a cache that this process subscribes to.
     Event(Event),
-    /// [`Peer::leave`](crate::Peer::leave) is done, or has given up with this error. Flush the
+    /// [`Engine::leave`](crate::Engine::leave) is done, or has given up with this error. Flush the
     /// links, then close them.
     Left(Result<(), Error>),
 }

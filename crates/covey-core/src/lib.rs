@@ -1,26 +1,35 @@
 //! The protocol and the store of Covey. Services embed `covey-cache`, which drives this crate.
 //!
-//! Nothing here does I/O, reads a clock or draws randomness of its own. A [`Peer`] is given the
+//! Nothing here does I/O, reads a clock or draws randomness of its own. An [`Engine`] is given the
 //! time and the messages, so the simulator runs the same code as a real node.
+//!
+//! Imports point one way: `engine` joins `control` and `data`, which do not know each other; `data`
+//! is made of `client` and `partition`; and those stand on `store`, `link` and `protocol`.
 
 mod client;
 mod control;
 mod data;
+mod engine;
 mod host;
 mod link;
 mod partition;
 mod prefetch;
 mod protocol;
 mod store;
+mod sync;
 mod time;
 
 pub use crate::client::declarations::Declaration;
-pub use crate::client::near_cache::{NearCopy, NearTable};
+pub use crate::client::near::{NearCopy, NearTable};
 pub use crate::control::consensus::paxos::{Acceptor, Round};
 pub use crate::control::consensus::quorum::{Electorate, Grants};
 pub use crate::data::health::Health;
-pub use crate::data::{PREFETCH_BATCH, Peer, Upcoming};
-pub use crate::host::{Dial, Notice, Observation, Setup, TICK, Waiter, shared_address};
+pub use crate::data::prefetch::{PREFETCH_BATCH, Upcoming};
+pub use crate::data::shards::Shards;
+pub use crate::engine::Engine;
+pub use crate::host::{
+    ControlStatus, Dial, Notice, Observation, Setup, TICK, Waiter, shared_address,
+};
 pub use crate::link::{Link, Remote, Wire};
 pub use crate::protocol::call::access::Access;
 pub use crate::protocol::call::error::Error;

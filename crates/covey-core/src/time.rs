@@ -1,10 +1,12 @@
 //! Monotonic time, as the driver hands it to the core.
 
 use std::ops::{Add, Sub};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+
+use crate::sync::AtomicU64;
 
 /// A reading of one process's monotonic clock. It means nothing to another process, which may
 /// only echo it back.

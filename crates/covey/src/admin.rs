@@ -11,12 +11,12 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use crate::config::Config;
-use crate::net::connect::failure::{DONE, Failure};
-use crate::net::connect::hello;
-use crate::net::connect::hello::Opening;
-use crate::net::connect::probe::Probe;
-use crate::net::trust::Trust;
-use crate::net::{address, quic};
+use crate::net::transport::failure::{DONE, Failure};
+use crate::net::transport::hello;
+use crate::net::transport::hello::Opening;
+use crate::net::transport::probe::Probe;
+use crate::net::transport::trust::Trust;
+use crate::net::transport::{address, quic};
 use crate::security::rights::MEMBER_NAME;
 use crate::status::Status;
 

@@ -1,4 +1,5 @@
 #![doc = include_str!("../README.md")]
+#![cfg_attr(not(feature = "internal"), allow(unreachable_pub))]
 
 pub mod admin;
 mod api;
@@ -25,9 +26,12 @@ pub use crate::api::node::Node;
 pub use crate::codec::key::{AsKey, Key};
 pub use crate::codec::value::{AsValue, Value};
 pub use crate::config::Config;
-pub use crate::driver::raw;
+#[cfg(feature = "internal")]
 #[doc(hidden)]
-pub use crate::net::quic::bare_endpoint;
+pub use crate::driver::raw;
+#[cfg(feature = "internal")]
+#[doc(hidden)]
+pub use crate::net::transport::quic::bare_endpoint;
 pub use crate::security::secret::Secret;
 pub use crate::status::Status;
 pub use crate::status::latency::Latency;

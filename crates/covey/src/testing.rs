@@ -122,7 +122,7 @@ impl Cluster {
     /// Stops a node as a crash would: it tells nobody, and its ports close.
     pub async fn kill(&mut self, index: usize) {
         if let Some(node) = self.places[index].node.take() {
-            node.raw().driver.kill().await;
+            node.raw.driver.kill().await;
         }
     }
 
@@ -138,7 +138,7 @@ impl Cluster {
         let settled = async || {
             let statuses: Vec<Status> = self.nodes().map(Node::status).collect();
             let view = |status: &Status| (status.cluster_id.clone(), status.epoch);
-            let ids: Vec<String> = self.nodes().map(|node| node.raw().id().to_string()).collect();
+            let ids: Vec<String> = self.nodes().map(|node| node.raw.id().to_string()).collect();
             let agrees = |status: &Status| {
                 status.settled
                     && view(status) == view(&statuses[0])

@@ -190,7 +190,7 @@ impl<W> Calls<W> {
             return None;
         }
         let on_owners_clock = |needed: bool, instant| match &via {
-            Origin::Remote(link) if needed => link.on_their_clock(instant).map(Some),
+            Origin::Remote(link) if needed => link.clock.translate(instant).map(Some),
             _ => Some(needed.then_some(instant)),
         };
         let resend_by = on_owners_clock(call.doubt.is_some(), call.deadline)?;

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
+use crate::protocol::call::error::Error;
 use crate::protocol::call::op::Op;
 use crate::protocol::settings::{Ask, AskSet, CacheSettings, MAX_CACHES, Source};
 use crate::protocol::slot::cache_of;
@@ -37,6 +38,8 @@ struct State {
     asks: Option<AskSet>,
     /// The caches with an ask that the cluster has not answered.
     pending: BTreeSet<String>,
+    /// The last view that changed any settings or asks.
+    view: Option<Arc<View>>,
 }
 
 pub(crate) struct PendingDeclarations {
@@ -66,31 +69,40 @@ impl PendingDeclarations {
         self.asks(cache, wanted).all(|ask| view.asks.have_answered(&ask, &view.declarations))
     }
 
-    pub(crate) fn add(&self, declaration: Declaration, view: Option<&View>) {
+    pub(crate) fn add(&self, declaration: Declaration) -> Result<(), Error> {
         let (cache, table, code) = match declaration {
-            Declaration::Defaults(table) if table.is_empty() => return,
+            Declaration::Defaults(table) if table.is_empty() => return Ok(()),
             Declaration::Defaults(table) => (String::new(), Some(table), CacheSettings::default()),
             Declaration::File(cache, table) => (cache, Some(table), CacheSettings::default()),
             Declaration::Code(cache, code) => (cache, None, code),
         };
         let mut state = self.state.lock();
-        let old = state.wanted.get(&cache).copied();
+        let (view, old) = (state.view.clone(), state.wanted.get(&cache).copied());
+        if view.as_ref().is_some_and(|view| !view.declarations.admits(&cache))
+            && !table.unwrap_or(code).is_empty()
+        {
+            return Err(Error::Config(format!(
+                "cannot declare cache {cache:?}: the cluster has its limit of {MAX_CACHES}"
+            )));
+        }
         if old.is_none() && state.wanted.len() > MAX_CACHES {
-            return;
+            return Ok(());
         }
         let old = old.unwrap_or_default();
         let wanted = Own { table: table.or(old.table), code: code.or(old.code) };
-        if !view.is_some_and(|view| self.is_answered(&cache, wanted, view)) {
+        if !view.is_some_and(|view| self.is_answered(&cache, wanted, &view)) {
             state.pending.insert(cache.clone());
             self.any_pending.store(true, Ordering::Release);
         }
         state.wanted.insert(cache, wanted);
         state.asks = None;
+        Ok(())
     }
 
     /// † A new cluster may know nothing of them, so each view is asked about all.
-    pub(crate) fn compare_with(&self, view: &View) {
+    pub(crate) fn compare_with(&self, view: &Arc<View>) {
         let mut state = self.state.lock();
+        state.view = Some(view.clone());
         let unanswered =
             state.wanted.iter().filter(|(cache, wanted)| !self.is_answered(cache, **wanted, view));
         state.pending = unanswered.map(|(cache, _)| cache.clone()).collect();

@@ -3,4 +3,4 @@
 
 pub(crate) mod calls;
 pub(crate) mod declarations;
-pub(crate) mod near_cache;
+pub(crate) mod near;

@@ -3,13 +3,29 @@
 use std::collections::BTreeMap;
 
 use super::{ControlPlane, Lifecycle};
-use crate::host::shared_address;
+use crate::host::{ControlStatus, shared_address};
+use crate::protocol::call::availability::Availability;
 use crate::protocol::call::error::Error;
 use crate::protocol::id::NodeId;
 use crate::protocol::view::{Member, View};
 use crate::time::Instant;
 
 impl ControlPlane {
+    pub(crate) fn status(&self, now: Instant) -> ControlStatus {
+        ControlStatus {
+            id: self.id,
+            trouble: self.trouble(now),
+            silent: self.silent(now),
+            shared_address: self.shared_address(now),
+        }
+    }
+
+    pub(crate) fn availability(&self, now: Instant) -> Availability {
+        let trouble = self.trouble(now);
+        let refusal = trouble.clone().filter(|_| self.should_refuse(now)).map(Error::Unavailable);
+        Availability { trouble, refusal, cut_off: self.cut_off(now) }
+    }
+
     /// The members that have not answered for too long.
     pub(crate) fn silent(&self, now: Instant) -> Vec<NodeId> {
         let members = self.member_state().into_iter().flat_map(|state| state.view.ids());
@@ -72,7 +88,7 @@ impl ControlPlane {
     }
 
     /// What calls are refused with, for each owner that they cannot reach.
-    pub(crate) fn cut_off(&self, now: Instant) -> BTreeMap<NodeId, Error> {
+    fn cut_off(&self, now: Instant) -> BTreeMap<NodeId, Error> {
         let refusal = |member: &Member| (member.id, Error::Unavailable(broken_link(member)));
         self.broken_links(now).map(refusal).collect()
     }
@@ -90,7 +106,7 @@ impl ControlPlane {
     }
 
     /// Says so if another living process advertises this node's address.
-    pub(crate) fn shared_address(&self, now: Instant) -> Option<String> {
+    fn shared_address(&self, now: Instant) -> Option<String> {
         let profile = self.setup.profile.as_ref().filter(|_| self.shares_its_address(now))?;
         Some(shared_address(profile.address))
     }
@@ -104,7 +120,7 @@ impl ControlPlane {
 
     /// Whether calls should be refused at once. They wait during a process's first timeout, and
     /// while a lease has merely lapsed.
-    pub(crate) fn is_hopeless(&self, now: Instant) -> bool {
+    fn should_refuse(&self, now: Instant) -> bool {
         match self.member_state() {
             _ if now - self.started < self.setup.timeout => false,
             Some(state) => state.no_quorum_since.is_some() && !state.has_lease(now),

@@ -1,7 +1,6 @@
 //! Pings and pongs. They tell where each node stands, show who answers, and carry the leases.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::{ControlPlane, KnownView, Lifecycle, ViewId};
@@ -114,9 +113,6 @@ impl ControlPlane {
 
     pub(crate) fn pinged(&mut self, now: Instant, link: &Arc<Link>, heartbeat: Heartbeat) {
         let (knows, member_health) = (heartbeat.knows, heartbeat.member_health());
-        link.note_clock(heartbeat.sent, now);
-        link.full
-            .store(member_health.is_some_and(|(_, member_health)| member_health.full), Relaxed);
         if !self.id.is_client() {
             // † A member grants a lease only under its own view.
             let lease = knows == self.knows()

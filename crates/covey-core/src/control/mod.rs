@@ -1,6 +1,7 @@
-//! A process's place in a cluster: finding it, joining it, keeping a lease, and leaving.
+//! The control plane: membership, failure detection, consensus on views, and leases.
 //!
-//! Gossip and silence only suggest. A view decides, and only the members' vote makes a view.
+//! Gossip and silence only suggest. A view decides, and only the members' vote makes a view. It sees
+//! no key or value. What it publishes is a view, and a lease's deadline or the reason for none.
 
 pub(crate) mod asks;
 pub(crate) mod availability;
@@ -28,8 +29,8 @@ use self::lifecycle::leaving::{Leaving, Vacancies};
 use self::lifecycle::non_member::{NonMember, Remains};
 use crate::host::{Dial, Observation, Setup};
 use crate::link::Link;
-use crate::partition::Discarded;
 use crate::protocol::id::{ClusterId, Epoch, NodeId};
+use crate::protocol::message::Discarded;
 use crate::protocol::message::{Control, Report};
 use crate::protocol::settings::{AskSet, CacheSettings};
 use crate::protocol::view::View;
@@ -151,14 +152,6 @@ impl ControlPlane {
         self.member_state().and_then(|state| state.lease_end).unwrap_or(Instant::ZERO)
     }
 
-    pub(crate) fn links(&self) -> Vec<Arc<Link>> {
-        self.detector.node_links().chain(self.detector.client_links()).cloned().collect()
-    }
-
-    pub(crate) fn link(&self, id: NodeId) -> Option<Arc<Link>> {
-        self.detector.link(id).cloned()
-    }
-
     pub(crate) fn connected(&mut self, now: Instant, link: &Arc<Link>) {
         self.detector.notice_pause(now);
         self.detector.connected(link);
@@ -247,7 +240,7 @@ impl ControlPlane {
         self.full = full;
         match self.lifecycle {
             Lifecycle::Outside(_) => self.tick_outside(now),
-            Lifecycle::Member(_) => self.tick_seated(now),
+            Lifecycle::Member(_) => self.tick_as_member(now),
             Lifecycle::Departing => {}
             Lifecycle::Gone => return,
         }
@@ -263,7 +256,7 @@ impl ControlPlane {
         self.outputs.extend(due.into_iter().map(Output::Dial));
     }
 
-    fn tick_seated(&mut self, now: Instant) {
+    fn tick_as_member(&mut self, now: Instant) {
         let Lifecycle::Member(state) = &mut self.lifecycle else { return };
         state.check_quorum(now, self.id, &self.detector);
         let news = self.asks.news(self.id, &state.view);

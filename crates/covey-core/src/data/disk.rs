@@ -1,15 +1,15 @@
-//! The ways in for the disk, and a lone node's restart.
+//! Values that come back from the disk, and a lone node's restart.
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use tracing::{info, warn};
 
-use super::{Helm, Peer};
+use super::DataPlane;
 use crate::host::Waiter;
 use crate::link::Origin;
 use crate::protocol::change::in_chunks;
-use crate::protocol::id::Epoch;
+use crate::protocol::id::{Epoch, NodeId};
 use crate::protocol::message::{Message, Replication};
 use crate::protocol::settings::{CacheSettings, Source};
 use crate::protocol::slot::partition_of;
@@ -18,13 +18,13 @@ use crate::store::disk::saved::{SavedEntry, Saving};
 use crate::store::disk::{Fetch, Then, size_of_wanted};
 use crate::time::Instant;
 
-impl<W: Waiter> Peer<W> {
+impl<W: Waiter> DataPlane<W> {
     /// Takes in the values of a fetch, in its order, with `None` for each that cannot be read.
-    pub fn fetched(&self, now: Instant, fetch: Fetch, values: Vec<Option<Bytes>>) {
+    pub(crate) fn fetched(&mut self, now: Instant, fetch: Fetch, values: Vec<Option<Bytes>>) {
         let Fetch { partition, wanted, then, .. } = fetch;
-        let mut shard = self.shard(partition);
+        let mut shard = self.shards.lock(partition);
         let settled =
-            shard.act(now, &self.process, |owner, cx| owner.bring_back(cx, &wanted, values));
+            shard.act(now, &self.shards.common, |owner, cx| owner.bring_back(cx, &wanted, values));
         match then {
             // Under the same lock, so that the values are still in memory.
             Then::Call { origin, mut header, op, parked } => {
@@ -32,12 +32,14 @@ impl<W: Waiter> Peer<W> {
                 header.patience = header.patience.saturating_sub(waited);
                 let closed = matches!(&origin, Origin::Remote(link) if !link.is_open());
                 if header.patience > 0 && !closed {
-                    shard.act(now, &self.process, |owner, cx| owner.run(cx, &origin, &header, &op));
+                    shard.act(now, &self.shards.common, |owner, cx| {
+                        owner.run(cx, &origin, &header, &op)
+                    });
                 }
             }
             Then::Snapshot(link) => {
                 drop(shard);
-                let mut snapshots = link.snapshots.lock();
+                let mut snapshots = link.replication.snapshots.lock();
                 snapshots.in_flight = snapshots.in_flight.saturating_sub(size_of_wanted(&wanted));
                 if settled {
                     snapshots.resume(partition);
@@ -46,23 +48,23 @@ impl<W: Waiter> Peer<W> {
                 if link.is_open() {
                     self.send_snapshots(now, &link);
                 }
-                shard = self.shard(partition);
+                shard = self.shards.lock(partition);
             }
             Then::Acknowledge(link, bytes) => {
                 link.send(Message::Replication(partition, Replication::ChunkTaken { bytes }))
             }
         }
         let cache = wanted.first().map(|wanted| shard.partition.catalog.place_of(&wanted.key));
-        self.after_write(now, partition, shard, cache);
+        self.shards.after_write(now, partition, shard, cache);
     }
 
     /// Stops serving, and hands the disk caches to the disk if nobody else can write to them.
     /// Tells whether it did.
-    pub(super) fn save(&self, now: Instant, helm: &Helm) -> bool {
-        let Some(tier) = &helm.catalog.tier else { return false };
-        self.process.shared.lease.set(Instant::ZERO);
-        let view = helm.member_view.as_deref().ok_or("the node was not a member of a cluster");
-        let view = view.and_then(|view| alone(helm, view));
+    pub(super) fn save(&self, now: Instant) -> bool {
+        let Some(tier) = &self.catalog.tier else { return false };
+        self.set_lease(Instant::ZERO);
+        let local = self.local.as_deref().ok_or("the node was not a member of a cluster");
+        let view = local.and_then(|local| self.alone(local.me, &local.view));
         tier.save(view.map(|view| {
             let declarations = &view.declarations;
             let caches = declarations
@@ -75,9 +77,9 @@ impl<W: Waiter> Peer<W> {
                 let disk = cache.set_by(Source::File).disk.or(settings.disk);
                 (cache.name.clone(), CacheSettings { disk, ..settings })
             });
-            let stores = Vec::from_iter(
-                self.all_shards().filter_map(|(_, mut shard)| shard.partition.take_store()),
-            );
+            let stores = Vec::from_iter(self.shards.lock_each().filter_map(|(_, mut shard)| {
+                shard.act(now, &self.shards.common, |partition, cx| partition.take_store(cx))
+            }));
             let entries = stores.into_iter().flat_map(move |store| store.save(now));
             Saving {
                 at: now,
@@ -90,13 +92,13 @@ impl<W: Waiter> Peer<W> {
 
     /// Restores what was saved, if this process's first view is that of a cluster which it has
     /// founded alone. Otherwise discards it.
-    pub(super) fn restore(&self, now: Instant, helm: &mut Helm, view: &View) {
-        let (Some(saved), Some(tier)) = (helm.saved.take(), helm.catalog.tier.clone()) else {
+    pub(super) fn restore(&mut self, now: Instant, me: NodeId, view: &View) {
+        let (Some(saved), Some(tier)) = (self.saved.take(), self.catalog.tier.clone()) else {
             return;
         };
         let founded =
             if view.epoch == Epoch(1) { Ok(view) } else { Err("the node found a running cluster") };
-        if let Err(reason) = founded.and_then(|view| alone(helm, view)) {
+        if let Err(reason) = founded.and_then(|view| self.alone(me, view)) {
             warn!(reason, "discarding the saved entries, which may be out of date");
             return saved.spilled().for_each(|value| tier.forget(value));
         }
@@ -110,30 +112,26 @@ impl<W: Waiter> Peer<W> {
                 entry.spilled().into_iter().for_each(|value| tier.forget(value));
                 expired += 1;
             } else {
-                self.shard(partition_of(&entry.key, self.partitions())).act(
-                    now,
-                    &self.process,
-                    |owner, cx| owner.restore(cx, entry, age),
-                );
+                let partition = partition_of(&entry.key, self.shards.partitions());
+                self.shards.lock(partition).partition.restore(now, entry, age);
                 restored += 1;
             }
         }
         info!(restored, expired, "restored the saved entries");
     }
-}
 
-/// † `view`, if no other node can hold newer entries than this one; or else why one could.
-fn alone<'a>(helm: &Helm, view: &'a View) -> Result<&'a View, &'static str> {
-    let me = Some(helm.membership.id);
-    if !helm.expects_no_others {
-        Err("`expected_members` is not 1")
-    } else if view.members.len() > 1
-        || view.placements.iter().any(|placement| placement.owner() != me)
-    {
-        Err("the node was not the only member")
-    } else if view.parent.is_some() {
-        Err("the node had parted from a cluster that may still be running")
-    } else {
-        Ok(view)
+    /// † `view`, if no other node can hold newer entries than this one; or else why one could.
+    fn alone<'a>(&self, me: NodeId, view: &'a View) -> Result<&'a View, &'static str> {
+        if !self.expects_no_others {
+            Err("`expected_members` is not 1")
+        } else if view.members.len() > 1
+            || view.placements.iter().any(|placement| placement.owner() != Some(me))
+        {
+            Err("the node was not the only member")
+        } else if view.parent.is_some() {
+            Err("the node had parted from a cluster that may still be running")
+        } else {
+            Ok(view)
+        }
     }
 }

@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::protocol::id::NodeId;
+use super::shards::Shards;
+use crate::host::{ControlStatus, Waiter};
+use crate::protocol::id::{NodeId, PartitionId};
 use crate::protocol::view::View;
 use crate::store::counters::CacheStats;
+use crate::time::Instant;
 
 /// A snapshot of one process's state.
 #[derive(Clone, Debug)]
@@ -27,4 +30,40 @@ pub struct Health {
     pub disk_used: u64,
     /// Each declared cache, after one with an empty name for all other keys.
     pub caches: Vec<CacheStats>,
+}
+
+impl<W: Waiter> Shards<W> {
+    /// The partitions whose calls this node would run at `now`.
+    pub fn serving(&self, now: Instant) -> Vec<PartitionId> {
+        let leased = now < self.common.shared.lease.get();
+        let serves =
+            |index: &u16| leased && self.all[usize::from(*index)].lock().partition.is_serving();
+        (0..self.partitions()).filter(serves).map(PartitionId).collect()
+    }
+
+    /// How this process is doing.
+    pub fn health(&self, now: Instant, control: ControlStatus) -> Health {
+        let ControlStatus { id, trouble, silent, shared_address } = control;
+        let (view, catalog) = (self.view(), self.all[0].lock().partition.catalog.clone());
+        let placements = view.iter().flat_map(|view| &view.placements);
+        let owned = placements.filter(|placement| placement.owner() == Some(id)).count();
+        let serving = self.serving(now).len();
+        let taking_over =
+            || (serving == 0 && owned > 0).then(|| "waiting out one lease before it serves".into());
+        let trouble = trouble.or_else(taking_over);
+        let linked = |other| other == id || self.common.shared.link(other).is_some();
+        let in_place =
+            view.as_ref().is_some_and(|view| view.is_settled() && view.ids().all(linked));
+        Health {
+            id,
+            settled: in_place && trouble.is_none() && silent.is_empty() && serving == owned,
+            view,
+            trouble,
+            silent,
+            shared_address,
+            memory_used: catalog.used.bytes.get(),
+            disk_used: catalog.tier.as_ref().map_or(0, |tier| tier.used.get()),
+            caches: catalog.stats(),
+        }
+    }
 }

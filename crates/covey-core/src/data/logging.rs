@@ -10,7 +10,7 @@ use crate::protocol::settings::CacheSettings;
 use crate::protocol::view::View;
 use crate::protocol::view::disagreement::Disagreement;
 
-pub(super) fn tell(me: NodeId, old: Option<&View>, new: &View) {
+pub(super) fn view(me: NodeId, old: Option<&View>, new: &View) {
     let (cluster, epoch) = (new.cluster, new.epoch.0);
     if !new.has(me) {
         return;
@@ -64,7 +64,7 @@ pub(super) fn tell(me: NodeId, old: Option<&View>, new: &View) {
 }
 
 /// Tells that this node stops with entries that no other member has taken over.
-pub(super) fn tell_abandoned(entries: u64) {
+pub(super) fn abandoned(entries: u64) {
     if entries > 0 {
         warn!(entries, "no member stays to take this node's entries over, so its copies are lost");
     }
@@ -79,8 +79,9 @@ fn disagreements(old: &View, new: &View) {
 }
 
 /// Tells that this process has begun to refuse calls, or has ceased to.
-pub(super) fn tell_refusal(refusal: Option<&Error>) {
+pub(super) fn refusal(refusal: Option<&Error>) {
     match refusal {
+        Some(Error::Stopped) => {}
         Some(refusal) => warn!("refusing calls: {refusal}"),
         None => info!("taking calls again"),
     }

@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::Peer;
 use super::shard::Shard;
+use super::shards::Shards;
 use crate::host::Waiter;
 use crate::protocol::id::PartitionId;
 use crate::store::catalog::{Catalog, Excess, Relief};
@@ -22,7 +22,7 @@ pub(super) struct Reclaimer {
     stuck: Mutex<Vec<(Option<usize>, Relief)>>,
 }
 
-impl<W: Waiter> Peer<W> {
+impl<W: Waiter> Shards<W> {
     /// Makes up what a write to `cache` could not evict from its own partition.
     pub(super) fn after_write(
         &self,
@@ -41,7 +41,7 @@ impl<W: Waiter> Peer<W> {
 
     /// Brings each cache, and the node, back towards its limit.
     pub(super) fn keep_within_limits(&self, now: Instant, catalog: &Catalog) {
-        self.room.stuck.lock().clear();
+        self.reclaimer.stuck.lock().clear();
         // One round for the node's own limit is enough for one tick.
         let mut node_had_its_round = false;
         for cache in 0..catalog.len() {
@@ -62,13 +62,13 @@ impl<W: Waiter> Peer<W> {
         spared: Option<PartitionId>,
     ) {
         let limit = catalog.excess(cache).map(|excess| (excess.cache, excess.relief));
-        let Some(limit) = limit.filter(|limit| !self.room.stuck.lock().contains(limit)) else {
+        let Some(limit) = limit.filter(|limit| !self.reclaimer.stuck.lock().contains(limit)) else {
             return;
         };
-        let (first, mut evicted) = (self.room.next.load(Relaxed), false);
-        for index in (first..self.shards.len()).chain(0..first) {
+        let (first, mut evicted) = (self.reclaimer.next.load(Relaxed), false);
+        for index in (first..self.all.len()).chain(0..first) {
             let Some(excess) = catalog.excess(cache) else {
-                return self.room.next.store(index, Relaxed);
+                return self.reclaimer.next.store(index, Relaxed);
             };
             if excess.relief == Relief::Spill || self.owned[index].load(Relaxed) {
                 let partition = PartitionId(index as u16);
@@ -77,12 +77,12 @@ impl<W: Waiter> Peer<W> {
                     spared == Some(partition),
                 );
                 evicted |= self
-                    .shard(partition)
-                    .act(now, &self.process, |owner, cx| owner.evict(cx, share, spare));
+                    .lock(partition)
+                    .act(now, &self.common, |owner, cx| owner.evict(cx, share, spare));
             }
         }
         if !evicted {
-            self.room.stuck.lock().push(limit);
+            self.reclaimer.stuck.lock().push(limit);
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
-use super::Peer;
+use super::shards::Shards;
 use crate::host::Waiter;
 use crate::prefetch::{Depth, prefetch_whole};
 use crate::protocol::call::op::Op;
@@ -12,10 +12,10 @@ use crate::protocol::id::PartitionId;
 use crate::protocol::message::{Message, Replication};
 use crate::protocol::slot::partition_of;
 
-/// The size of batch that [`Peer::prefetch`] does best with.
+/// The size of batch that [`Shards::prefetch`] does best with.
 pub const PREFETCH_BATCH: usize = 32;
 
-/// Something that a [`Peer`] is about to be given.
+/// Something that a [`Shards`] is about to be given.
 #[derive(Clone, Copy)]
 pub enum Upcoming<'a> {
     /// A read of this key.
@@ -42,7 +42,7 @@ struct Need<'a> {
     entry: Option<&'a [u8]>,
 }
 
-impl<W: Waiter> Peer<W> {
+impl<W: Waiter> Shards<W> {
     /// Makes the handling of `batch` faster, by overlapping its waits for memory.
     pub fn prefetch<'a>(&self, batch: impl IntoIterator<Item = Upcoming<'a>>) {
         let needs: SmallVec<[Need; PREFETCH_BATCH]> =
@@ -50,7 +50,7 @@ impl<W: Waiter> Peer<W> {
         if needs.len() < 2 {
             return;
         }
-        needs.iter().for_each(|need| prefetch_whole(&self.shards[need.partition.index()]));
+        needs.iter().for_each(|need| prefetch_whole(&self.all[need.partition.index()]));
         for depth in [Depth::Parts, Depth::Lists, Depth::Index, Depth::Record] {
             let goes_on = |need: &&Need| match depth {
                 Depth::Parts => true,
@@ -58,7 +58,7 @@ impl<W: Waiter> Peer<W> {
                 Depth::Index | Depth::Record => need.entry.is_some(),
             };
             for need in needs.iter().filter(goes_on) {
-                let Some(shard) = self.shards[need.partition.index()].try_lock() else { continue };
+                let Some(shard) = self.all[need.partition.index()].try_lock() else { continue };
                 if need.calls && depth == Depth::Parts {
                     shard.calls.prefetch();
                 }

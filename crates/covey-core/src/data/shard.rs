@@ -1,7 +1,6 @@
 //! All that one process keeps for one partition, under one lock: its calls to that partition, and
 //! its part in holding it. A call for a local key takes this lock and no other.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -11,15 +10,16 @@ use parking_lot::RwLock;
 
 use crate::client::calls::{Calls, Ended};
 use crate::client::declarations::PendingDeclarations;
-use crate::client::near_cache::NearCache;
+use crate::client::near::NearCache;
 use crate::host::Waiter;
 use crate::link::{Link, Origin};
 use crate::partition::{Context, Partition, Shared};
+use crate::protocol::call::availability::Availability;
 use crate::protocol::call::error::Error;
 use crate::protocol::call::op::{Action, Op, Step};
 use crate::protocol::call::reply::Reply;
 use crate::protocol::change::CallerId;
-use crate::protocol::id::{NodeId, PartitionId};
+use crate::protocol::id::PartitionId;
 use crate::protocol::message::{Answer, Message, Request, TryId};
 use crate::protocol::view::View;
 use crate::store::catalog::Catalog;
@@ -40,17 +40,6 @@ pub(crate) struct Common {
     pub(crate) closing: AtomicBool,
     /// The view that every shard routes by.
     pub(crate) view: RwLock<Option<Arc<View>>>,
-}
-
-/// Why calls fail, when they do.
-#[derive(Clone, Default, PartialEq)]
-pub(crate) struct Availability {
-    /// Why this process cannot serve.
-    pub(crate) trouble: Option<String>,
-    /// What calls are refused with, when waiting would be of no use.
-    pub(crate) refusal: Option<Error>,
-    /// The same, for the calls to single owners.
-    pub(crate) cut_off: BTreeMap<NodeId, Error>,
 }
 
 pub(crate) struct Shard<W> {
@@ -77,35 +66,35 @@ impl<W: Waiter> Shard<W> {
     pub(crate) fn act<T>(
         &mut self,
         now: Instant,
-        process: &Common,
+        common: &Common,
         act: impl FnOnce(&mut Partition, &mut Context) -> T,
     ) -> T {
-        let result = self.run(now, process, act);
-        self.take_answers(now, process, None);
+        let result = self.run(now, common, act);
+        self.take_answers(now, common, None);
         result
     }
 
     fn run<T>(
         &mut self,
         now: Instant,
-        process: &Common,
+        common: &Common,
         act: impl FnOnce(&mut Partition, &mut Context) -> T,
     ) -> T {
         let Self { id, partition, rng, answers, .. } = self;
-        act(partition, &mut Context { now, partition: *id, shared: &process.shared, rng, answers })
+        act(partition, &mut Context { now, partition: *id, shared: &common.shared, rng, answers })
     }
 
     /// Ends the calls that the partition has answered. The result of call `wanted` is returned.
     fn take_answers(
         &mut self,
         now: Instant,
-        process: &Common,
+        common: &Common,
         wanted: Option<u64>,
     ) -> Option<Result<Reply, Error>> {
         let mut found = None;
         while let Some((id, answer)) = self.answers.pop() {
             let Some(ended) = self.calls.answered(now, id, answer) else { continue };
-            self.conclude(now, process, &ended);
+            self.conclude(now, common, &ended);
             if Some(id.number) == wanted { found = Some(ended.result) } else { finish(now, ended) }
         }
         found
@@ -115,14 +104,14 @@ impl<W: Waiter> Shard<W> {
     pub(crate) fn start(
         &mut self,
         now: Instant,
-        process: &Common,
+        common: &Common,
         op: Op,
         waiter: impl FnOnce() -> Option<W>,
     ) -> Option<Result<Reply, Error>> {
         if self.calls.is_local()
             && op.is_write()
-            && !process.asks.hold_back(&op)
-            && let Some(result) = self.act(now, process, |owner, cx| owner.write_alone(cx, &op))
+            && !common.asks.hold_back(&op)
+            && let Some(result) = self.act(now, common, |it, cx| it.owner(cx)?.write_alone(cx, &op))
         {
             self.count(&op, &result);
             return Some(result);
@@ -131,16 +120,16 @@ impl<W: Waiter> Shard<W> {
             Op::Get { key } if !self.calls.is_local() => {
                 let settings = &self.partition.catalog.of(key).settings;
                 settings.near != Some(false)
-                    && process.near.wants(key, settings.refresh == Some(true))
+                    && common.near.wants(key, settings.refresh == Some(true))
             }
             _ => false,
         };
-        let number = match self.calls.add(op, now, process.timeout, near) {
+        let number = match self.calls.add(op, now, common.timeout, near) {
             Ok(number) => number,
             Err(error) => return Some(Err(error)),
         };
-        self.send(now, process, number);
-        let result = self.take_answers(now, process, Some(number));
+        self.send(now, common, number);
+        let result = self.take_answers(now, common, Some(number));
         if let Some(call) = self.calls.get_mut(number) {
             call.waiter = waiter();
         }
@@ -148,11 +137,11 @@ impl<W: Waiter> Shard<W> {
     }
 
     /// Makes one try: straight to the owner, which may be this node.
-    fn send(&mut self, now: Instant, process: &Common, number: u64) {
-        let ready = |op: &Op| !process.asks.hold_back(op);
-        match self.calls.next_try(now, process.caller, number, ready) {
+    fn send(&mut self, now: Instant, common: &Common, number: u64) {
+        let ready = |op: &Op| !common.asks.hold_back(op);
+        match self.calls.next_try(now, common.caller, number, ready) {
             Some((Origin::Local, header, op)) => self
-                .run(now, process, |partition, cx| partition.run(cx, &Origin::Local, &header, &op)),
+                .run(now, common, |partition, cx| partition.run(cx, &Origin::Local, &header, &op)),
             Some((Origin::Remote(link), header, op))
                 if !link.offer(Message::Request(Request { header, op: op.clone() })) =>
             {
@@ -166,7 +155,7 @@ impl<W: Waiter> Shard<W> {
     pub(crate) fn answered(
         &mut self,
         now: Instant,
-        process: &Common,
+        common: &Common,
         link: &Link,
         id: TryId,
         answer: Answer,
@@ -175,7 +164,7 @@ impl<W: Waiter> Shard<W> {
         if let (Some(until), Op::Get { key }, Ok(Reply::Value(value))) =
             (ended.keep_until, &*ended.call.op, &ended.result)
         {
-            process.near.keep(
+            common.near.keep(
                 self.id,
                 key,
                 value.clone(),
@@ -184,7 +173,7 @@ impl<W: Waiter> Shard<W> {
                 &self.partition.catalog.of(key).counters,
             );
         }
-        self.conclude(now, process, &ended);
+        self.conclude(now, common, &ended);
         finish(now, ended);
     }
 
@@ -194,7 +183,7 @@ impl<W: Waiter> Shard<W> {
         }
     }
 
-    fn conclude(&mut self, now: Instant, process: &Common, Ended { call, result, .. }: &Ended<W>) {
+    fn conclude(&mut self, now: Instant, common: &Common, Ended { call, result, .. }: &Ended<W>) {
         self.count(&call.op, result);
         if let (Some(key), Ok(reply @ Reply::Written(_))) = (call.op.keys().next(), result)
             && reply.size() >= LARGE_REPLY
@@ -203,18 +192,18 @@ impl<W: Waiter> Shard<W> {
             _ = self.calls.add(
                 Step::new(key.clone(), Action::Check).into(),
                 now,
-                process.timeout,
+                common.timeout,
                 false,
             );
         }
     }
 
     /// Ends the calls that cannot go on, and tries the others again when they are due.
-    pub(crate) fn retry(&mut self, now: Instant, process: &Common) {
+    pub(crate) fn retry(&mut self, now: Instant, common: &Common) {
         if self.calls.is_empty() {
             return self.calls.shrink();
         }
-        let availability = process.availability.read();
+        let availability = common.availability.read();
         let refusal = availability
             .refusal
             .as_ref()
@@ -223,8 +212,8 @@ impl<W: Waiter> Shard<W> {
         drop(availability);
         ended.into_iter().for_each(|ended| finish(now, ended));
         for number in self.calls.due(now) {
-            self.send(now, process, number);
-            self.take_answers(now, process, None);
+            self.send(now, common, number);
+            self.take_answers(now, common, None);
         }
     }
 

@@ -1,20 +1,20 @@
 //! One connection to another process, as the core knows it.
 
+pub(crate) mod clock;
 pub(crate) mod near_lease;
+pub(crate) mod replication;
 
-use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
-
+use self::clock::RemoteClock;
 use self::near_lease::{GrantedLease, HeldLease};
+use self::replication::FlowControl;
 use crate::protocol::call::access::Access;
 use crate::protocol::change::CallerId;
-use crate::protocol::id::{NodeId, PartitionId};
+use crate::protocol::id::NodeId;
 use crate::protocol::message::Message;
-use crate::time::{Instant, SharedInstant, at_least, at_most};
 
 /// The sending side of one connection.
 ///
@@ -43,7 +43,8 @@ pub struct Remote {
     pub access: Access,
 }
 
-/// One connection. Whatever is counted on its order ends with it.
+/// One connection. Near leases and subscriptions rely on the order of its messages, so they end
+/// with it.
 pub struct Link {
     pub(crate) remote: Remote,
     wire: Box<dyn Wire>,
@@ -52,54 +53,12 @@ pub struct Link {
     pub(crate) caller: OnceLock<CallerId>,
     /// The near lease that this end holds from the other.
     pub(crate) held: Arc<HeldLease>,
-    /// The near lease that this end has given to the other.
-    pub(crate) grant: GrantedLease,
-    pub(crate) snapshots: Mutex<Snapshots>,
-    /// When the other end last acknowledged a write or a part of a snapshot.
-    pub(crate) last_ack: SharedInstant,
-    /// Whether the other end has no room for entries that may not be evicted.
-    pub(crate) full: AtomicBool,
+    /// The near lease that this end has granted to the other.
+    pub(crate) granted: GrantedLease,
+    pub(crate) replication: FlowControl,
+    pub(crate) clock: RemoteClock,
     /// Whether the other end has told of an event, so that more may be lost with the link.
     pub(crate) sent_events: AtomicBool,
-    /// Until when writes to disk caches wait for the other end's disk.
-    pub(crate) slow_until: SharedInstant,
-    /// A reading of the other end's clock, and of ours when that arrived.
-    clocks: Mutex<Option<(Instant, Instant)>>,
-}
-
-/// The partitions that wait to be copied over a link. Little is in flight at a time, because live
-/// writes queue behind it.
-#[derive(Default)]
-pub(crate) struct Snapshots {
-    /// The most urgent first.
-    waiting: VecDeque<(Urgency, PartitionId)>,
-    pub(crate) in_flight: usize,
-}
-
-/// Why a snapshot is needed, from the most urgent.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Urgency {
-    /// Calls wait for it, or it is half sent.
-    Now,
-    /// † The partition has no copy on a member that stays.
-    Rescue,
-    Routine,
-}
-
-impl Snapshots {
-    pub(crate) fn queue(&mut self, partition: PartitionId, urgency: Urgency) {
-        let at = self.waiting.partition_point(|(other, _)| *other <= urgency);
-        self.waiting.insert(at, (urgency, partition));
-    }
-
-    /// Puts a partition that has more to send at the front.
-    pub(crate) fn resume(&mut self, partition: PartitionId) {
-        self.waiting.push_front((Urgency::Now, partition));
-    }
-
-    pub(crate) fn next(&mut self) -> Option<PartitionId> {
-        self.waiting.pop_front().map(|(_, partition)| partition)
-    }
 }
 
 impl Link {
@@ -110,13 +69,10 @@ impl Link {
             open: AtomicBool::new(true),
             caller: OnceLock::new(),
             held: Arc::default(),
-            grant: GrantedLease::default(),
-            snapshots: Mutex::default(),
-            last_ack: SharedInstant::default(),
-            full: AtomicBool::new(false),
+            granted: GrantedLease::default(),
+            replication: FlowControl::default(),
+            clock: RemoteClock::default(),
             sent_events: AtomicBool::new(false),
-            slow_until: SharedInstant::default(),
-            clocks: Mutex::default(),
         }
     }
 
@@ -144,18 +100,6 @@ impl Link {
             self.wire.close();
         }
         was_open
-    }
-
-    pub(crate) fn note_clock(&self, theirs: Instant, now: Instant) {
-        *self.clocks.lock() = Some((theirs, now));
-    }
-
-    /// A reading that the other end's clock shows no later than ours shows `instant`. There is
-    /// none before its first ping.
-    pub(crate) fn on_their_clock(&self, instant: Instant) -> Option<Instant> {
-        self.clocks
-            .lock()
-            .map(|(theirs, ours)| theirs + at_most(instant - ours) - at_least(ours - instant))
     }
 }
 

@@ -10,8 +10,7 @@ use super::Partition;
 use super::context::Context;
 use super::owner::Owner;
 use super::owner::read::PAGE_BYTES;
-use super::owner::term::Phase;
-use super::replica::Replica;
+use super::role::PartitionRole;
 use crate::link::Origin;
 use crate::protocol::call::op::{Action, Condition, Op, Query, Step};
 use crate::protocol::call::reply::EventKind;
@@ -22,6 +21,7 @@ use crate::store::Store;
 use crate::store::catalog::Excess;
 use crate::store::disk::saved::SavedEntry;
 use crate::store::disk::{Then, Tier, Wanted, size_of_wanted};
+use crate::time::Instant;
 
 impl Owner<'_> {
     /// Breaks if the disk keeps `op` from running now: with an answer, or with none once the call
@@ -92,8 +92,7 @@ fn reads_value(step: &Step) -> bool {
 impl Partition {
     /// Moves about `excess` to the disk, from whatever copies this node has.
     pub(super) fn spill(&mut self, cx: &mut Context, excess: Excess, spare_newest: bool) -> bool {
-        let incoming = self.stream_in.as_mut().and_then(|stream_in| stream_in.incoming.as_mut());
-        self.replica.iter_mut().chain(incoming).any(|replica| {
+        self.role.replicas_mut().any(|replica| {
             let spare_after = replica.store.spare_after(spare_newest);
             replica.store.spill(excess, spare_after, cx.rng)
         })
@@ -109,8 +108,8 @@ impl Partition {
         let (mut values, mut settled) = (values.into_iter(), true);
         for wanted in wanted {
             let value = values.next().flatten();
-            if self.replica.as_mut().is_some_and(|replica| replica.store.bring_back(wanted, value))
-            {
+            let (_, [replica, _]) = self.role.parts_mut();
+            if replica.is_some_and(|replica| replica.store.bring_back(wanted, value)) {
                 settled &= self.evict_lost(cx, &wanted.key);
             }
         }
@@ -120,13 +119,9 @@ impl Partition {
     /// † A lost value is an eviction like any other, so "missing" is said only once it is
     /// committed. That takes an owner whose streams are open.
     fn evict_lost(&mut self, cx: &mut Context, key: &Bytes) -> bool {
-        let (Some(term), Some(replica)) = (&mut self.term, &mut self.replica) else {
-            return false;
-        };
-        match term.phase {
-            Phase::Serving => {}
-            Phase::Syncing => term.replicator.leave_base(cx),
-            Phase::Waiting | Phase::Leaving { .. } => return false,
+        let PartitionRole::Owner(term, replica) = &mut self.role else { return false };
+        if !term.serving {
+            term.replicator.leave_base(cx);
         }
         self.catalog.tier.iter().for_each(|tier| tier.note_loss());
         self.catalog.of(key).counters.evictions.add(1);
@@ -136,19 +131,16 @@ impl Partition {
         true
     }
 
-    /// Gives up its entries, once the node serves no more.
-    pub(crate) fn take_store(&mut self) -> Option<Store> {
-        self.replica.take().map(|replica| replica.store)
+    /// Stops serving, and gives up its entries.
+    pub(crate) fn take_store(&mut self, cx: &mut Context) -> Option<Store> {
+        self.role.step_down(cx);
+        Some(self.role.backup_mut()?.take_replica()?.store)
     }
 
-    /// Adds an entry that was saved `age` ago, before the partition is first served.
-    pub(crate) fn restore(&mut self, cx: &mut Context, entry: SavedEntry, age: Duration) {
-        let now = cx.now;
-        // † Other caches were not saved, so memory is complete only from when serving begins.
-        let serves_at = self.term.as_ref().map_or(now, |term| term.clear_at);
-        let replica = self
-            .replica
-            .get_or_insert_with(|| Replica::complete_since(serves_at, cx, &self.catalog));
-        replica.store.restore(now, entry, age);
+    /// Adds an entry that was saved `age` ago, in a new cluster whose first lease is still to come.
+    pub(crate) fn restore(&mut self, now: Instant, entry: SavedEntry, age: Duration) {
+        if let PartitionRole::Owner(_, replica) = &mut self.role {
+            replica.store.restore(now, entry, age);
+        }
     }
 }

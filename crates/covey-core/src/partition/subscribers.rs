@@ -42,7 +42,7 @@ impl Subscription {
         }
     }
 
-    fn own_up(&self, notices: &Notices) {
+    fn report_gaps(&self, notices: &Notices) {
         if self.skipped.swap(false, Relaxed) {
             self.tell(Event { kind: EventKind::Skipped, key: self.prefix.clone() }, notices);
         }
@@ -115,7 +115,7 @@ impl Subscribers {
         let all = self.by_prefix.read();
         for one in all.values().flatten().filter(|one| one.origin.is_local() && one.since <= at) {
             one.skipped.store(true, Relaxed);
-            one.own_up(notices);
+            one.report_gaps(notices);
         }
     }
 
@@ -129,7 +129,7 @@ impl Subscribers {
         let all = self.by_prefix.read();
         for event in changes.iter().filter_map(Change::event) {
             let tell = |subscription: &Subscription| {
-                subscription.own_up(notices);
+                subscription.report_gaps(notices);
                 subscription.tell(event.clone(), notices);
             };
             match cache_of(&event.key) {
@@ -154,11 +154,11 @@ impl Subscribers {
         affected.for_each(|one| one.skipped.store(true, Relaxed));
     }
 
-    pub(crate) fn own_up(&self, notices: &Notices) {
+    pub(crate) fn report_gaps(&self, notices: &Notices) {
         self.by_prefix
             .read()
             .values()
             .flatten()
-            .for_each(|subscription| subscription.own_up(notices));
+            .for_each(|subscription| subscription.report_gaps(notices));
     }
 }

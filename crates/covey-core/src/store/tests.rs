@@ -73,7 +73,7 @@ fn a_store_holds_what_a_map_would_and_counts_what_it_holds() {
         assert_eq!(store.len(), map.len());
         let used = store.catalog.used.clone();
         let counted: u64 = store.catalog.stats().iter().map(|cache| cache.bytes).sum();
-        assert_eq!(counted, map.keys().map(|key| entry(key).weight()).sum());
+        assert_eq!(counted, map.keys().map(|key| entry(key).weight()).sum::<u64>());
         drop(store);
         assert_eq!(used.bytes.get(), 0);
     }

@@ -38,7 +38,7 @@ impl Client {
 
     /// Names a cache, to give it settings and [`open`](CacheBuilder::open) it.
     pub fn cache(&self, name: impl AsRef<str>) -> CacheBuilder {
-        CacheBuilder::new(self.raw(), name.as_ref())
+        CacheBuilder::new(self.raw.clone(), name.as_ref())
     }
 
     /// The present members as joins, and then each change, until this process stops.
@@ -51,7 +51,8 @@ impl Client {
         self.raw.status()
     }
 
-    /// Untyped calls.
+    #[cfg(feature = "internal")]
+    #[doc(hidden)]
     pub fn raw(&self) -> Raw {
         self.raw.clone()
     }

@@ -31,7 +31,7 @@ use crate::status::Status;
 /// ```
 #[derive(Clone)]
 pub struct Node {
-    raw: Raw,
+    pub(crate) raw: Raw,
     address: SocketAddr,
 }
 
@@ -51,7 +51,7 @@ impl Node {
 
     /// Names a cache, to give it settings and [`open`](CacheBuilder::open) it.
     pub fn cache(&self, name: impl AsRef<str>) -> CacheBuilder {
-        CacheBuilder::new(self.raw(), name.as_ref())
+        CacheBuilder::new(self.raw.clone(), name.as_ref())
     }
 
     /// The present members as joins, and then each change, until this process stops.
@@ -64,7 +64,8 @@ impl Node {
         self.raw.status()
     }
 
-    /// Untyped calls.
+    #[cfg(feature = "internal")]
+    #[doc(hidden)]
     pub fn raw(&self) -> Raw {
         self.raw.clone()
     }

@@ -7,12 +7,6 @@ use smallvec::{SmallVec, smallvec};
 /// in or outside a set, and `\` makes the next byte literal. Every byte string is a valid pattern.
 ///
 /// Matching never backtracks: it takes one step for each byte of the key and 64 of the pattern.
-///
-/// ```
-/// let glob = covey::raw::Glob::new(b"user:[0-9]*");
-/// assert!(glob.matches(b"user:42") && !glob.matches(b"user:bob"));
-/// assert_eq!(glob.prefix(), b"user:");
-/// ```
 #[derive(Clone, Debug)]
 pub struct Glob {
     prefix: Vec<u8>,

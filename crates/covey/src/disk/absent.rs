@@ -4,7 +4,7 @@
 use covey_core::{DiskSetup, Error};
 
 use crate::config::NodeConfig;
-use crate::process::Process;
+use crate::process::EngineHandle;
 
 pub(crate) enum Worker {}
 
@@ -13,7 +13,7 @@ impl Worker {
         Ok(None)
     }
 
-    pub(crate) fn deliver_to(&mut self, _: std::sync::Arc<Process>) {}
+    pub(crate) fn deliver_to(&mut self, _: EngineHandle) {}
 
     pub(crate) fn finish(self) -> Result<(), Error> {
         match self {}

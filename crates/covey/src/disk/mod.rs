@@ -15,8 +15,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use self::folder::Folder;
 use self::work::{Fetched, Rest, Work};
 use crate::config::NodeConfig;
-use crate::process::Process;
-use crate::process::clock;
+use crate::process::{EngineHandle, clock};
 
 /// The core bounds the backlog of jobs, and a fetch counts in it until it has been delivered.
 #[derive(Clone)]
@@ -70,11 +69,11 @@ impl Worker {
     }
 
     /// Passes fetched values to the core, on the caller's runtime.
-    pub(crate) fn deliver_to(&mut self, process: Arc<Process>) {
+    pub(crate) fn deliver_to(&mut self, engine: EngineHandle) {
         let Some(mut fetched) = self.fetched.take() else { return };
         tokio::spawn(async move {
             while let Some((fetch, values)) = fetched.recv().await {
-                process.peer.fetched(clock::now(), *fetch, values);
+                engine.lock().fetched(clock::now(), *fetch, values);
             }
         });
     }

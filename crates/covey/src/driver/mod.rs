@@ -2,29 +2,27 @@
 //!
 //! It runs nothing of the host's, so the host cannot starve the leases.
 
+#[cfg_attr(not(feature = "internal"), allow(unused))]
 pub mod raw;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use covey_core::{Error, PREFETCH_BATCH, Upcoming};
+use covey_core::Error;
 use tokio::runtime::{self, Handle, Runtime};
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::task::coop::consume_budget;
-use tokio::task::{spawn_blocking, yield_now};
+use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
 use crate::config::Config;
 use crate::disk::Worker;
-use crate::net::connect::accept;
-use crate::net::discovery::gossip;
-use crate::net::link::lifeline::Lifelines;
+use crate::net::discovery::{self, gossip};
+use crate::net::lifeline::Lifelines;
 use crate::net::mesh::{MemberOnly, Mesh};
-use crate::net::trust::Trust;
-use crate::net::{address, discovery, quic};
-use crate::process::{May, Part, Process};
-use crate::process::{busy_poll, clock, inbox};
+use crate::net::transport::trust::Trust;
+use crate::net::transport::{address, quic};
+use crate::net::{accept, dial};
+use crate::process::{May, Part, Process, busy_poll, clock};
 
 const TIDY: Duration = Duration::from_millis(500);
 /// How often the secret's or the certificates' files are read again.
@@ -36,9 +34,12 @@ pub(crate) struct Driver {
     pub(crate) process: Arc<Process>,
     pub(crate) runtime: Handle,
     order: watch::Sender<Order>,
+    start_over: mpsc::Sender<Answer>,
     /// How it ended, once its sockets are closed.
     end: watch::Receiver<Option<Result<(), Error>>>,
 }
+
+type Answer = oneshot::Sender<Result<(), Error>>;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Order {
@@ -52,12 +53,20 @@ impl Driver {
     pub(crate) async fn start(config: Config, part: Part) -> Result<Self, Error> {
         let (order, orders) = watch::channel(Order::Run);
         let (ended, mut end) = watch::channel(None);
+        let (start_over, start_overs) = mpsc::channel(1);
         let (started, start) = oneshot::channel();
         let thread = move || {
             match build_runtime(&config) {
                 Ok(runtime) => {
                     let mut disk = None;
-                    let outcome = runtime.block_on(live(config, part, &mut disk, started, orders));
+                    let outcome = runtime.block_on(run(
+                        config,
+                        part,
+                        &mut disk,
+                        started,
+                        orders,
+                        start_overs,
+                    ));
                     // Closes every socket, but does not wait for a name server.
                     runtime.shutdown_background();
                     ended.send_replace(Some(outcome.and(disk.map_or(Ok(()), Worker::finish))));
@@ -72,7 +81,7 @@ impl Driver {
             let _ = end.changed().await;
         }
         let (process, runtime) = started?;
-        Ok(Self { process, runtime, order, end })
+        Ok(Self { process, runtime, order, start_over, end })
     }
 
     pub(crate) async fn leave(&self) -> Result<(), Error> {
@@ -92,9 +101,9 @@ impl Driver {
     }
 
     pub(crate) async fn start_over(&self) -> Result<(), Error> {
-        let process = self.process.clone();
-        let done = self.runtime.spawn(async move { process.peer.start_over(clock::now()) });
-        done.await.unwrap_or(Err(Error::Stopped))
+        let (answer, outcome) = oneshot::channel();
+        self.start_over.send(answer).await.map_err(|_| Error::Stopped)?;
+        outcome.await.unwrap_or(Err(Error::Stopped))
     }
 }
 
@@ -120,32 +129,38 @@ fn cannot_start(error: impl std::fmt::Display) -> Error {
     Error::Start(format!("cannot start: {error}"))
 }
 
-async fn live(
+async fn run(
     config: Config,
     part: Part,
-
     disk: &mut Option<Worker>,
     started: oneshot::Sender<Result<(Arc<Process>, Handle), Error>>,
     mut orders: watch::Receiver<Order>,
+    mut start_overs: mpsc::Receiver<Answer>,
 ) -> Result<(), Error> {
     let opened = open(config, part, disk);
     let _ = started.send(opened.clone().map(|mesh| (mesh.process.clone(), Handle::current())));
     let mesh = opened?;
-    let process = &mesh.process;
-    let stop = StopOnDrop(process);
+    let stop = StopOnDrop(&mesh);
     let leaving = async {
         if *orders.wait_for(|&order| order != Order::Run).await.ok()? != Order::Leave {
             return None;
         }
-        process.inbox.drain(false).into_iter().for_each(|call| process.take_up(call));
-        process.peer.leave(clock::now());
-        mesh.heed_notices();
+        mesh.process.inbox.flush();
+        mesh.engine.lock().leave(clock::now());
+        mesh.handle_notices();
         tokio::select! {
             outcome = mesh.left() => Some(outcome),
             Ok(_) = orders.wait_for(|&order| order != Order::Leave) => None,
         }
     };
+    let starting_over = async {
+        while let Some(answer) = start_overs.recv().await {
+            let _ = answer.send(mesh.start_over());
+        }
+        std::future::pending().await
+    };
     let left = tokio::select! {
+        never = starting_over => never,
         left = leaving => left,
         never = tick(&mesh) => never,
     };
@@ -158,13 +173,15 @@ async fn live(
 
 /// Others take a closed port as proof that this node serves no more. So the core stops before any
 /// socket closes, even in a panic.
-struct StopOnDrop<'a>(&'a Process);
+struct StopOnDrop<'a>(&'a Mesh);
 
 impl Drop for StopOnDrop<'_> {
     fn drop(&mut self) {
-        self.0.peer.stop(clock::now());
-        self.0.inbox.drain(true).into_iter().for_each(|call| self.0.take_up(call));
-        self.0.listeners.close();
+        let Mesh { process, engine, .. } = self.0;
+        engine.lock().stop(clock::now());
+        process.publish_status(engine);
+        process.inbox.close();
+        process.listeners.close();
     }
 }
 
@@ -192,12 +209,16 @@ fn open(config: Config, part: Part, disk: &mut Option<Worker>) -> Result<Arc<Mes
     };
     let setup;
     (*disk, setup) = if part == Part::Node { Worker::start(&config.node)? } else { None }.unzip();
-    let process = Arc::new(Process::new(config, part, address, may, setup)?);
-    disk.iter_mut().for_each(|disk| disk.deliver_to(process.clone()));
+    let (process, engine) = Process::new(config, part, address, may, setup)?;
+    disk.iter_mut().for_each(|disk| disk.deliver_to(engine.clone()));
     let (gossip, heard) = mpsc::channel(gossip::BACKLOG);
-    let member =
-        tcp.map(|tcp| MemberOnly { lifelines: Lifelines::start(process.clone(), tcp), gossip });
-    let mesh = Mesh::new(process.clone(), endpoint, trust, member);
+    let member = tcp.map(|tcp| MemberOnly {
+        lifelines: Lifelines::start(process.clone(), engine.clone(), tcp),
+        gossip,
+    });
+    let (dial, dials) = mpsc::unbounded_channel();
+    let mesh = Mesh::new(process.clone(), engine, endpoint, trust, member, dial);
+    tokio::spawn(dial::run(mesh.clone(), dials));
     discovery::start(&mesh, local)?;
     if let Some(address) = address {
         tokio::spawn(accept::run(mesh.clone()));
@@ -206,34 +227,18 @@ fn open(config: Config, part: Part, disk: &mut Option<Worker>) -> Result<Arc<Mes
     if process.config.cluster.secret_file.is_some() || process.config.tls.cert_file.is_some() {
         tokio::spawn(follow_trust(mesh.clone()));
     }
-    tokio::spawn(make_calls(process.clone()));
     tokio::spawn(busy_poll::keep());
-    tokio::spawn(tidy(process));
+    tokio::spawn(tidy(process.clone()));
+    tokio::spawn(async move { process.inbox.run().await });
     Ok(mesh)
 }
 
-async fn make_calls(process: Arc<Process>) {
-    let mut calls = VecDeque::new();
+async fn tick<Never>(mesh: &Mesh) -> Never {
     loop {
-        process.inbox.take(&mut calls).await;
-        busy_poll::note_work();
-        let burst = calls.len() == inbox::TURN;
-        while !calls.is_empty() {
-            let batch = ..calls.len().min(PREFETCH_BATCH);
-            process.peer.prefetch(calls.range(batch).map(|call| Upcoming::from(&call.op)));
-            calls.drain(batch).for_each(|call| process.take_up(call));
-        }
-        calls.shrink_to(inbox::TURN);
-        // Callers that never pause must not keep the lanes and the leases from running.
-        if burst { yield_now().await } else { consume_budget().await }
-    }
-}
-
-async fn tick<Never>(mesh: &Arc<Mesh>) -> Never {
-    loop {
-        let pause = mesh.process.peer.tick(clock::now());
-        mesh.heed_notices();
-        mesh.rest(pause).await;
+        let pause = mesh.engine.lock().tick(clock::now());
+        mesh.process.publish_status(&mesh.engine);
+        mesh.handle_notices();
+        mesh.until_tick(pause).await;
     }
 }
 
@@ -241,7 +246,7 @@ async fn tick<Never>(mesh: &Arc<Mesh>) -> Never {
 async fn tidy(process: Arc<Process>) {
     loop {
         sleep(TIDY).await;
-        process.listeners.sweep(|cache| process.peer.subscribe(clock::now(), cache, false));
+        process.listeners.sweep(|cache| process.shards.subscribe(clock::now(), cache, false));
     }
 }
 

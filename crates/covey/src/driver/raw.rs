@@ -20,9 +20,7 @@ use super::Driver;
 pub use crate::codec::glob::Glob;
 pub use crate::codec::value::unpack;
 use crate::config::Config;
-use crate::process::clock;
-use crate::process::inbox::Queued;
-use crate::process::{May, Part, Process};
+use crate::process::{May, Part, Process, clock};
 use crate::status::Status;
 use crate::status::obstacles::Obstacles;
 
@@ -45,7 +43,7 @@ impl Raw {
     /// Reads a plain value if this process can do so without waiting: it owns the key or has a
     /// near copy. On `None`, [`call_owner`](Self::call_owner) with [`Op::Get`].
     pub fn peek(&self, key: &[u8]) -> Option<Option<Bytes>> {
-        self.process.peer.peek(clock::now(), key)
+        self.process.shards.peek(clock::now(), key)
     }
 
     /// Starts a call at once. It runs to its end whether or not the result is awaited, so calls
@@ -64,29 +62,24 @@ impl Raw {
         if self.get_only && matches!(op, Op::Write(_) | Op::Clear { .. } | Op::Load { .. }) {
             return Call::ended(Err(Error::Denied("this client is `get_only`".into())));
         }
-        let (began, mut waiting) = (clock::now(), None);
-        let mut wait = || {
+        let mut waiting = None;
+        let ready = self.process.inbox.submit(op, || {
             let (sender, receiver) = oneshot::channel();
             waiting = Some(receiver);
             sender
-        };
-        let ready = if self.process.peer.is_local(&op) {
-            self.process.call(began, op, wait)
-        } else {
-            self.process.inbox.push(Queued { op, began, sender: wait() }).err().map(Err)
-        };
+        });
         let unlinked = self.process.is_unlinked().then(|| self.process.obstacles.clone());
         Call { ready, waiting, unlinked }
     }
 
     /// Makes the calls that are about to follow faster, by overlapping their waits for memory.
     pub fn prefetch<'a>(&self, batch: impl IntoIterator<Item = Upcoming<'a>>) {
-        self.process.peer.prefetch(batch);
+        self.process.shards.prefetch(batch);
     }
 
     /// The view by which calls are routed, once there is one.
     pub fn view(&self) -> Option<Arc<View>> {
-        self.process.peer.view()
+        self.process.shards.view()
     }
 
     /// Each view from now on. The stream closes when this process stops.
@@ -99,13 +92,13 @@ impl Raw {
     pub fn events(&self, cache: &str) -> broadcast::Receiver<Event> {
         self.process
             .listeners
-            .events(cache, || self.process.peer.subscribe(clock::now(), cache, true))
+            .events(cache, || self.process.shards.subscribe(clock::now(), cache, true))
     }
 
     /// Asks for a cache's settings. A client with limited rights takes the cluster's instead.
     pub fn declare(&self, declaration: Declaration) -> Result<(), Error> {
         let declares = self.process.may == May::Declare;
-        if declares { self.process.peer.declare(declaration) } else { Ok(()) }
+        if declares { self.process.shards.declare(declaration) } else { Ok(()) }
     }
 
     pub(crate) fn process(&self) -> &Process {
@@ -139,12 +132,12 @@ impl Raw {
 
     /// Whether the cluster has a declaration of the cache called `name`.
     pub fn is_declared(&self, name: &[u8]) -> bool {
-        self.process.peer.is_declared(name)
+        self.process.shards.is_declared(name)
     }
 
     /// This process's state as the core sees it. [`status`](Self::status) is the form to show.
     pub fn health(&self) -> Health {
-        self.process.peer.health(clock::now())
+        self.process.health()
     }
 
     /// This process's picture of the cluster.
@@ -152,9 +145,9 @@ impl Raw {
         self.process.status()
     }
 
-    /// The id of this life of the process, as a [`View`] lists it.
+    /// The id of this incarnation of the process, as a [`View`] lists it.
     pub fn id(&self) -> NodeId {
-        self.process.peer.id()
+        self.process.id()
     }
 
     /// Each call's deadline.

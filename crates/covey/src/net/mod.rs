@@ -1,14 +1,16 @@
 //! The cluster port: everything between the core and the network.
 //!
-//! [`mesh`] keeps one link to each other process. A QUIC connection ([`quic`]) goes out by
-//! [`dial`] or comes in by the [`accept`], starts with a [`hello`], and is then a [`link`] that
-//! carries [`lanes`] of messages. [`discovery`], [`gossip`] and the [`lifeline`] tell the core who
-//! is there.
+//! A connection goes out by [`dial`] or comes in by [`accept`], and then runs as a [`link`]. All
+//! three stand on the [`mesh`], which holds the [`registry`] of links, and on [`transport`], which
+//! knows one connection at a time. [`discovery`] and the [`lifeline`] tell the core who is there.
 
-pub(crate) mod address;
-pub(crate) mod connect;
+pub(crate) mod accept;
+pub(crate) mod dial;
 pub(crate) mod discovery;
-pub(crate) mod link;
+pub(crate) mod lifeline;
+mod link;
 pub(crate) mod mesh;
-pub(crate) mod quic;
-pub(crate) mod trust;
+mod registry;
+#[cfg(test)]
+mod tests;
+pub(crate) mod transport;

@@ -1,77 +1,166 @@
-//! Calls for other nodes' keys, on their way from callers' threads to the driver's.
+//! Takes a call from its caller's thread into the core, and its result back.
 //!
-//! The driver's thread takes the answer, so it also makes the call. Then all that the core keeps
-//! for a call stays in one processor's cache, which costs far less than to share it.
+//! A call that this node can answer alone runs on the caller's thread. Any other is queued for the
+//! driver's thread, which will also receive the answer. So all that the core keeps for the call
+//! stays in one processor's cache.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::mem;
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use covey_core::{Error, Instant, Op, Reply};
+use covey_core::{Error, Instant, Op, PREFETCH_BATCH, Reply, Shards, Upcoming, Waiter};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+use tokio::task::coop::consume_budget;
+use tokio::task::yield_now;
+
+use super::{busy_poll, clock};
+use crate::status::latency::Histogram;
 
 const MAX_CALLS: usize = 1 << 18;
 
 /// The most calls that the driver takes at once.
-pub(crate) const TURN: usize = 1024;
+const TURN: usize = 1024;
 
-pub(crate) struct Queued {
-    pub(crate) op: Op,
-    pub(crate) began: Instant,
-    pub(crate) sender: oneshot::Sender<Result<Reply, Error>>,
+type Sender = oneshot::Sender<Result<Reply, Error>>;
+
+struct Queued {
+    op: Op,
+    began: Instant,
+    sender: Sender,
 }
 
 #[derive(Default)]
-struct State {
+struct Queue {
     calls: VecDeque<Queued>,
     /// Set while the driver waits for calls.
-    taker: Option<Waker>,
+    driver: Option<Waker>,
     closed: bool,
 }
 
-#[derive(Default)]
-pub(crate) struct Inbox(Mutex<State>);
+pub(crate) struct Inbox {
+    shards: Arc<Shards<Wake>>,
+    queue: Mutex<Queue>,
+    /// How long the calls took that had to wait.
+    pub(super) latency: Arc<Histogram>,
+}
 
 impl Inbox {
-    pub(crate) fn push(&self, call: Queued) -> Result<(), Error> {
-        let mut state = self.0.lock();
-        if state.closed {
-            return Err(Error::Stopped);
+    pub(super) fn new(shards: Arc<Shards<Wake>>) -> Self {
+        Self { shards, queue: Mutex::default(), latency: Arc::default() }
+    }
+
+    /// Starts a call. Either it ends at once, or its result goes to `sender`.
+    pub(crate) fn submit(
+        &self,
+        op: Op,
+        sender: impl FnOnce() -> Sender,
+    ) -> Option<Result<Reply, Error>> {
+        let began = clock::now();
+        if self.shards.is_local(&op) {
+            return self.call(began, op, sender);
         }
-        if state.calls.len() >= MAX_CALLS {
-            return Err(Error::Overloaded);
+        let call = Queued { op, began, sender: sender() };
+        let mut queue = self.queue.lock();
+        if queue.closed {
+            return Some(Err(Error::Stopped));
         }
-        state.calls.push_back(call);
-        let taker = state.taker.take();
-        drop(state);
-        taker.into_iter().for_each(Waker::wake);
-        Ok(())
+        if queue.calls.len() >= MAX_CALLS {
+            return Some(Err(Error::Overloaded));
+        }
+        queue.calls.push_back(call);
+        let driver = queue.driver.take();
+        drop(queue);
+        driver.into_iter().for_each(Waker::wake);
+        None
+    }
+
+    /// Starts the queued calls as they come, on the driver's thread.
+    pub(crate) async fn run(&self) {
+        let mut calls = VecDeque::new();
+        loop {
+            self.take(&mut calls).await;
+            busy_poll::note_work();
+            let burst = calls.len() == TURN;
+            while !calls.is_empty() {
+                let batch = ..calls.len().min(PREFETCH_BATCH);
+                self.shards.prefetch(calls.range(batch).map(|call| Upcoming::from(&call.op)));
+                calls.drain(batch).for_each(|call| self.start(call));
+            }
+            calls.shrink_to(TURN);
+            // Callers that never pause must not keep the lanes and the leases from running.
+            if burst { yield_now().await } else { consume_budget().await }
+        }
+    }
+
+    /// Starts every call that is queued now.
+    pub(crate) fn flush(&self) {
+        let calls = mem::take(&mut self.queue.lock().calls);
+        calls.into_iter().for_each(|call| self.start(call));
+    }
+
+    /// Flushes the queue, and lets no more calls into it.
+    pub(crate) fn close(&self) {
+        self.queue.lock().closed = true;
+        self.flush();
     }
 
     /// Waits for calls, and moves those that have gathered to the empty `batch`.
-    pub(crate) async fn take(&self, batch: &mut VecDeque<Queued>) {
+    async fn take(&self, batch: &mut VecDeque<Queued>) {
         poll_fn(|cx| {
-            let mut state = self.0.lock();
-            if state.calls.is_empty() {
-                state.taker = Some(cx.waker().clone());
+            let mut queue = self.queue.lock();
+            if queue.calls.is_empty() {
+                queue.driver = Some(cx.waker().clone());
                 return Poll::Pending;
             }
-            if state.calls.len() <= TURN {
-                mem::swap(&mut state.calls, batch);
+            if queue.calls.len() <= TURN {
+                mem::swap(&mut queue.calls, batch);
             } else {
-                batch.extend(state.calls.drain(..TURN));
+                batch.extend(queue.calls.drain(..TURN));
             }
             Poll::Ready(())
         })
         .await;
     }
 
-    /// The calls that are waiting. With `close`, no more are let in.
-    pub(crate) fn drain(&self, close: bool) -> VecDeque<Queued> {
-        let mut state = self.0.lock();
-        state.closed |= close;
-        mem::take(&mut state.calls)
+    fn start(&self, Queued { op, began, sender }: Queued) {
+        let mut sender = Some(sender);
+        let result = self.call(began, op, || sender.take().expect("a call has one waiter"));
+        if let Some((sender, result)) = sender.zip(result) {
+            // The caller may have stopped waiting.
+            let _ = sender.send(result);
+        }
+    }
+
+    fn call(
+        &self,
+        began: Instant,
+        op: Op,
+        sender: impl FnOnce() -> Sender,
+    ) -> Option<Result<Reply, Error>> {
+        let timed = !matches!(op, Op::Load { .. } | Op::Await { .. });
+        self.shards.call(began, op, || Wake {
+            sender: sender(),
+            timed: timed.then(|| (began, self.latency.clone())),
+        })
+    }
+}
+
+/// Carries a call's result to the task that waits for it.
+pub(crate) struct Wake {
+    sender: Sender,
+    /// When the call started, and where its time is counted.
+    timed: Option<(Instant, Arc<Histogram>)>,
+}
+
+impl Waiter for Wake {
+    fn finish(self, now: Instant, result: Result<Reply, Error>) {
+        if let Some((started, latency)) = self.timed {
+            latency.record(now - started);
+        }
+        // The caller may have stopped waiting.
+        let _ = self.sender.send(result);
     }
 }

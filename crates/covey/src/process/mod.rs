@@ -6,7 +6,7 @@ pub(crate) mod busy_poll;
 pub(crate) mod clock;
 pub(crate) mod inbox;
 pub(crate) mod listeners;
-pub(crate) mod near_table;
+mod near_table;
 
 use std::collections::HashSet;
 use std::net::SocketAddr;
@@ -15,20 +15,18 @@ use std::sync::{Arc, OnceLock};
 use std::time::UNIX_EPOCH;
 
 use covey_core::{
-    CacheSettings, DiskSetup, Error, Instant, NodeId, Observation, Op, PARTITIONS, Peer, Profile,
-    Reply, Setup, Waiter,
+    CacheSettings, ControlStatus, DiskSetup, Engine, Error, Health, NodeId, Observation,
+    PARTITIONS, Profile, Setup, Shards,
 };
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::{Handle, RuntimeMetrics};
-use tokio::sync::oneshot;
 
-use self::inbox::{Inbox, Queued};
+use self::inbox::{Inbox, Wake};
 use self::listeners::Listeners;
 use self::near_table::NearCopies;
 use crate::config::{Config, Discovery};
 use crate::security::secret::random;
 use crate::status::Status;
-use crate::status::latency::Histogram;
 use crate::status::obstacles::Obstacles;
 
 const DEFAULT_CLUSTER: &str = "covey";
@@ -51,21 +49,37 @@ pub(crate) enum May {
     Declare,
 }
 
+/// The engine, for the tasks on the driver's thread. Nothing that a caller holds leads to it, so its
+/// lock is never contended.
+#[derive(Clone)]
+pub(crate) struct EngineHandle(Arc<Mutex<Engine<Wake>>>);
+
+impl EngineHandle {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Engine<Wake>> {
+        self.0.lock()
+    }
+
+    pub(crate) fn observe(&self, observation: Observation) {
+        self.lock().observe(clock::now(), observation);
+    }
+}
+
 pub(crate) struct Process {
-    pub(crate) peer: Peer<Wake>,
+    pub(crate) shards: Arc<Shards<Wake>>,
+    /// As of the last tick or view.
+    control_status: Mutex<ControlStatus>,
     pub(crate) config: Config,
     /// Its advertised address, or `None` for a client.
     pub(crate) address: Option<SocketAddr>,
     pub(crate) may: May,
     /// A client that was given no name takes the first that it meets.
     pub(crate) cluster: OnceLock<String>,
-    pub(crate) copies: NearCopies,
+    copies: NearCopies,
     pub(crate) inbox: Inbox,
     pub(crate) listeners: Listeners,
     pub(crate) obstacles: Arc<Obstacles>,
     /// The linked nodes to which no lifeline could be made.
     pub(crate) without_lifeline: Mutex<HashSet<NodeId>>,
-    pub(crate) latency: Arc<Histogram>,
     pub(crate) linked_nodes: AtomicUsize,
     pub(crate) linked_clients: AtomicUsize,
     runtime: RuntimeMetrics,
@@ -78,58 +92,47 @@ impl Process {
         address: Option<SocketAddr>,
         may: May,
         disk: Option<DiskSetup>,
-    ) -> Result<Self, Error> {
+    ) -> Result<(Arc<Self>, EngineHandle), Error> {
         let setup = setup(&config, part, address);
         let copies = NearCopies::new(setup.near_memory(), seed());
-        let peer = Peer::new(clock::now(), setup, Box::new(copies.clone()), disk);
+        let engine = Engine::new(clock::now(), setup, Box::new(copies.clone()), disk);
+        let shards = engine.shards().clone();
         if may == May::Declare {
-            config.declarations().try_for_each(|declaration| peer.declare(declaration))?;
+            config.declarations().try_for_each(|declaration| shards.declare(declaration))?;
         }
         let name = config.cluster.name.clone().or(address.map(|_| DEFAULT_CLUSTER.into()));
-        Ok(Self {
-            peer,
+        let process = Self {
+            inbox: Inbox::new(shards.clone()),
+            shards,
+            control_status: Mutex::new(engine.status(clock::now())),
             config,
             address,
             may,
             cluster: name.map(OnceLock::from).unwrap_or_default(),
             copies,
-            inbox: Inbox::default(),
             listeners: Listeners::new(),
             obstacles: Arc::default(),
             without_lifeline: Mutex::default(),
-            latency: Arc::default(),
             linked_nodes: AtomicUsize::new(0),
             linked_clients: AtomicUsize::new(0),
             runtime: Handle::current().metrics(),
-        })
+        };
+        Ok((Arc::new(process), EngineHandle(Arc::new(Mutex::new(engine)))))
     }
 
-    /// Starts a call on this thread. Either it ends at once, or its result goes to `sender`.
-    pub(crate) fn call(
-        &self,
-        began: Instant,
-        op: Op,
-        sender: impl FnOnce() -> oneshot::Sender<Result<Reply, Error>>,
-    ) -> Option<Result<Reply, Error>> {
-        let timed = !matches!(op, Op::Load { .. } | Op::Await { .. });
-        self.peer.call(began, op, || Wake {
-            sender: sender(),
-            timed: timed.then(|| (began, self.latency.clone())),
-        })
+    /// Lets other threads see what the control plane says of this process now.
+    pub(crate) fn publish_status(&self, engine: &EngineHandle) {
+        let status = engine.lock().status(clock::now());
+        *self.control_status.lock() = status;
     }
 
-    /// Starts a call from the inbox.
-    pub(crate) fn take_up(&self, Queued { op, began, sender }: Queued) {
-        let mut sender = Some(sender);
-        let result = self.call(began, op, || sender.take().expect("a call has one waiter"));
-        if let Some((sender, result)) = sender.zip(result) {
-            // The caller may have stopped waiting.
-            let _ = sender.send(result);
-        }
+    pub(crate) fn id(&self) -> NodeId {
+        self.control_status.lock().id
     }
 
-    pub(crate) fn observe(&self, observation: Observation) {
-        self.peer.observe(clock::now(), observation);
+    pub(crate) fn health(&self) -> Health {
+        let control_status = self.control_status.lock().clone();
+        self.shards.health(clock::now(), control_status)
     }
 
     /// The settings that this process wants for a cache that its code opens with `code`. A member's
@@ -146,8 +149,7 @@ impl Process {
     }
 
     pub(crate) fn status(&self) -> Status {
-        let mut status =
-            Status::of(self.peer.health(clock::now()), &self.without_lifeline.lock().clone());
+        let mut status = Status::of(self.health(), &self.without_lifeline.lock().clone());
         status.cluster = self.cluster.get().cloned().unwrap_or_default();
         status.node = name(&self.config, self.address);
         status.obstacles = self.obstacles.current();
@@ -156,7 +158,7 @@ impl Process {
         status.memory.near = self.copies.bytes();
         status.memory.used += status.memory.near;
         status.memory.limit = self.config.node.memory;
-        status.latency = self.latency.read();
+        status.latency = self.inbox.latency.read();
         status
     }
 }
@@ -203,21 +205,4 @@ fn setup(config: &Config, part: Part, address: Option<SocketAddr>) -> Setup {
 fn seed() -> [u64; 4] {
     let bytes = random();
     std::array::from_fn(|word| u64::from_le_bytes(bytes.as_chunks().0[word]))
-}
-
-/// Carries a call's result to the task that waits for it.
-pub(crate) struct Wake {
-    sender: oneshot::Sender<Result<Reply, Error>>,
-    /// When the call started, and where its time is counted.
-    timed: Option<(Instant, Arc<Histogram>)>,
-}
-
-impl Waiter for Wake {
-    fn finish(self, now: Instant, result: Result<Reply, Error>) {
-        if let Some((started, latency)) = self.timed {
-            latency.record(now - started);
-        }
-        // The caller may have stopped waiting.
-        let _ = self.sender.send(result);
-    }
 }

@@ -130,7 +130,7 @@ impl World {
     /// The view of the host's process, if it is a member of that.
     pub(crate) fn member_view(&self, host: usize) -> Option<Arc<View>> {
         let process = self.hosts[host].process.as_ref()?;
-        process.peer.view().filter(|view| view.member(process.id).is_some())
+        process.engine.shards().view().filter(|view| view.member(process.id).is_some())
     }
 
     /// A later cluster begins only after the whole cluster has stopped, by starting over without a
@@ -261,14 +261,14 @@ impl World {
     pub(crate) fn check_owners(&mut self) {
         let mut owners = BTreeMap::new();
         for (host, place) in self.hosts.iter().enumerate().take(self.plan.nodes) {
-            let Some((peer, view)) = place
+            let Some((engine, view)) = place
                 .process
                 .as_ref()
-                .and_then(|process| Some((&process.peer, process.peer.view()?)))
+                .and_then(|process| Some((&process.engine, process.engine.shards().view()?)))
             else {
                 continue;
             };
-            for partition in peer.serving(place.clock(self.now)) {
+            for partition in engine.shards().serving(place.clock(self.now)) {
                 let other = owners.insert((view.cluster, partition), host);
                 assert!(other.is_none(), "hosts {other:?} and {host} both serve {partition:?}");
             }

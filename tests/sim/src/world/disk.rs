@@ -140,7 +140,7 @@ impl World {
             Some(DiskJob::Fetch(fetch)) => {
                 let values = Vec::from_iter(fetch.ids().map(|id| drive.values.get(&id).cloned()));
                 self.disks.fetched += values.len() as u64;
-                self.drive(host, |peer, now| peer.fetched(now, *fetch, values));
+                self.drive(host, |engine, now| engine.fetched(now, *fetch, values));
             }
             Some(DiskJob::Save(Ok(saving))) => {
                 let (cluster, stopped) = (self.view(host).cluster, self.now);

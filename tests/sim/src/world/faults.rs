@@ -55,14 +55,14 @@ impl World {
         self.note(format_args!("host {host} is asked to leave"));
         self.hosts[host].process.iter_mut().for_each(|process| process.leaving = true);
         self.referee.stopped.insert(self.id(host));
-        self.drive(host, |peer, now| peer.leave(now));
+        self.drive(host, |engine, now| engine.leave(now));
     }
 
     /// Tells the host's process to start over, as an operator would.
     pub fn start_over(&mut self, host: usize) -> Result<(), Error> {
         let mut result = Ok(());
         self.referee.told_to_start_over.insert(self.id(host));
-        self.drive(host, |peer, now| result = peer.start_over(now));
+        self.drive(host, |engine, now| result = engine.start_over(now));
         result
     }
 
@@ -165,7 +165,7 @@ impl World {
                     alive.push(address_of(other));
                 }
             }
-            self.drive(host, |peer, now| peer.observe(now, Observation::Alive(alive)));
+            self.drive(host, |engine, now| engine.observe(now, Observation::Alive(alive)));
         }
     }
 }

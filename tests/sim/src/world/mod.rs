@@ -14,7 +14,7 @@ use std::time::Duration;
 use std::{fmt, mem};
 
 use covey_core::{
-    Declaration, Dial, Error, Health, Instant, NodeId, Notice, Observation, Op, Peer, Profile,
+    Declaration, Dial, Engine, Error, Health, Instant, NodeId, Notice, Observation, Op, Profile,
     Reply, Setup, View, partition_of,
 };
 use fastrand::Rng;
@@ -163,15 +163,15 @@ impl World {
             seed: [(); 4].map(|()| self.rng.u64(..)),
         };
         let now = self.hosts[host].clock(self.now);
-        let peer = Peer::new(now, setup, Box::new(Table::default()), self.open_disk(host));
+        let engine = Engine::new(now, setup, Box::new(Table::default()), self.open_disk(host));
         for declaration in declarations {
-            peer.declare(declaration).expect("few caches are declared");
+            engine.shards().declare(declaration).expect("few caches are declared");
         }
 
         let place = &mut self.hosts[host];
         let process = Process {
-            id: peer.id(),
-            peer,
+            id: engine.id(),
+            engine,
             seeds,
             started: self.now,
             connections: BTreeMap::new(),
@@ -197,8 +197,8 @@ impl World {
 
     fn discover(&mut self, host: usize) {
         let addresses = self.seeds_of(host).into_iter().map(address_of).collect();
-        self.drive(host, |peer, now| {
-            peer.observe(now, Observation::Seeds { addresses, complete: true })
+        self.drive(host, |engine, now| {
+            engine.observe(now, Observation::Seeds { addresses, complete: true })
         });
     }
 
@@ -242,12 +242,13 @@ impl World {
 
     /// How the host's process is doing.
     pub fn health(&self, host: usize) -> Health {
-        self.process(host).peer.health(self.hosts[host].clock(self.now))
+        let (engine, now) = (&self.process(host).engine, self.hosts[host].clock(self.now));
+        engine.shards().health(now, engine.status(now))
     }
 
     /// The view by which the host's process routes calls.
     pub fn view(&self, host: usize) -> Arc<View> {
-        self.process(host).peer.view().expect("it has a view")
+        self.process(host).engine.shards().view().expect("it has a view")
     }
 
     /// How many clusters there have been.
@@ -269,12 +270,12 @@ impl World {
 
     /// Has the host's process declare a cache's settings.
     pub fn declare(&mut self, host: usize, declaration: Declaration) {
-        self.process(host).peer.declare(declaration).expect("few caches are declared");
+        self.process(host).engine.shards().declare(declaration).expect("few caches are declared");
     }
 
     /// Has the host's process listen to a cache's events.
     pub fn subscribe(&mut self, host: usize, cache: &str) {
-        self.drive(host, |peer, now| peer.subscribe(now, cache, true));
+        self.drive(host, |engine, now| engine.shards().subscribe(now, cache, true));
     }
 
     /// The events that the host's process has been told.
@@ -288,11 +289,11 @@ impl World {
     }
 
     /// Lets the host's core act, and carries out what it wants done.
-    pub(crate) fn drive(&mut self, host: usize, act: impl FnOnce(&Peer<Waiting>, Instant)) {
-        let place = &self.hosts[host];
-        let Some(process) = &place.process else { return };
-        act(&process.peer, place.clock(self.now));
-        let notices = process.peer.notices();
+    pub(crate) fn drive(&mut self, host: usize, act: impl FnOnce(&mut Engine<Waiting>, Instant)) {
+        let now = self.hosts[host].clock(self.now);
+        let Some(process) = &mut self.hosts[host].process else { return };
+        act(&mut process.engine, now);
+        let notices = process.engine.notices();
         let sent = mem::take(&mut *self.outbox.lock());
         sent.into_iter().for_each(|(end, message)| self.post(end, message));
         let ended = mem::take(&mut *self.results.lock());
@@ -310,7 +311,7 @@ impl World {
                     self.hosts[host]
                         .process
                         .iter_mut()
-                        .for_each(|process| process.id = process.peer.id());
+                        .for_each(|process| process.id = process.engine.id());
                 }
                 Notice::View(view) => {
                     self.note_heir(host, &view);
@@ -340,11 +341,12 @@ impl World {
         self.calls += 1;
         self.pending.insert(call, Pending { host, deadline: self.now + self.plan.timeout });
         let (op, results) = (op.into(), self.results.clone());
-        self.drive(host, |peer, now| {
+        self.drive(host, |engine, now| {
             let waiting = || Waiting { call, results: results.clone() };
-            let at_hand = if let Op::Get { key } = &op { peer.peek(now, key) } else { None };
+            let at_hand =
+                if let Op::Get { key } = &op { engine.shards().peek(now, key) } else { None };
             let at_hand = at_hand.map(|value| Ok(Reply::Value(value)));
-            if let Some(result) = at_hand.or_else(|| peer.call(now, op, waiting)) {
+            if let Some(result) = at_hand.or_else(|| engine.shards().call(now, op, waiting)) {
                 results.lock().push((call, result));
             }
         });
@@ -385,7 +387,7 @@ impl World {
             Event::Tick(host, life) if self.hosts[host].life == life && self.is_up(host) => {
                 if self.is_running(host) {
                     self.check_connections(host);
-                    self.drive(host, |peer, now| _ = peer.tick(now));
+                    self.drive(host, |engine, now| _ = engine.tick(now));
                 }
                 let pause = self.plan.tick.mul_f32(0.5 + self.rng.f32() / 2.0);
                 self.schedule(pause, Event::Tick(host, life));
@@ -406,7 +408,7 @@ impl World {
             Event::Open(end) => self.open(end),
             Event::Deliver(end, lane) => self.deliver(end, lane),
             Event::LifelineCut(host, id) if self.is_running(host) => {
-                self.drive(host, |peer, now| peer.observe(now, Observation::LifelineCut(id)))
+                self.drive(host, |engine, now| engine.observe(now, Observation::LifelineCut(id)))
             }
             Event::LifelineCut(..) => {}
             Event::Work(worker) => self.work(worker),
@@ -453,7 +455,8 @@ impl World {
             .up()
             .map(|host| {
                 self.process(host)
-                    .peer
+                    .engine
+                    .shards()
                     .view()
                     .filter(|view| whole(view.clone()))
                     .map(|view| (view.cluster, view.epoch))

@@ -96,8 +96,9 @@ impl World {
             return;
         }
         if self.hosts[to].process.is_none() && self.hosts[to].powered {
-            return self
-                .drive(from, |peer, now| peer.observe(now, Observation::Refused(address_of(to))));
+            return self.drive(from, |engine, now| {
+                engine.observe(now, Observation::Refused(address_of(to)))
+            });
         }
         if !self.is_running(to) {
             return;
@@ -149,7 +150,7 @@ impl World {
         }
         let wire = Box::new(SimulatedWire { end, outbox: self.outbox.clone() });
         let mut link = None;
-        self.drive(host, |peer, now| link = Some(peer.connected(now, remote, wire)));
+        self.drive(host, |engine, now| link = Some(engine.connected(now, remote, wire)));
         self.side(end).link = link;
     }
 
@@ -164,7 +165,7 @@ impl World {
                 .connections
                 .retain(|&to, &mut connection| (to, connection) != (other, end.connection));
             link.into_iter()
-                .for_each(|link| self.drive(host, |peer, now| peer.disconnected(now, &link)));
+                .for_each(|link| self.drive(host, |engine, now| engine.disconnected(now, &link)));
         }
     }
 
@@ -222,7 +223,7 @@ impl World {
         if self.plan.trace_messages {
             self.note(format_args!("{from} -> {host}: {:.400}", format!("{message:?}")));
         }
-        self.drive(host, |peer, now| peer.receive(now, &link, message));
+        self.drive(host, |engine, now| engine.receive(now, &link, message));
     }
 
     /// Ends `host`'s connections that the other end has closed, or that have been silent too long.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use covey_core::{
-    ClusterId, Error, Event, Instant, NearCopy, NearTable, NodeId, Peer, Reply, Waiter,
+    ClusterId, Engine, Error, Event, Instant, NearCopy, NearTable, NodeId, Reply, Waiter,
 };
 use parking_lot::Mutex;
 
@@ -31,8 +31,8 @@ impl Waiter for Waiting {
 pub(crate) struct Table(Mutex<BTreeMap<Vec<u8>, Arc<NearCopy>>>);
 
 impl NearTable for Table {
-    fn read(&self, key: &[u8], read: &mut dyn FnMut(&NearCopy)) {
-        self.0.lock().get(key).into_iter().for_each(|copy| read(copy));
+    fn get(&self, key: &[u8]) -> Option<Arc<NearCopy>> {
+        self.0.lock().get(key).cloned()
     }
 
     fn insert(&self, key: &[u8], copy: Arc<NearCopy>) {
@@ -45,7 +45,7 @@ impl NearTable for Table {
 }
 
 pub(crate) struct Process {
-    pub(crate) peer: Peer<Waiting>,
+    pub(crate) engine: Engine<Waiting>,
     pub(crate) id: NodeId,
     pub(crate) seeds: Seeds,
     pub(crate) started: Duration,

@@ -134,7 +134,7 @@ impl World {
     }
 
     fn cluster_of(&self, host: usize) -> Option<ClusterId> {
-        Some(self.hosts[host].process.as_ref()?.peer.view()?.cluster)
+        Some(self.hosts[host].process.as_ref()?.engine.shards().view()?.cluster)
     }
 
     pub(crate) fn partition_of(&self, key: &str) -> PartitionId {

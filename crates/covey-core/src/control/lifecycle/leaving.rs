@@ -167,6 +167,7 @@ impl ControlPlane {
 
     pub(crate) fn say_goodbye(&mut self) {
         self.lifecycle = Lifecycle::Gone;
-        self.links().iter().for_each(|link| link.send(Control::Goodbye));
+        let links = self.detector.node_links().chain(self.detector.client_links());
+        links.for_each(|link| link.send(Control::Goodbye));
     }
 }

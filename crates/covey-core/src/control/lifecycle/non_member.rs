@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::start_over::GIVE_UP_AFTER;
 use crate::control::dialing::Dialer;
 use crate::control::failure_detector::FailureDetector;
-use crate::partition::Discarded;
 use crate::protocol::id::{ClusterId, NodeId, PartitionId};
+use crate::protocol::message::Discarded;
 use crate::protocol::view::{Member, View};
 use crate::time::Instant;
 

@@ -73,7 +73,7 @@ impl Readers {
         if !links.iter().any(|other| Arc::ptr_eq(other, link)) {
             let old = if links.is_empty() { 0 } else { cost(key, links) };
             links.push(link.clone());
-            link.grant.note_use();
+            link.granted.note_use();
             cx.shared.reader_bytes.shift(old, cost(key, links));
         }
     }
@@ -118,7 +118,7 @@ impl Readers {
     fn tell(&mut self, cx: &Context, link: Arc<Link>, key: Option<Bytes>, written: bool, seq: u64) {
         self.ticket += 1;
         let ticket = self.ticket;
-        let until = link.grant.invalidate(|| {
+        let until = link.granted.invalidate(|| {
             link.send(Near::Invalidate { partition: cx.partition, key, written, ticket })
         });
         if cx.now < until {
@@ -149,8 +149,8 @@ impl Readers {
 
     /// Its reader may not know that `link` has closed, so its records stay until its lease ends.
     pub(crate) fn link_closed(&mut self, link: &Link) {
-        if link.grant.was_used() && !self.by_key.is_empty() {
-            self.purge_at = self.purge_at.min(link.grant.until());
+        if link.granted.was_used() && !self.by_key.is_empty() {
+            self.purge_at = self.purge_at.min(link.granted.until());
         }
     }
 
@@ -159,7 +159,7 @@ impl Readers {
     }
 
     pub(crate) fn tick(&mut self, cx: &Context) {
-        self.waits.retain(|wait| cx.now < wait.until.min(wait.link.grant.until()));
+        self.waits.retain(|wait| cx.now < wait.until.min(wait.link.granted.until()));
         if self.purge_at <= cx.now {
             self.purge(cx);
         }
@@ -169,9 +169,9 @@ impl Readers {
         self.purge_at = Instant::NEVER;
         self.by_key.retain(|key, links| {
             let old = cost(key, links);
-            links.retain(|link| link.is_open() || cx.now < link.grant.until());
+            links.retain(|link| link.is_open() || cx.now < link.granted.until());
             for closed in links.iter().filter(|link| !link.is_open()) {
-                self.purge_at = self.purge_at.min(closed.grant.until());
+                self.purge_at = self.purge_at.min(closed.granted.until());
             }
             cx.shared.reader_bytes.shift(old, if links.is_empty() { 0 } else { cost(key, links) });
             !links.is_empty()

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::host::TICK;
-use crate::link::{Link, Urgency};
+use crate::link::Link;
+use crate::link::replication::Urgency;
 use crate::partition::context::Context;
 use crate::partition::replica::Replica;
 use crate::prefetch::{prefetch_front, prefetch_whole};
@@ -175,12 +176,12 @@ impl Replicator {
     }
 
     pub(crate) fn any_full(&self) -> bool {
-        self.links().any(|link| link.full.load(Relaxed))
+        self.links().any(|link| link.replication.full.load(Relaxed))
     }
 
     /// Whether a follower has lately said that its disk is behind.
     pub(crate) fn any_slow(&self, now: Instant) -> bool {
-        self.links().any(|link| now < link.slow_until.get())
+        self.links().any(|link| now < link.replication.slow_until.get())
     }
 
     /// Whether commits wait for any follower.
@@ -285,7 +286,7 @@ impl Replicator {
             follower.stage = Stage::Queued;
             // Calls wait for a listed backup, and nobody waits for a learner.
             let urgency = if follower.listed { Urgency::Now } else { urgency };
-            link.snapshots.lock().queue(cx.partition, urgency);
+            link.replication.snapshots.lock().queue(cx.partition, urgency);
         }
     }
 
@@ -393,7 +394,10 @@ impl Replicator {
         let stalled = move |follower: &&Follower| {
             (follower.listed || follower.holds_up_commits())
                 && follower.owing_since.is_some_and(|since| since < long_ago)
-                && follower.link.as_ref().is_none_or(|link| link.last_ack.get() < long_ago)
+                && follower
+                    .link
+                    .as_ref()
+                    .is_none_or(|link| link.replication.last_ack.get() < long_ago)
         };
         self.all.iter().filter(stalled).map(|follower| follower.id)
     }

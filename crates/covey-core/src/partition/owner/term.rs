@@ -1,4 +1,5 @@
-//! One owner's time with one partition: taking it over, committing its writes, handing it on.
+//! One owner's term in one partition. It commits writes in order, and holds each reply until the
+//! writes that it may have seen are committed.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -20,19 +21,11 @@ use crate::protocol::view::Placement;
 use crate::store::catalog::Catalog;
 use crate::time::Instant;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Phase {
-    /// The former owner, or its readers, may still be serving.
-    Waiting,
-    /// † Making every listed backup identical to this copy.
-    Syncing,
-    Serving,
-    /// The next view gave the partition to `to`, which waits for a handover until `give_up`.
-    Leaving {
-        to: NodeId,
-        owner_since: Epoch,
-        give_up: Instant,
-    },
+/// The next owner, which waits for a handover until `give_up`.
+pub(crate) struct Successor {
+    pub(crate) id: NodeId,
+    pub(crate) since: Epoch,
+    pub(crate) give_up: Instant,
 }
 
 /// A reply that may depend on writes that are not committed yet.
@@ -47,7 +40,8 @@ pub(crate) struct Held {
 pub(crate) struct Term {
     pub(crate) cluster: ClusterId,
     pub(crate) since: Epoch,
-    pub(crate) phase: Phase,
+    /// Whether its backups have been brought in sync, and it has not stopped since.
+    pub(crate) serving: bool,
     /// † When every earlier owner's leases are over. Only a handover brings this forward; a
     /// death does not, because the dead owner's readers still trust their copies.
     pub(crate) clear_at: Instant,
@@ -69,17 +63,13 @@ impl Term {
         Box::new(Self {
             cluster,
             since,
-            phase: Phase::Waiting,
+            serving: false,
             clear_at,
             replicator: Replicator::new(cluster, since),
             readers: Readers::new(cx, catalog.hasher.clone()),
             loads: Loads::default(),
             held: VecDeque::new(),
         })
-    }
-
-    pub(crate) fn serves(&self, cx: &Context) -> bool {
-        self.phase == Phase::Serving && cx.now < cx.shared.lease.get()
     }
 
     pub(crate) fn held(&self) -> usize {
@@ -100,16 +90,11 @@ impl Term {
         self.replicator.position().seq + 1
     }
 
-    /// Has the followers that `placement` calls for in this phase.
-    pub(crate) fn follow(&mut self, cx: &Context, epoch: Epoch, placement: &Placement) {
-        if let Phase::Leaving { .. } = self.phase {
-            return self.replicator.retain(epoch, &placement.replicas, &[]);
-        }
+    /// Replicates to the backups that `placement` lists and, once it serves, to new replicas too.
+    pub(crate) fn replicate_to(&mut self, cx: &Context, epoch: Epoch, placement: &Placement) {
         self.replicator.retain(epoch, placement.backups(), &placement.targets);
-        if self.phase != Phase::Waiting {
-            self.replicator.add(cx, placement.backups().iter().copied(), true);
-        }
-        if self.phase == Phase::Serving {
+        self.replicator.add(cx, placement.backups().iter().copied(), true);
+        if self.serving {
             let learners =
                 placement.targets.iter().copied().filter(|&id| Some(id) != placement.owner());
             self.replicator.add(cx, learners, false);
@@ -169,7 +154,7 @@ impl Term {
             Answer::Done(Ok(Reply::Value(value))),
         ) = (near, &origin, replica, &mut answer)
             && seq + 1 == self.next_seq()
-            && self.phase == Phase::Serving
+            && self.serving
             && value.as_ref().is_none_or(|value| value.len() <= LARGE)
             && link.is_open()
             && self.readers.make_room(cx, seq + 1)
@@ -183,6 +168,7 @@ impl Term {
 
     /// † Stops serving. The revocations enter their streams before any later renewal can.
     pub(crate) fn stop(&mut self, cx: &mut Context) {
+        self.serving = false;
         self.readers.revoke(cx, b"", self.next_seq());
         self.loads.wake_all(cx);
     }
@@ -198,11 +184,11 @@ impl Term {
 
     /// † Hands over once no near copy and no write is left in doubt, and this tenure's own wait
     /// for earlier owners has ended. Tells whether the tenure is over.
-    pub(crate) fn hand_over(&self, cx: &Context) -> bool {
-        let Phase::Leaving { to, owner_since, give_up } = self.phase else { return false };
+    pub(crate) fn hand_over(&self, cx: &Context, successor: &Successor) -> bool {
+        let Successor { id, since: owner_since, give_up } = *successor;
         let done =
             !self.readers.is_waiting() && self.replicator.is_drained() && self.clear_at <= cx.now;
-        if done && let Some(link) = cx.shared.link(to) {
+        if done && let Some(link) = cx.shared.link(id) {
             link.send(Message::Replication(
                 cx.partition,
                 Replication::Handover {
@@ -231,12 +217,7 @@ impl Term {
 
     /// When it next needs a tick.
     pub(crate) fn due(&self) -> Instant {
-        match self.phase {
-            Phase::Waiting => self.clear_at,
-            Phase::Serving if self.replicator.is_at_rest() && self.loads.is_empty() => {
-                self.readers.due()
-            }
-            _ => Instant::ZERO,
-        }
+        let is_at_rest = self.serving && self.replicator.is_at_rest() && self.loads.is_empty();
+        if is_at_rest { self.readers.due() } else { Instant::ZERO }
     }
 }

@@ -1,6 +1,7 @@
 //! What a caller can ask of a partition, what it is answered, and the limits on both.
 
 pub(crate) mod access;
+pub(crate) mod availability;
 pub(crate) mod error;
 pub(crate) mod op;
 pub(crate) mod reply;

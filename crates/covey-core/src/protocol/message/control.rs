@@ -108,3 +108,10 @@ pub struct MemberHealth {
     /// It has no room for more entries that may not be evicted.
     pub(crate) full: bool,
 }
+
+/// What a copy was when its node discarded it, which a joiner tells its next cluster.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Discarded {
+    pub(crate) last_write: Option<Instant>,
+    pub(crate) had_entries: bool,
+}

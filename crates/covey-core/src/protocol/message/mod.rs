@@ -16,7 +16,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::control::{Control, Heartbeat, JoinState, MemberHealth, Report, Vote};
+pub(crate) use self::control::{
+    Control, Discarded, Heartbeat, JoinState, MemberHealth, Report, Vote,
+};
 pub(crate) use self::replication::{Position, Replication, StreamId};
 use super::call::error::Error;
 use super::call::op::Op;

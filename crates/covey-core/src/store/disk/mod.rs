@@ -55,7 +55,7 @@ pub enum DiskJob {
     Write(u64, Bytes, Charge),
     /// Remove the value with this id.
     Forget(u64),
-    /// Read values, and give them to [`Peer::fetched`](crate::Peer::fetched).
+    /// Read values, and give them to [`Engine::fetched`](crate::Engine::fetched).
     Fetch(Box<Fetch>),
     /// The node has stopped cleanly. Keep this for the next process, or the reason why it gets
     /// nothing. Every later job must be ignored.

@@ -20,8 +20,9 @@ const READ_AHEAD_OF_VALUES: usize = 16;
 const PAGE: u32 = 256;
 
 impl<K: 'static, V: Value> Cache<K, V> {
-    /// Lists the entries whose keys match a [pattern](Glob), such as `"*"` or `"acme:*"`, in no
-    /// order.
+    /// Lists the entries whose keys match a pattern, such as `"*"` or `"acme:*"`, in no order. `*`
+    /// is any run of bytes, `?` is one byte, `[a-c]` and `[^a-c]` are one byte in or outside a set,
+    /// and `\` makes the next byte literal.
     ///
     /// An entry that is present throughout is listed exactly once, even while partitions move. One
     /// that is written or removed meanwhile may or may not be. A value that does not decode is an

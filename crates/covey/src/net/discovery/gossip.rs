@@ -9,7 +9,7 @@ use chitchat::{
     ChitchatConfig, ChitchatId, ChitchatMessage, Deserializable, FailureDetectorConfig,
     Serializable, spawn_chitchat,
 };
-use covey_core::Observation;
+use covey_core::{Message, Observation, Wire};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
@@ -37,7 +37,7 @@ pub(crate) async fn run(
         for stranger in mesh.linked().into_iter().filter(|node| !alive.contains(node)) {
             chitchat.gossip(stranger)?;
         }
-        mesh.process.observe(Observation::Alive(alive));
+        mesh.engine.observe(Observation::Alive(alive));
         timeout(interval, live.changed()).await.unwrap_or(Ok(()))?;
     }
 }
@@ -47,7 +47,7 @@ fn config(process: &Process, address: SocketAddr) -> ChitchatConfig {
     // Every restart leaves a dead node behind, so the dead are soon forgotten.
     let forget_after = suspicion * 4;
     ChitchatConfig {
-        chitchat_id: ChitchatId::new(process.peer.id().to_string(), 0, address),
+        chitchat_id: ChitchatId::new(process.id().to_string(), 0, address),
         // The hello has already compared the names.
         cluster_id: String::new(),
         gossip_interval: suspicion / 10,
@@ -76,7 +76,10 @@ struct OverLinks {
 #[async_trait]
 impl Socket for OverLinks {
     async fn send(&mut self, to: SocketAddr, message: ChitchatMessage) -> anyhow::Result<()> {
-        self.mesh.gossip(to, message.serialize_to_vec().into());
+        // As a datagram would be, it is dropped if there is no link, or a busy one.
+        if let Some(lanes) = self.mesh.registry.lock().lanes_to(to) {
+            lanes.offer(Message::Gossip(message.serialize_to_vec().into()));
+        }
         Ok(())
     }
 

@@ -86,7 +86,7 @@ fn announce(process: &Process, daemon: &ServiceDaemon) -> mdns_sd::Result<()> {
     let (Some(address), Some(cluster)) = (process.address, process.cluster.get()) else {
         return Ok(());
     };
-    let name = format!("covey-{}", process.peer.id());
+    let name = format!("covey-{}", process.id());
     let properties = [("cluster", cluster.clone()), ("address", address.to_string())];
     let host = format!("{name}.local.");
     let mut service = ServiceInfo::new(SERVICE, &name, &host, (), address.port(), &properties[..])?

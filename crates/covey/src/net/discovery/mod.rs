@@ -12,8 +12,8 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
-use super::address;
 use super::mesh::Mesh;
+use super::transport::address;
 use crate::config::{DEFAULT_ADDRESS, Discovery};
 
 /// How often a name is looked up again, and how often while a node that it stands for is absent.
@@ -102,7 +102,7 @@ fn misses_a_node(mesh: &Mesh, addresses: &[SocketAddr]) -> bool {
     let too_few = cluster.discovery == Discovery::Dns
         && cluster.expected_members.is_some_and(|expected| mesh.linked().len() + 1 < expected);
     match process.address {
-        _ if process.peer.view().is_none() => true,
+        _ if process.shards.view().is_none() => true,
         Some(_) => too_few || addresses.iter().any(|&address| mesh.known_as(address).is_none()),
         None => process.is_unlinked(),
     }
@@ -127,7 +127,7 @@ async fn report(mesh: Arc<Mesh>, found: watch::Sender<Found>) {
             told.clone_from(&addresses);
             mesh.hasten_tick();
         }
-        mesh.process.observe(Observation::Seeds { addresses, complete });
+        mesh.engine.observe(Observation::Seeds { addresses, complete });
         tokio::select! {
             _ = changes.changed() => {}
             () = mesh.alias_found.notified() => {}

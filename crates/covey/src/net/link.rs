@@ -1,37 +1,63 @@
-//! One link, from its adoption to its end.
+//! One link, from the end of its handshake until it closes.
 
-pub(crate) mod lanes;
-pub(crate) mod lifeline;
-
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use covey_core::{Lane, Link, Message, Upcoming, Wire};
+use covey_core::{Access, Lane, Link, Message, Remote, Upcoming, Wire};
 use quinn::{Connection, RecvStream};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use self::lanes::Lanes;
-use super::connect::failure::{DONE, Failure};
-use super::connect::hello::Hello;
 use super::mesh::Mesh;
-use crate::process::Process;
-use crate::process::busy_poll;
-use crate::process::clock;
+use super::transport::failure::{DONE, Failure};
+use super::transport::hello::{self, Hello};
+use super::transport::lanes::{self, Lanes};
+use crate::process::{Process, busy_poll, clock};
 
 /// How long a closed link may take to deliver what it was given.
 const FLUSH: Duration = Duration::from_millis(500);
 
-pub(crate) struct Running {
-    pub(crate) mesh: Arc<Mesh>,
-    pub(crate) connection: Connection,
-    pub(crate) lanes: Lanes,
-    pub(crate) link: Arc<Link>,
-    pub(crate) theirs: Hello,
+/// A connection on which both ends have said hello.
+pub(super) struct Greeted {
+    pub(super) connection: Connection,
+    pub(super) ours: Hello,
+    pub(super) theirs: Hello,
+    pub(super) access: Access,
+    pub(super) dialled: Option<SocketAddr>,
+}
+
+/// Runs the connection as a link, or closes it if there is a better one.
+pub(super) fn start(mesh: &Arc<Mesh>, greeted: Greeted) {
+    let Greeted { connection, ours, theirs, access, dialled } = greeted;
+    let remote = Remote { id: theirs.id, address: theirs.address, dialled, access };
+    let lanes = Lanes::new(mesh.process.shards.largest_value());
+    // This process's id and its trust may have changed since the handshake began.
+    let is_valid = ours.id == mesh.engine.lock().id()
+        && mesh.trust().accepts(&hello::chain(&connection))
+        && !mesh.left.is_cancelled();
+    if !is_valid || !mesh.registry.lock().insert(ours.id, &remote, &connection, &lanes) {
+        return connection.close(DONE, b"");
+    }
+    mesh.publish_link_counts();
+    if let Some(address) = theirs.address {
+        mesh.process.obstacles.reached(address);
+        mesh.hasten_tick();
+    }
+    let link = mesh.engine.lock().connected(clock::now(), remote, Box::new(lanes.clone()));
+    tokio::spawn(Arc::new(Running { mesh: mesh.clone(), connection, lanes, link, theirs }).run());
+}
+
+struct Running {
+    mesh: Arc<Mesh>,
+    connection: Connection,
+    lanes: Lanes,
+    link: Arc<Link>,
+    theirs: Hello,
 }
 
 impl Running {
-    pub(crate) async fn run(self: Arc<Self>) {
+    async fn run(self: Arc<Self>) {
         let Self { mesh, connection, lanes, theirs, .. } = &*self;
         let write = |lane| lanes.clone().write(lane, connection.clone());
         let mut writers = JoinSet::from_iter(Lane::ALL.map(write));
@@ -45,10 +71,11 @@ impl Running {
             () = self.read_lanes() => lanes.close(),
             () = lanes.closed() => {}
         }
-        mesh.process.peer.disconnected(clock::now(), &self.link);
+        mesh.engine.lock().disconnected(clock::now(), &self.link);
         let _ = timeout(FLUSH, async { while writers.join_next().await.is_some() {} }).await;
         connection.close(DONE, b"");
-        mesh.forget(theirs.id, connection);
+        mesh.registry.lock().remove(theirs.id, connection);
+        mesh.publish_link_counts();
         mesh.process.without_lifeline.lock().remove(&theirs.id);
     }
 
@@ -74,22 +101,25 @@ impl Running {
 
     async fn read_lane(self: Arc<Self>, stream: RecvStream) {
         let Self { mesh, link, theirs, .. } = &*self;
-        let receive = |now, message| match message {
-            Message::Gossip(message) => {
-                // Only a member's certificate lets a hello carry an address.
-                if let (Some(member), Some(from)) = (&mesh.member, theirs.address) {
-                    let _ = member.gossip.try_send((from, message));
+        let deliver = |now, batch: &mut Vec<Message>| {
+            mesh.process.shards.prefetch(batch.iter().map(Upcoming::Message));
+            let mut engine = mesh.engine.lock();
+            for message in batch.drain(..) {
+                match (message, &mesh.member, theirs.address) {
+                    // Only a member's certificate lets a hello carry an address.
+                    (Message::Gossip(message), Some(member), Some(from)) => {
+                        let _ = member.gossip.try_send((from, message));
+                    }
+                    (Message::Gossip(_), ..) => {}
+                    (message, ..) => engine.receive(now, link, message),
                 }
             }
-            message => mesh.process.peer.receive(now, link, message),
-        };
-        let deliver = |now, batch: &mut Vec<Message>| {
-            mesh.process.peer.prefetch(batch.iter().map(Upcoming::Message));
-            batch.drain(..).for_each(|message| receive(now, message));
-            mesh.heed_notices();
+            drop(engine);
+            mesh.handle_notices();
             busy_poll::note_work();
         };
-        if let Err(fault) = lanes::read(stream, &mesh.process.peer.largest_value(), deliver).await {
+        if let Err(fault) = lanes::read(stream, &mesh.process.shards.largest_value(), deliver).await
+        {
             let failure = Failure::Refused(fault.to_string());
             self.report(&failure);
             failure.close(&self.connection);

@@ -11,11 +11,11 @@ use quinn::{Connection, RecvStream, SendStream};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 
-use super::failure::Failure;
-use super::hello;
-use super::hello::{Hello, MAX_RECORD, Opening, PROTOCOLS};
-use crate::net::quic;
-use crate::net::trust::Trust;
+use super::transport::failure::Failure;
+use super::transport::hello;
+use super::transport::hello::{Hello, MAX_RECORD, Opening, PROTOCOLS};
+use super::transport::quic;
+use super::transport::trust::Trust;
 use crate::security::rights::MEMBER_NAME;
 use crate::testing::{Cluster, FreePort, eventually};
 use crate::{Config, Secret};

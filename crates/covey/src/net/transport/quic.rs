@@ -17,7 +17,6 @@ use socket2::{Domain, Socket, Type};
 
 use super::trust::Trust;
 use crate::config::Config;
-use crate::security::rights::MEMBER_NAME;
 
 /// Quinn hands the kernel ten datagrams at a time, and together they must stay under 64 KiB.
 const MAX_DATAGRAM: u16 = 6_500;
@@ -56,7 +55,7 @@ fn transport(suspicion: Duration) -> Arc<TransportConfig> {
 }
 
 /// A UDP socket with large buffers. At `[::]` it takes IPv4 too.
-pub(super) fn udp_socket(address: SocketAddr) -> io::Result<UdpSocket> {
+pub(crate) fn udp_socket(address: SocketAddr) -> io::Result<UdpSocket> {
     let socket = socket(address, Type::DGRAM)?;
     let _ = socket.set_recv_buffer_size(UDP_BUFFER);
     let _ = socket.set_send_buffer_size(UDP_BUFFER);
@@ -135,11 +134,12 @@ pub(crate) fn accepting(config: &Config, trust: &Trust) -> ServerConfig {
 
 /// An endpoint with a node's socket, transport and TLS but none of its protocol, and the server
 /// name with which to dial another. The benchmarks' baseline runs on it.
+#[cfg(feature = "internal")]
 pub fn bare_endpoint(address: SocketAddr) -> anyhow::Result<(Endpoint, &'static str)> {
     let config = Config::default();
     let trust = Trust::load(&config)?;
     let mut endpoint = endpoint(udp_socket(address)?, &trust, address)?;
     endpoint.set_server_config(Some(accepting(&config, &trust)));
     endpoint.set_default_client_config(dialling(&config, &trust));
-    Ok((endpoint, MEMBER_NAME))
+    Ok((endpoint, crate::security::rights::MEMBER_NAME))
 }

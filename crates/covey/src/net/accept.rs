@@ -11,12 +11,12 @@ use quinn::{Connection, Incoming};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::failure::Failure;
-use super::hello;
-use super::hello::{MAX_RECORD, Opening};
-use crate::net::mesh::{Greeted, Mesh};
+use super::link::{self, Greeted};
+use super::mesh::Mesh;
+use super::transport::failure::Failure;
+use super::transport::hello;
+use super::transport::hello::{MAX_RECORD, Opening};
 use crate::process::Process;
-use crate::process::clock;
 use crate::security::rights::Rights;
 
 /// How many handshakes may be under way, in all and from one IP address.
@@ -74,7 +74,7 @@ async fn answer(mesh: &Arc<Mesh>, connection: &Connection) -> Result<(), Failure
                 // † A node of another release may be serving although no seed names it.
                 let node = theirs.address.filter(|_| rights == Rights::Member);
                 let seen = node.and_then(|address| failure.observation(&process.config, address));
-                seen.into_iter().for_each(|seen| process.observe(seen));
+                seen.into_iter().for_each(|seen| mesh.engine.observe(seen));
             })?;
             let clients = process.linked_clients.load(Ordering::Relaxed);
             if theirs.id.is_client() && clients >= MAX_CLIENTS {
@@ -85,11 +85,11 @@ async fn answer(mesh: &Arc<Mesh>, connection: &Connection) -> Result<(), Failure
             hello::write(&mut send, &ours).await?;
             receive.read_to_end(0).await.map_err(|_| Failure::Gone)?;
             let (connection, access) = (connection.clone(), rights.access());
-            mesh.adopt(Greeted { connection, ours, theirs, access, dialled: None });
+            link::start(mesh, Greeted { connection, ours, theirs, access, dialled: None });
             return Ok(());
         }
         Opening::Status => Ok(()),
-        Opening::StartOver if rights == Rights::Member => process.peer.start_over(clock::now()),
+        Opening::StartOver if rights == Rights::Member => mesh.start_over(),
         Opening::StartOver => Err(Error::Denied("starting over needs a member's secret".into())),
     };
     hello::write(&mut send, &done.map(|()| process.status())).await?;

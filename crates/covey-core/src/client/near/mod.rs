@@ -1,16 +1,22 @@
-//! A reader's near copies: which to ask for, and when one may be served.
+//! The near cache: which copies a reader asks for, and when it may serve one.
+
+mod front;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU16};
 use std::time::Duration;
 
 use ahash::RandomState;
 use bytes::Bytes;
 
+use self::front::Front;
 use crate::link::near_lease::HeldLease;
 use crate::protocol::id::PartitionId;
 use crate::store::counters::Counters;
+use crate::sync::AtomicU32;
 use crate::time::Instant;
 
 /// A key with this much heat is worth a copy. Heat takes the low four bits of a cell.
@@ -23,11 +29,11 @@ const SMALL: usize = 1024;
 
 /// A bounded, concurrent map of near copies. It may forget any entry.
 pub trait NearTable: Send + Sync {
-    /// Shows `read` the copy of `key`, if there is one.
-    fn read(&self, key: &[u8], read: &mut dyn FnMut(&NearCopy));
+    /// The copy of `key`, if there is one.
+    fn get(&self, key: &[u8]) -> Option<Arc<NearCopy>>;
     /// Stores a copy in place of any other.
     fn insert(&self, key: &[u8], copy: Arc<NearCopy>);
-    /// Takes the copy of `key` out. No later `read` may see it.
+    /// Takes the copy of `key` out. No later `get` may see it.
     fn remove(&self, key: &[u8]) -> Option<Arc<NearCopy>>;
 }
 
@@ -64,7 +70,7 @@ impl NearCopy {
 /// † Only the thread that reads the owners' streams fills and invalidates, so it does both in the
 /// order in which an owner sent them.
 pub(crate) struct NearCache {
-    copies: Box<dyn NearTable>,
+    copies: Front,
     /// Whether there has ever been a copy. Until then, reads skip the map.
     in_use: AtomicBool,
     /// Counts the renewals of all near leases.
@@ -78,14 +84,14 @@ pub(crate) struct NearCache {
 
 impl NearCache {
     pub(crate) fn new(
-        copies: Box<dyn NearTable>,
+        table: Box<dyn NearTable>,
         partitions: u16,
         memory: u64,
         hasher: RandomState,
     ) -> Self {
         let cells = (memory / 256).min(u64::from(partitions) * 64);
         Self {
-            copies,
+            copies: Front::new(table, hasher.clone()),
             in_use: AtomicBool::new(false),
             renewals: AtomicU32::new(0),
             generations: (0..partitions).map(|_| AtomicU32::new(0)).collect(),
@@ -104,7 +110,7 @@ impl NearCache {
             return None;
         }
         let (renewals, mut found) = (self.renewals.load(SeqCst), None);
-        self.copies.read(key, &mut |copy| {
+        self.copies.read(key, |copy| {
             let valid = copy.held.holds(now)
                 && now < copy.until
                 && copy.generation == self.generation(partition);

@@ -6,27 +6,40 @@ use std::time::Duration;
 
 use covey_core::{Access, Dial, Observation};
 use quinn::Connection;
+use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-use super::failure::{DONE, Failure};
-use super::hello;
-use super::hello::{Hello, MAX_RECORD, Opening};
-use super::probe::Probe;
-use crate::net::mesh::{Greeted, Mesh};
-use crate::net::{address, quic};
+use super::link::{self, Greeted};
+use super::mesh::Mesh;
+use super::transport::failure::{DONE, Failure};
+use super::transport::hello;
+use super::transport::hello::{Hello, MAX_RECORD, Opening};
+use super::transport::probe::Probe;
+use super::transport::{address, quic};
 use crate::process::Process;
 use crate::security::rights::MEMBER_NAME;
 
 /// The pauses before an address is dialled again, and before one that refused is.
 const REDIAL: Duration = Duration::from_millis(50);
 const REDIAL_REFUSED: Duration = Duration::from_secs(1);
-/// A dial that is answered sooner than this needs no knock on TCP.
+/// A dial that is answered sooner than this needs no probe on TCP.
 const PROBE_AFTER: Duration = Duration::from_millis(10);
 /// The core believes a refusal only for a few seconds, and a dial may last longer.
 const PROBE_EVERY: Duration = Duration::from_secs(2);
 
-/// Dials once, and ends when `address` may be dialled again.
-pub(crate) async fn run(mesh: &Arc<Mesh>, Dial { address, eager, expected }: Dial) {
+/// Starts each dial that the core asks for.
+pub(crate) async fn run(mesh: Arc<Mesh>, mut dials: mpsc::UnboundedReceiver<Dial>) {
+    while let Some(dial) = dials.recv().await {
+        let mesh = mesh.clone();
+        tokio::spawn(async move {
+            dial_once(&mesh, dial).await;
+            mesh.registry.lock().end_dial(dial.address);
+        });
+    }
+}
+
+/// Ends when `address` may be dialled again.
+async fn dial_once(mesh: &Arc<Mesh>, Dial { address, eager, expected }: Dial) {
     let Process { config, obstacles, .. } = &*mesh.process;
     let patience = config.cluster.suspicion.max(Duration::from_secs(1));
     let mut probe = Probe::Unanswered;
@@ -35,7 +48,7 @@ pub(crate) async fn run(mesh: &Arc<Mesh>, Dial { address, eager, expected }: Dia
         loop {
             probe = Probe::at(address, patience).await;
             if probe == Probe::Refused {
-                mesh.process.observe(Observation::Refused(address));
+                mesh.engine.observe(Observation::Refused(address));
             }
             sleep(PROBE_EVERY).await;
         }
@@ -56,10 +69,7 @@ pub(crate) async fn run(mesh: &Arc<Mesh>, Dial { address, eager, expected }: Dia
                 obstacles.cannot_reach(address, &reason);
                 pause = REDIAL_REFUSED;
             }
-            failure
-                .observation(config, address)
-                .into_iter()
-                .for_each(|it| mesh.process.observe(it));
+            failure.observation(config, address).into_iter().for_each(|it| mesh.engine.observe(it));
         }
     }
     sleep(pause).await;
@@ -102,12 +112,12 @@ async fn greet(mesh: &Arc<Mesh>, address: SocketAddr, eager: bool) -> Result<(),
         mesh.alias_found.notify_one();
     }
     if theirs.id == ours.id {
-        mesh.note_own_alias(address);
+        mesh.registry.lock().own_aliases.insert(address);
         connection.close(DONE, b"");
         return Ok(());
     }
     // Dropping `send` ends its stream, which tells the other end to go ahead.
     let access = Access::default();
-    mesh.adopt(Greeted { connection, ours, theirs, access, dialled: Some(address) });
+    link::start(mesh, Greeted { connection, ours, theirs, access, dialled: Some(address) });
     Ok(())
 }

@@ -19,11 +19,11 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 
-use crate::net::connect::failure::Failure;
-use crate::net::connect::hello;
-use crate::net::connect::hello::MAX_RECORD;
-use crate::net::connect::probe::Probe;
-use crate::process::Process;
+use super::transport::failure::Failure;
+use super::transport::hello;
+use super::transport::hello::MAX_RECORD;
+use super::transport::probe::Probe;
+use crate::process::{EngineHandle, Process};
 use crate::status::no_lifeline;
 
 /// Anyone can connect, so connections that no member has claimed are few and short-lived.
@@ -44,15 +44,24 @@ fn ends(from: SocketAddr, to: SocketAddr) -> Ends {
 
 pub(crate) struct Lifelines {
     process: Arc<Process>,
+    engine: EngineHandle,
     unclaimed: Mutex<VecDeque<(Ends, Instant, TcpStream)>>,
     /// The members to which this node has a confirmed lifeline.
     watched: Mutex<HashMap<SocketAddr, (NodeId, AbortHandle)>>,
 }
 
 impl Lifelines {
-    pub(crate) fn start(process: Arc<Process>, listener: TcpListener) -> Arc<Self> {
-        let this =
-            Arc::new(Self { process, unclaimed: Mutex::default(), watched: Mutex::default() });
+    pub(crate) fn start(
+        process: Arc<Process>,
+        engine: EngineHandle,
+        listener: TcpListener,
+    ) -> Arc<Self> {
+        let this = Arc::new(Self {
+            process,
+            engine,
+            unclaimed: Mutex::default(),
+            watched: Mutex::default(),
+        });
         tokio::spawn(this.clone().listen(listener));
         this
     }
@@ -126,7 +135,7 @@ impl Lifelines {
 
     async fn watch(self: Arc<Self>, stream: TcpStream, id: NodeId, address: SocketAddr) {
         if ends_in_death(stream, address).await {
-            self.process.observe(Observation::LifelineCut(id));
+            self.engine.observe(Observation::LifelineCut(id));
         }
         self.watched.lock().remove(&address);
     }

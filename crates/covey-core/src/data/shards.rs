@@ -1,0 +1,182 @@
+//! What callers do, on any thread. None of it waits for the driver's thread or the control plane.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use bytes::Bytes;
+use fastrand::Rng;
+use parking_lot::{Mutex, MutexGuard};
+
+use super::memory::Reclaimer;
+use super::shard::{Common, Shard};
+use crate::client::declarations::Declaration;
+use crate::host::{Notice, Setup, Waiter};
+use crate::link::Origin;
+use crate::protocol::call::error::Error;
+use crate::protocol::call::op::{MAX_KEY, Op};
+use crate::protocol::call::reply::{Event, EventKind, Reply};
+use crate::protocol::id::PartitionId;
+use crate::protocol::limits;
+use crate::protocol::message::Near;
+use crate::protocol::slot::partition_of;
+use crate::protocol::view::View;
+use crate::store::catalog::Catalog;
+use crate::time::{Instant, SharedInstant};
+
+/// One process's partitions, each under a lock of its own. Callers on any thread share it.
+pub struct Shards<W> {
+    pub(super) common: Common,
+    pub(super) all: Box<[Mutex<Shard<W>>]>,
+    /// For each shard, when it needs a tick. Idle shards are passed over without a lock.
+    pub(super) due: Box<[SharedInstant]>,
+    /// For each shard, whether this node owns it. Reads of others' keys then skip the lock.
+    pub(super) owned: Box<[AtomicBool]>,
+    /// Whether the availability has a refusal.
+    pub(super) refusing: AtomicBool,
+    pub(super) max_value: AtomicU64,
+    pub(super) largest_value: Arc<AtomicU64>,
+    pub(super) reclaimer: Reclaimer,
+}
+
+impl<W: Waiter> Shards<W> {
+    pub(super) fn new(
+        setup: &Setup,
+        common: Common,
+        catalog: &Arc<Catalog>,
+        rng: &mut Rng,
+    ) -> Self {
+        let partitions = || 0..setup.partitions;
+        let shard = |id| Mutex::new(Shard::new(PartitionId(id), catalog.clone(), rng.fork()));
+        // A client's calls are checked once it knows the cluster's limit.
+        let max_value = if setup.profile.is_some() { setup.settings.max_value } else { u64::MAX };
+        Self {
+            common,
+            all: partitions().map(shard).collect(),
+            due: partitions().map(|_| SharedInstant::default()).collect(),
+            owned: partitions().map(|_| AtomicBool::new(false)).collect(),
+            refusing: AtomicBool::new(false),
+            max_value: max_value.into(),
+            largest_value: Arc::new(setup.settings.max_value.into()),
+            reclaimer: Reclaimer::default(),
+        }
+    }
+
+    pub(super) fn partitions(&self) -> u16 {
+        self.all.len() as u16
+    }
+
+    /// Locks a shard in order to change it, so the next tick looks at it.
+    pub(super) fn lock(&self, partition: PartitionId) -> MutexGuard<'_, Shard<W>> {
+        let shard = self.all[partition.index()].lock();
+        let due = &self.due[partition.index()];
+        if due.get() != Instant::ZERO {
+            due.set(Instant::ZERO);
+        }
+        shard
+    }
+
+    pub(super) fn lock_each(
+        &self,
+    ) -> impl Iterator<Item = (PartitionId, MutexGuard<'_, Shard<W>>)> {
+        (0..self.partitions()).map(PartitionId).map(|partition| (partition, self.lock(partition)))
+    }
+
+    /// [`Op::Get`] without a wait: `Some` if an entry of this node or a near copy answers it.
+    pub fn peek(&self, now: Instant, key: &[u8]) -> Option<Option<Bytes>> {
+        if key.len() > MAX_KEY {
+            return None;
+        }
+        let partition = partition_of(key, self.partitions());
+        if !self.owned[partition.index()].load(Relaxed) {
+            return self.common.near.get(now, partition, key);
+        }
+        let mut shard = self.all[partition.index()].lock();
+        let value = shard.act(now, &self.common, |it, cx| it.owner(cx)?.peek(cx, key))?;
+        shard.partition.catalog.of(key).counters.read(value.is_some());
+        Some(value)
+    }
+
+    /// Whether this node is the owner that `op` is for, as far as it knows.
+    pub fn is_local(&self, op: &Op) -> bool {
+        limits::partition_for(op, self.partitions())
+            .is_ok_and(|partition| self.owned[partition.index()].load(Relaxed))
+    }
+
+    /// Starts a call. Either it ends at once, or `waiter` is made and finished by the deadline.
+    /// It goes to the owner, so [`peek`](Self::peek) before a read.
+    pub fn call(
+        &self,
+        now: Instant,
+        op: Op,
+        waiter: impl FnOnce() -> W,
+    ) -> Option<Result<Reply, Error>> {
+        let partition = match self.admit(&op) {
+            Ok(partition) => partition,
+            Err(error) => return Some(Err(error)),
+        };
+        let mut shard = self.lock(partition);
+        // Looked at under the lock, so that no call slips in behind `stop`.
+        if self.common.closing.load(Relaxed) {
+            return Some(Err(Error::Stopped));
+        }
+        if self.refusing.load(Relaxed)
+            && let Some(refusal) = &self.common.availability.read().refusal
+        {
+            return Some(Err(refusal.clone()));
+        }
+        let written = shard.calls.is_local().then(|| written_cache(&shard, &op)).flatten();
+        let result = shard.start(now, &self.common, op, || Some(waiter()));
+        self.after_write(now, partition, shard, written);
+        result
+    }
+
+    fn admit(&self, op: &Op) -> Result<PartitionId, Error> {
+        limits::check(op, self.max_value.load(Relaxed))?;
+        limits::partition_for(op, self.partitions())
+    }
+
+    /// Asks the cluster for a cache's settings. This needs no quorum. The process's writes to the
+    /// cache wait until the view has weighed them, in this cluster and in any that follows it.
+    pub fn declare(&self, declaration: Declaration) -> Result<(), Error> {
+        self.common.asks.add(declaration)
+    }
+
+    /// Starts or stops [`Notice::Event`]s for a cache, from every owner. This process's later
+    /// calls are covered. Past 4,096 caches, the only event is `Skipped`.
+    pub fn subscribe(&self, now: Instant, cache: &str, on: bool) {
+        let (shared, prefix) = (&self.common.shared, Bytes::from(format!("{cache}:")));
+        if !shared.subscribers.set(now, Origin::Local, prefix.clone(), on) {
+            return shared
+                .notices
+                .push(Notice::Event(Event { kind: EventKind::Skipped, key: prefix }));
+        }
+        shared
+            .links
+            .read()
+            .values()
+            .for_each(|link| link.send(Near::Subscribe { prefix: prefix.clone(), on }));
+    }
+
+    /// Whether the cluster has a declaration of the cache called `name`.
+    pub fn is_declared(&self, name: &[u8]) -> bool {
+        // Any shard knows, and asking different ones spares their locks.
+        let shard = &self.all[partition_of(name, self.partitions()).index()];
+        shard.lock().partition.catalog.knows(name)
+    }
+
+    /// The largest value that a frame to or from this process may carry. It only rises.
+    pub fn largest_value(&self) -> Arc<AtomicU64> {
+        self.largest_value.clone()
+    }
+
+    /// The view by which calls are routed, once there is one.
+    pub fn view(&self) -> Option<Arc<View>> {
+        self.common.view.read().clone()
+    }
+}
+
+/// The place in the catalog of the cache that `op` adds to.
+pub(super) fn written_cache<W>(shard: &Shard<W>, op: &Op) -> Option<usize> {
+    op.keys().next().filter(|_| op.is_write()).map(|key| shard.partition.catalog.place_of(key))
+}

@@ -1,0 +1,188 @@
+//! The backup's side of primary-backup replication: it applies one owner's stream, in order.
+
+use std::mem;
+use std::sync::Arc;
+
+use super::context::Context;
+use super::replica::Replica;
+use crate::link::Link;
+use crate::protocol::change::Change;
+use crate::protocol::id::NodeId;
+use crate::protocol::message::{Message, Position, Replication, StreamId};
+use crate::store::catalog::{Catalog, Excess, Relief};
+
+/// The one stream from which a backup takes changes. A newer one replaces it, and that is how
+/// backups refuse a former owner.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Upstream {
+    pub(super) owner: NodeId,
+    pub(super) stream: StreamId,
+}
+
+impl Upstream {
+    fn position(self, seq: u64) -> Position {
+        Position { owner_since: self.stream.owner_since, seq }
+    }
+}
+
+/// What a node holds of a partition that it does not serve.
+#[derive(Default)]
+pub(super) enum Backup {
+    #[default]
+    Empty,
+    /// A complete copy that follows no stream, as after its owner has changed.
+    Detached(Box<Replica>),
+    Following(Upstream, Box<Replica>),
+    /// A snapshot is coming in. Any old copy is kept until that is complete.
+    Receiving {
+        from: Upstream,
+        snapshot: Box<Replica>,
+        old: Option<Box<Replica>>,
+    },
+}
+
+impl Backup {
+    /// Its complete copy.
+    pub(super) fn replica(&self) -> Option<&Replica> {
+        match self {
+            Self::Empty => None,
+            Self::Detached(replica) | Self::Following(_, replica) => Some(replica),
+            Self::Receiving { old, .. } => old.as_deref(),
+        }
+    }
+
+    /// Its complete copy, and the snapshot that is coming in.
+    pub(super) fn replicas_mut(&mut self) -> [Option<&mut Replica>; 2] {
+        match self {
+            Self::Empty => [None, None],
+            Self::Detached(replica) | Self::Following(_, replica) => [Some(replica), None],
+            Self::Receiving { snapshot, old, .. } => [old.as_deref_mut(), Some(snapshot)],
+        }
+    }
+
+    /// Leaves its stream, and gives up its complete copy.
+    pub(super) fn take_replica(&mut self) -> Option<Box<Replica>> {
+        match mem::take(self) {
+            Self::Empty => None,
+            Self::Detached(replica) | Self::Following(_, replica) => Some(replica),
+            Self::Receiving { old, .. } => old,
+        }
+    }
+
+    fn upstream(&self) -> Option<Upstream> {
+        match self {
+            Self::Empty | Self::Detached(_) => None,
+            Self::Following(from, _) | Self::Receiving { from, .. } => Some(*from),
+        }
+    }
+
+    /// Takes up a stream unless it has a newer one. A copy that is at `base` needs no snapshot.
+    pub(super) fn follow(
+        &mut self,
+        cx: &mut Context,
+        link: &Link,
+        from: Upstream,
+        base: Option<Position>,
+        catalog: &Arc<Catalog>,
+    ) {
+        if self.upstream().is_none_or(|current| current.stream < from.stream) {
+            *self = match self.take_replica() {
+                Some(mut replica) if base.is_some() && replica.position == base => {
+                    replica.position = Some(from.position(0));
+                    Self::Following(from, replica)
+                }
+                old => Self::Receiving { from, snapshot: Replica::new(cx, catalog), old },
+            };
+        }
+        self.acknowledge(cx, link);
+    }
+
+    /// Tells the owner how far this replica has come.
+    fn acknowledge(&self, cx: &Context, link: &Link) {
+        let Some(Upstream { stream, .. }) = self.upstream() else { return };
+        let answer = match self {
+            Self::Following(_, replica) if let Some(Position { seq, .. }) = replica.position => {
+                Replication::Ack { stream, seq }
+            }
+            _ => Replication::NeedSnapshot { stream },
+        };
+        link.send(Message::Replication(cx.partition, answer));
+    }
+
+    pub(super) fn apply_chunk(
+        &mut self,
+        cx: &mut Context,
+        link: &Link,
+        sender: Upstream,
+        changes: &[Change],
+        complete_at: Option<u64>,
+    ) {
+        let Self::Receiving { from, snapshot, .. } = self else { return };
+        if *from != sender {
+            return;
+        }
+        snapshot.apply(cx.now, changes);
+        ask_for_room(cx, link, snapshot, changes);
+        if let Some(seq) = complete_at
+            && let Self::Receiving { mut snapshot, old, .. } = mem::take(self)
+        {
+            snapshot.position = Some(sender.position(seq));
+            snapshot.last_write = snapshot.last_write.max(old.and_then(|old| old.last_write));
+            *self = Self::Following(sender, snapshot);
+            self.acknowledge(cx, link);
+        }
+    }
+
+    pub(super) fn apply_record(
+        &mut self,
+        cx: &mut Context,
+        link: &Link,
+        sender: Upstream,
+        seq: u64,
+        changes: &[Change],
+    ) {
+        match self {
+            Self::Receiving { from, snapshot, .. } if *from == sender => {
+                snapshot.advance(cx.now, sender.position(seq), changes)
+            }
+            Self::Following(from, replica) if *from == sender => {
+                // After a new connection the owner resends what it has not seen acknowledged.
+                if replica.position.is_some_and(|last| Some(last.seq) == seq.checked_sub(1)) {
+                    replica.advance(cx.now, sender.position(seq), changes);
+                    ask_for_room(cx, link, replica, changes);
+                }
+                self.acknowledge(cx, link);
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn apply_touch(&mut self, cx: &Context, sender: Upstream, touch: &Change) {
+        if let Self::Following(from, replica) | Self::Receiving { from, snapshot: replica, .. } =
+            self
+            && *from == sender
+        {
+            replica.store.apply(cx.now, touch);
+        }
+    }
+}
+
+/// † A backup evicts nothing on its own. If `changes` left it short of room, it spills what it
+/// can, and asks the owner to take back about as much as they added.
+fn ask_for_room(cx: &mut Context, link: &Link, replica: &mut Replica, changes: &[Change]) {
+    let added = || {
+        changes.iter().filter(|change| matches!(change, Change::Put { .. } | Change::Fields { .. }))
+    };
+    let latest = replica.store.latest();
+    let excess = added().filter_map(Change::key).find_map(|key| replica.spill_for(cx, key, latest));
+    if let Some(Excess { cache, bytes, relief }) = excess {
+        let bytes = bytes.min(added().map(|change| 2 * change.size() as u64).sum());
+        link.send(Message::Replication(
+            cx.partition,
+            Replication::Shed { cache, bytes, disk: relief == Relief::FreeDisk },
+        ));
+    }
+    if replica.store.catalog().tier.as_ref().is_some_and(|tier| tier.is_behind()) {
+        link.send(Message::Replication(cx.partition, Replication::DiskBehind));
+    }
+}

@@ -1,0 +1,117 @@
+//! Hands each replication message to the side of the partition that it is for.
+
+use std::sync::Arc;
+
+use super::backup::Upstream;
+use super::context::Context;
+use super::owner::replication::chunk_cost;
+use super::{Handed, LocalView, Partition};
+use crate::host::TICK;
+use crate::link::Link;
+use crate::link::replication::Urgency;
+use crate::protocol::id::{ClusterId, Epoch, NodeId};
+use crate::protocol::message::{Message, Replication};
+use crate::store::catalog::{Excess, Relief};
+use crate::store::disk::Then;
+
+impl Partition {
+    pub(crate) fn receive(&mut self, cx: &mut Context, link: &Arc<Link>, message: Replication) {
+        let sender = |stream| Upstream { owner: link.id(), stream };
+        match message {
+            // To a backup.
+            Replication::Follow { stream, cluster, epoch, base } => {
+                if self.should_follow(cx, sender(stream), cluster, epoch) {
+                    self.role.step_down(cx);
+                    if let Some(backup) = self.role.backup_mut() {
+                        backup.follow(cx, link, sender(stream), base, &self.catalog);
+                    }
+                }
+            }
+            Replication::Chunk { stream, changes, complete_at } => {
+                if let Some(backup) = self.role.backup_mut() {
+                    backup.apply_chunk(cx, link, sender(stream), &changes, complete_at);
+                }
+                self.acknowledge_chunk(cx, link, chunk_cost(&changes));
+            }
+            Replication::Record { stream, seq, changes } => {
+                if let Some(backup) = self.role.backup_mut() {
+                    backup.apply_record(cx, link, sender(stream), seq, &changes);
+                }
+            }
+            Replication::Touch { stream, touch } => {
+                if let Some(backup) = self.role.backup_mut() {
+                    backup.apply_touch(cx, sender(stream), &touch);
+                }
+            }
+
+            // To an owner.
+            Replication::NeedSnapshot { stream } => {
+                let urgency = self.urgency(cx);
+                if let Some(term) = self.role.term_mut() {
+                    term.replicator.needs_snapshot(cx, link, stream, urgency);
+                }
+            }
+            Replication::ChunkTaken { bytes } => {
+                cx.shared.last_chunk.set(cx.now);
+                link.replication.last_ack.set(cx.now);
+                let in_flight = &mut link.replication.snapshots.lock().in_flight;
+                *in_flight = in_flight.saturating_sub(bytes);
+            }
+            Replication::Ack { stream, seq } => {
+                link.replication.last_ack.set(cx.now);
+                if let Some(term) = self.role.term_mut() {
+                    term.replicator.acked(link, stream, seq);
+                }
+                self.progress(cx);
+            }
+            Replication::Shed { cache, bytes, disk } => {
+                let relief = if disk { Relief::FreeDisk } else { Relief::Evict };
+                self.evict(cx, Excess { cache, bytes, relief }, true);
+            }
+            Replication::DiskBehind => link.replication.slow_until.set(cx.now + 5 * TICK),
+            Replication::Handover { cluster, owner_since, loads } => {
+                self.handed = Some(Handed { term: (cluster, owner_since), loads });
+                self.progress(cx);
+            }
+        }
+    }
+
+    /// Whether this node has the sender's view or a later one, in which it should follow the sender.
+    fn should_follow(
+        &self,
+        cx: &Context,
+        from: Upstream,
+        cluster: ClusterId,
+        epoch: Epoch,
+    ) -> bool {
+        self.local.as_deref().is_some_and(|LocalView { me, view }| {
+            let placement = &view.placements[cx.partition.index()];
+            view.cluster == cluster
+                && view.epoch >= epoch
+                && placement.involves(*me)
+                && placement.owner() == Some(from.owner)
+                && placement.owner_since == from.stream.owner_since
+        })
+    }
+
+    /// A disk that is behind holds the acknowledgement back, and so slows the snapshot down.
+    fn acknowledge_chunk(&self, cx: &Context, link: &Arc<Link>, bytes: usize) {
+        cx.shared.last_chunk.set(cx.now);
+        match self.catalog.tier.as_ref().filter(|tier| tier.is_behind()) {
+            Some(tier) => {
+                tier.fetch(cx.partition, Vec::new(), Then::Acknowledge(link.clone(), bytes))
+            }
+            None => {
+                link.send(Message::Replication(cx.partition, Replication::ChunkTaken { bytes }))
+            }
+        }
+    }
+
+    fn urgency(&self, cx: &Context) -> Urgency {
+        let only_on_leavers = self.local.as_deref().is_some_and(|LocalView { view, .. }| {
+            let leaves = |&id: &NodeId| view.member(id).is_some_and(|member| member.leaving);
+            view.placements[cx.partition.index()].replicas.iter().all(leaves)
+        });
+        if only_on_leavers { Urgency::Rescue } else { Urgency::Routine }
+    }
+}

@@ -1,0 +1,208 @@
+//! A node's role in one partition, and how views and handovers change it.
+//!
+//! `Backup` → `Waiting` → `Owner` → `HandingOver` → `Backup`. A view can end a term at any step.
+
+use std::mem;
+use std::sync::Arc;
+
+use super::backup::Backup;
+use super::context::Context;
+use super::owner::term::{Successor, Term};
+use super::replica::Replica;
+use super::{LocalView, Partition};
+use crate::protocol::id::Epoch;
+use crate::protocol::view::{Placement, View};
+use crate::time::{Instant, at_least};
+
+pub(super) enum PartitionRole {
+    /// A backup, a new replica, or no part at all.
+    Backup(Backup),
+    /// The view makes it the owner, but the former owner or its readers may still be serving.
+    Waiting(Box<Term>, Backup),
+    /// † It first makes every listed backup identical to its own copy, and then serves.
+    Owner(Box<Term>, Box<Replica>),
+    /// The view has given the partition to a successor, which waits for this node's word.
+    HandingOver(Box<Term>, Backup, Successor),
+}
+
+impl Default for PartitionRole {
+    fn default() -> Self {
+        Self::Backup(Backup::Empty)
+    }
+}
+
+impl PartitionRole {
+    pub(super) fn term(&self) -> Option<&Term> {
+        match self {
+            Self::Backup(_) => None,
+            Self::Waiting(term, _) | Self::Owner(term, _) | Self::HandingOver(term, ..) => {
+                Some(term)
+            }
+        }
+    }
+
+    /// The complete copy.
+    pub(super) fn replica(&self) -> Option<&Replica> {
+        match self {
+            Self::Owner(_, replica) => Some(replica),
+            Self::Backup(backup) | Self::Waiting(_, backup) | Self::HandingOver(_, backup, _) => {
+                backup.replica()
+            }
+        }
+    }
+
+    /// The term, the complete copy, and a snapshot that is coming in.
+    pub(super) fn parts_mut(&mut self) -> (Option<&mut Term>, [Option<&mut Replica>; 2]) {
+        match self {
+            Self::Backup(backup) => (None, backup.replicas_mut()),
+            Self::Owner(term, replica) => (Some(term), [Some(replica), None]),
+            Self::Waiting(term, backup) | Self::HandingOver(term, backup, _) => {
+                (Some(term), backup.replicas_mut())
+            }
+        }
+    }
+
+    pub(super) fn term_mut(&mut self) -> Option<&mut Term> {
+        self.parts_mut().0
+    }
+
+    pub(super) fn replicas_mut(&mut self) -> impl Iterator<Item = &mut Replica> {
+        self.parts_mut().1.into_iter().flatten()
+    }
+
+    pub(super) fn backup_mut(&mut self) -> Option<&mut Backup> {
+        match self {
+            Self::Owner(..) => None,
+            Self::Backup(backup) | Self::Waiting(_, backup) | Self::HandingOver(_, backup, _) => {
+                Some(backup)
+            }
+        }
+    }
+
+    fn take_apart(&mut self) -> (Option<Box<Term>>, Backup) {
+        match mem::take(self) {
+            Self::Backup(backup) => (None, backup),
+            Self::Owner(term, replica) => (Some(term), Backup::Detached(replica)),
+            Self::Waiting(term, backup) | Self::HandingOver(term, backup, _) => {
+                (Some(term), backup)
+            }
+        }
+    }
+
+    /// Ends its term at once, if it has one, and keeps its copy.
+    pub(super) fn step_down(&mut self, cx: &mut Context) {
+        let (term, backup) = self.take_apart();
+        *self = Self::Backup(backup);
+        term.into_iter().for_each(|term| term.abandon(cx));
+    }
+
+    /// Keeps its term if `view` does, and otherwise hands it over or ends it.
+    fn review_term(&mut self, cx: &mut Context, old: &View, LocalView { me, view }: &LocalView) {
+        let placement = &view.placements[cx.partition.index()];
+        let Placement { owner_since, incarnation, .. } = *placement;
+        // Had there been an owner in between, it would be that one's to hand over.
+        let is_direct = old.epoch.next() == owner_since && incarnation < owner_since;
+        match (&*self, placement.owner()) {
+            _ if old.cluster != view.cluster => self.step_down(cx),
+            (Self::HandingOver(.., successor), _) if successor.since == owner_since => {}
+            (Self::Waiting(term, _) | Self::Owner(term, _), _) if term.since == owner_since => {}
+            (Self::Waiting(..) | Self::Owner(..), Some(id)) if is_direct && id != *me => {
+                if let (Some(mut term), backup) = self.take_apart() {
+                    term.stop(cx);
+                    let give_up = cx.now + 2 * at_least(view.settings.lease);
+                    *self = Self::HandingOver(
+                        term,
+                        backup,
+                        Successor { id, since: owner_since, give_up },
+                    );
+                }
+            }
+            _ => self.step_down(cx),
+        }
+    }
+
+    /// Drops a copy that `view` has no use for.
+    fn review_copy(&mut self, cx: &Context, old: &View, LocalView { me, view }: &LocalView) {
+        let Some(backup) = self.backup_mut() else { return };
+        let [was, placement] = [old, view].map(|view| &view.placements[cx.partition.index()]);
+        if !placement.involves(*me) || was.incarnation != placement.incarnation {
+            *backup = Backup::Empty;
+        } else if old.cluster != view.cluster
+            && let Some(mut replica) = backup.take_replica()
+        {
+            // This side of a split goes on alone. Only what it writes from now on is its own.
+            replica.position = None;
+            replica.last_write.take_if(|_| old.parent.is_none());
+            *backup = Backup::Detached(replica);
+        }
+    }
+}
+
+impl Partition {
+    /// Takes on the role that a new view gives this node.
+    pub(crate) fn install(&mut self, cx: &mut Context, local: &Arc<LocalView>) {
+        if let Some(old) = self.local.replace(local.clone()) {
+            self.role.review_term(cx, &old.view, local);
+            self.role.review_copy(cx, &old.view, local);
+        }
+        let (view, placement) = (&local.view, &local.view.placements[cx.partition.index()]);
+        match &mut self.role {
+            PartitionRole::Backup(backup) if placement.owner() == Some(local.me) => {
+                // A founder has waited out every earlier lease.
+                let is_first = view.parent.is_none() && placement.owner_since == Epoch(1);
+                let clear_at =
+                    if is_first { cx.now } else { cx.now + at_least(view.settings.lease) };
+                let term =
+                    Term::new(cx, view.cluster, placement.owner_since, clear_at, &self.catalog);
+                self.role = PartitionRole::Waiting(term, mem::take(backup));
+            }
+            PartitionRole::Owner(term, _) => term.replicate_to(cx, view.epoch, placement),
+            PartitionRole::HandingOver(term, ..) => {
+                term.replicator.retain(view.epoch, &placement.replicas, &[])
+            }
+            PartitionRole::Backup(_) | PartitionRole::Waiting(..) => {}
+        }
+        self.progress(cx);
+    }
+
+    /// Commits what it can, and takes each next step that the role is ready for.
+    pub(super) fn progress(&mut self, cx: &mut Context) {
+        let is_waiting = matches!(self.role, PartitionRole::Waiting(..));
+        let ((Some(term), [replica, _]), Some(local)) = (self.role.parts_mut(), &self.local) else {
+            return;
+        };
+        term.commit(cx, replica);
+        if term.serving {
+            return;
+        }
+        if let Some(handed) = self.handed.take_if(|it| it.term == (term.cluster, term.since)) {
+            term.clear_at = Instant::ZERO;
+            // Only a term that has never served can know that the loads were not overtaken.
+            if is_waiting {
+                term.loads.inherit(cx, handed.loads);
+            }
+        }
+        let (epoch, placement) = (local.view.epoch, &local.view.placements[cx.partition.index()]);
+        if is_waiting
+            && term.clear_at <= cx.now
+            && let (Some(mut term), mut backup) = self.role.take_apart()
+        {
+            let replica = backup.take_replica();
+            let mut replica = replica.unwrap_or_else(|| Replica::new(cx, &self.catalog));
+            term.replicator.start_from(replica.position.replace(term.replicator.position()));
+            term.replicate_to(cx, epoch, placement);
+            self.role = PartitionRole::Owner(term, replica);
+        }
+        match &mut self.role {
+            PartitionRole::Owner(term, replica) if term.replicator.backups_in_sync() => {
+                replica.store.round_idle_clocks_up();
+                term.serving = true;
+                term.replicate_to(cx, epoch, placement);
+            }
+            PartitionRole::HandingOver(term, _, successor) if term.hand_over(cx, successor) => {
+                self.role.step_down(cx)
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! One QUIC connection: its address, its certificates, its first record and its streams.
+
+pub(crate) mod address;
+pub(crate) mod failure;
+pub(crate) mod hello;
+pub(crate) mod lanes;
+pub(crate) mod probe;
+pub(crate) mod quic;
+pub(crate) mod trust;
