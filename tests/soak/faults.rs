@@ -7,7 +7,7 @@ use std::time::Duration;
 use covey_tests::processes::{Network, Processes, until};
 use fastrand::Rng;
 
-use crate::door::{is_node, name};
+use crate::session::{is_node, name};
 use crate::{
     ENDURING_NODE, HOSTS, NODES, RESTARTED_CLIENTS, RESTARTED_NODES, STEADY_CLIENT, Soak, client,
     registers,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::door::{Door, is_node};
+use crate::session::{Session, is_node};
 use crate::stories::filler;
 use crate::{MEMORY, NODES, STEADY_CLIENT, STEADY_NODE, Soak};
 
@@ -24,12 +24,12 @@ const LOOK_BACK: u64 = 10_000;
 
 pub(crate) fn start<'a>(soak: &'a Soak, scope: &'a Scope<'a, '_>) {
     for (host, cache) in WRITERS {
-        let (mut door, mut written) = (Door::new(soak, host), 0);
+        let (mut session, mut written) = (Session::new(soak, host), 0);
         soak.repeat(scope, PAUSE, move |rng| {
-            if write_batch(&mut door, cache, written) {
+            if write_batch(&mut session, cache, written) {
                 written += BATCH;
                 let nth = rng.u64(written.saturating_sub(LOOK_BACK)..written);
-                door.expect(&format!("GET {cache}:{}", nth % KEYS), &[&value(nth), "nil"]);
+                session.expect(&format!("GET {cache}:{}", nth % KEYS), &[&value(nth), "nil"]);
             }
         });
     }
@@ -40,12 +40,12 @@ fn value(nth: u64) -> String {
     filler(&nth.to_string(), Rng::with_seed(nth).u64(100..LARGEST) as usize)
 }
 
-fn write_batch(door: &mut Door, cache: &str, first: u64) -> bool {
+fn write_batch(session: &mut Session, cache: &str, first: u64) -> bool {
     let entries = (first..first + BATCH).map(|nth| format!("{} {}", nth % KEYS, value(nth)));
-    let request = match is_node(door.host) {
+    let request = match is_node(session.host) {
         true => Vec::from_iter(entries.map(|entry| format!("SET {cache}:{entry}"))).join("\n"),
         false => format!("put_many {cache}: {}", Vec::from_iter(entries).join(" ")),
     };
-    door.soak.record.flooded.fetch_add(request.len() as u64, Relaxed);
-    door.expect(&request, &["OK"])
+    session.soak.record.flooded.fetch_add(request.len() as u64, Relaxed);
+    session.expect(&request, &["OK"])
 }

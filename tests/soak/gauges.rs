@@ -8,7 +8,7 @@ use std::time::Duration;
 use covey_tests::processes::Processes;
 use serde_json::Value;
 
-use crate::door::{Door, is_node, name};
+use crate::session::{Session, is_node, name};
 use crate::{ENDURING_NODE, STEADY_CLIENT, STEADY_NODE, Soak};
 
 /// The soak is cut into this many windows. The first is for filling up, and the last is compared
@@ -50,15 +50,15 @@ pub(crate) fn of(cluster: &mut Processes) -> [Gauges; 3] {
 
 impl Gauges {
     pub(crate) fn start<'a>(&'a self, soak: &'a Soak, scope: &'a Scope<'a, '_>) {
-        let mut door = Door::new(soak, self.host);
+        let mut session = Session::new(soak, self.host);
         soak.repeat(scope, Duration::from_secs(1), move |_| {
-            let reading = self.read(&mut door);
+            let reading = self.read(&mut session);
             self.readings.lock().unwrap().extend(reading);
         });
     }
 
-    fn read(&self, door: &mut Door) -> Option<[u64; 3]> {
-        let status = door.ask(if is_node(self.host) { "/status" } else { "status" }).ok()?;
+    fn read(&self, session: &mut Session) -> Option<[u64; 3]> {
+        let status = session.ask(if is_node(self.host) { "/status" } else { "status" }).ok()?;
         let tasks = serde_json::from_str::<Value>(&status).ok()?["tasks"].as_u64()?;
         let kernel = fs::read_to_string(format!("/proc/{}/status", self.process)).ok()?;
         // The program's own code is left out: the kernel loads and drops that as it likes.

@@ -7,16 +7,16 @@
 //! | No stale read | the history of [`registers`]; the replies in [`stories`] and to the [`flood`] |
 //! | No lost write | that history, whose protected keys are all read again at the end |
 //! | A write takes effect at most once | that history's counters, replay ids and `once` keys |
-//! | A failover fails no call, and no call hangs | the [`door`] that each call passes |
+//! | A failover fails no call, and no call hangs | the [`session`] that makes each call |
 //! | Memory, tasks and descriptors level off | [`gauges`] |
 
 mod client;
-mod door;
 mod faults;
 mod flood;
 mod gauges;
 mod record;
 mod registers;
+mod session;
 mod stories;
 
 use std::path::Path;
@@ -28,8 +28,8 @@ use std::{env, fs};
 use covey_tests::processes::{Network, Processes};
 use fastrand::Rng;
 
-use crate::door::Host;
 use crate::record::Record;
+use crate::session::Host;
 
 /// Hosts are numbered: first the nodes, then the clients.
 const NODES: [usize; 5] = [0, 1, 2, 3, 4];
@@ -166,7 +166,7 @@ fn keep_logs(soak: &Soak, cluster: Processes) {
     for host in 0..HOSTS {
         let log = cluster.log(host);
         if let Some(line) = log.lines().find(|line| line.contains("panicked")) {
-            soak.record.broken("nothing panics", format!("{}: {line}", door::name(host)));
+            soak.record.broken("nothing panics", format!("{}: {line}", session::name(host)));
         }
         fs::write(folder.join(format!("{host}.log")), log).unwrap();
     }

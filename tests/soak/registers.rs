@@ -11,7 +11,7 @@ use covey_sim::history::{self, Act, Call, Outcome};
 use covey_tests::processes::register::{any_write, command, outcome, unused_value};
 use fastrand::Rng;
 
-use crate::door::{Door, is_node};
+use crate::session::{Session, is_node};
 use crate::{HOSTS, STEADY_CLIENT, STEADY_NODE, Soak};
 
 const KEYS: usize = 12;
@@ -53,14 +53,14 @@ fn name(key: usize, round: u64) -> String {
 pub(crate) fn start<'a>(soak: &'a Soak, scope: &'a Scope<'a, '_>) {
     for (host, key) in (0..HOSTS).flat_map(|host| (0..KEYS).map(move |key| (host, key))) {
         let current = move || name(key, round(soak.record.now()));
-        let (mut reader, mut writer) = (Door::new(soak, host), Door::new(soak, host));
+        let (mut reader, mut writer) = (Session::new(soak, host), Session::new(soak, host));
         soak.repeat(scope, READ_PAUSE, move |_| _ = read(&mut reader, &current()));
         let pause = if is_calm(key) { CALM_WRITE_PAUSE } else { BUSY_WRITE_PAUSE };
         soak.repeat(scope, pause, move |rng| write(&mut writer, key, &current(), rng));
     }
     for host in STEADY_CLIENT..HOSTS {
-        let mut door = Door::new(soak, host);
-        soak.repeat(scope, RACE / 2, move |_| race(&mut door));
+        let mut session = Session::new(soak, host);
+        soak.repeat(scope, RACE / 2, move |_| race(&mut session));
     }
 }
 
@@ -68,15 +68,15 @@ pub(crate) fn start<'a>(soak: &'a Soak, scope: &'a Scope<'a, '_>) {
 /// then, so an old value would be a right answer to them, but not to these.
 pub(crate) fn probe<'a>(soak: &'a Soak, scope: &'a Scope<'a, '_>, host: usize, froze: Duration) {
     for key in 0..KEYS {
-        scope.spawn(move || read(&mut Door::new(soak, host), &name(key, round(froze))));
+        scope.spawn(move || read(&mut Session::new(soak, host), &name(key, round(froze))));
     }
 }
 
 /// Reads each key of each round once more, and checks the whole history.
 pub(crate) fn check(soak: &Soak) {
-    let mut door = Door::new(soak, STEADY_NODE);
+    let mut session = Session::new(soak, STEADY_NODE);
     for round in 0..=round(soak.record.now()) {
-        (0..KEYS).for_each(|key| _ = read(&mut door, &name(key, round)));
+        (0..KEYS).for_each(|key| _ = read(&mut session, &name(key, round)));
     }
     let history = soak.record.history.lock().unwrap();
     soak.record.say(format_args!("checking a history of {} calls", history.len()));
@@ -85,22 +85,22 @@ pub(crate) fn check(soak: &Soak) {
     }
 }
 
-fn read(door: &mut Door, key: &str) -> Option<Outcome> {
-    perform(door, key, Act::Get, &command(Act::Get, key))
+fn read(session: &mut Session, key: &str) -> Option<Outcome> {
+    perform(session, key, Act::Get, &command(Act::Get, key))
 }
 
-fn write(door: &mut Door, number: usize, key: &str, rng: &mut Rng) {
+fn write(session: &mut Session, number: usize, key: &str, rng: &mut Rng) {
     let act = match kind(number) {
         Kind::Counter => Act::Incr,
         Kind::Fleeting if rng.u8(..4) == 0 => Act::Remove,
         Kind::Fleeting => Act::Put(unused_value()),
-        Kind::Mixed => match rng.bool().then(|| read(door, key)).flatten() {
+        Kind::Mixed => match rng.bool().then(|| read(session, key)).flatten() {
             Some(Outcome::Value(Some(old))) => Act::CompareAndSet(old, unused_value()),
             _ => any_write(rng),
         },
     };
     let plain = command(act, key);
-    let request = match (is_node(door.host), act, rng.u8(..3)) {
+    let request = match (is_node(session.host), act, rng.u8(..3)) {
         _ if !is_calm(number) => plain,
         (true, _, 0) => format!("MULTI\n{plain}\nEXEC"),
         (true, _, 1) => format!("EVAL return(redis.call(unpack(ARGV))) 1 {key} {plain}"),
@@ -108,35 +108,35 @@ fn write(door: &mut Door, number: usize, key: &str, rng: &mut Rng) {
         (false, Act::Remove, 0 | 1) => format!("take {key}"),
         _ => plain,
     };
-    perform(door, key, act, &request);
+    perform(session, key, act, &request);
 }
 
 /// At most one client may be first to claim an id, and at most one may run a key's work.
-fn race(door: &mut Door) {
-    let id = door.soak.record.now().as_millis() / RACE.as_millis();
+fn race(session: &mut Session) {
+    let id = session.soak.record.now().as_millis() / RACE.as_millis();
     let (key, mine) = (format!("ids:{id}"), unused_value());
-    perform(door, &key, Act::PutIfAbsent(mine), &format!("claim {key}"));
+    perform(session, &key, Act::PutIfAbsent(mine), &format!("claim {key}"));
 
-    let (key, began) = (format!("work:{id}"), door.soak.record.now());
-    let reply = door.ask(&format!("once {key} {mine}"));
+    let (key, began) = (format!("work:{id}"), session.soak.record.now());
+    let reply = session.ask(&format!("once {key} {mine}"));
     let act = match reply.as_deref().map(str::parse::<i64>) {
         // The work is in doubt or still running.
         Ok(Err(_)) => return,
         Ok(Ok(result)) if result != mine => Act::Get,
         _ => Act::PutIfAbsent(mine),
     };
-    note(door, &key, began, act, outcome(act, &reply));
+    note(session, &key, began, act, outcome(act, &reply));
 }
 
-fn perform(door: &mut Door, key: &str, act: Act, request: &str) -> Option<Outcome> {
-    let began = door.soak.record.now();
-    let outcome = outcome(act, &door.ask(request));
-    note(door, key, began, act, outcome);
+fn perform(session: &mut Session, key: &str, act: Act, request: &str) -> Option<Outcome> {
+    let began = session.soak.record.now();
+    let outcome = outcome(act, &session.ask(request));
+    note(session, key, began, act, outcome);
     outcome
 }
 
-fn note(door: &Door, key: &str, began: Duration, act: Act, outcome: Option<Outcome>) {
-    let (record, caller) = (&door.soak.record, door.host);
+fn note(session: &Session, key: &str, began: Duration, act: Act, outcome: Option<Outcome>) {
+    let (record, caller) = (&session.soak.record, session.host);
     let ended = record.now();
     let call = outcome.map(|outcome| Call { caller, key: key.into(), began, ended, act, outcome });
     record.history.lock().unwrap().extend(call);

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use covey_tests::processes::register::unused_value;
 
-use crate::door::Door;
+use crate::session::Session;
 use crate::{HOSTS, NODES, RESTARTED_CLIENTS, STEADY_CLIENT, STEADY_NODE, Soak};
 
 /// Each request and its reply.
@@ -78,9 +78,9 @@ const COMMAND_LINE: Story = &[
 
 pub(crate) fn start<'a>(soak: &'a Soak, scope: &'a Scope<'a, '_>) {
     let tell = |host, seconds, stories: &'static [Story]| {
-        let (mut door, mut stories) = (Door::new(soak, host), stories.iter().cycle());
+        let (mut session, mut stories) = (Session::new(soak, host), stories.iter().cycle());
         let pause = Duration::from_secs_f64(seconds);
-        soak.repeat(scope, pause, move |_| tell(&mut door, stories.next().unwrap()));
+        soak.repeat(scope, pause, move |_| tell(&mut session, stories.next().unwrap()));
     };
     for host in 0..HOSTS {
         tell(host, 0.5, &[LARGE_VALUE, EXPIRY, REJECTION]);
@@ -99,7 +99,7 @@ pub(crate) fn start<'a>(soak: &'a Soak, scope: &'a Scope<'a, '_>) {
     tell(STEADY_NODE, 4.0, &[COMMAND_LINE]);
 }
 
-fn tell(door: &mut Door, story: Story) {
+fn tell(session: &mut Session, story: Story) {
     let number = unused_value().to_string();
     let fill = |text: &str| {
         let (large, page) = (filler(&number, 300_000), filler(&number, 8_000));
@@ -108,7 +108,7 @@ fn tell(door: &mut Door, story: Story) {
     for &(request, reply) in story {
         if (request, reply) == WAIT {
             sleep(Duration::from_secs(2));
-        } else if !door.expect(&fill(request), &[&fill(reply)]) {
+        } else if !session.expect(&fill(request), &[&fill(reply)]) {
             return;
         }
     }

@@ -12,7 +12,7 @@ const CACHE_LINE: usize = 64;
 /// How far to follow the pointers, from a shard to the record of a key.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Depth {
-    /// The shard's calls, tenure and replica.
+    /// The shard's calls, term and replica.
     Parts,
     /// The lists that those hold.
     Lists,

@@ -39,7 +39,7 @@ impl Route {
         (self.cluster, self.owner_since)
     }
 
-    /// Receipts last as long as this stays the same.
+    /// Recorded replies last as long as this stays the same.
     fn memory(&self) -> (ClusterId, Epoch) {
         (self.cluster, self.incarnation)
     }
@@ -64,7 +64,7 @@ pub(crate) struct Call<W> {
     near: bool,
     /// Whether the last try met a full queue.
     busy: bool,
-    /// For a write that an earlier try may have applied, the memory that would hold its receipt.
+    /// For a write that an earlier try may have applied, the memory that would hold its recorded reply.
     doubt: Option<(ClusterId, Epoch)>,
 }
 

@@ -64,7 +64,7 @@ impl ControlPlane {
         let reason = self.shared_address(now).or_else(lease);
         if let Some(reason) = reason.or_else(|| self.broken_links(now).next().map(broken_link)) {
             format!("cannot join the cluster: {reason}")
-        } else if let Some((address, reason)) = self.addresses.first_incompatible(now) {
+        } else if let Some((address, reason)) = self.dialer.first_incompatible(now) {
             format!(
                 "founding no cluster while the node at {address} may be serving one: {reason}; if \
                  that node is of no concern, `covey start-over` founds one all the same"

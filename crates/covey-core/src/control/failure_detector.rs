@@ -185,7 +185,7 @@ impl FailureDetector {
         view: Option<&View>,
     ) {
         self.update(link.id(), |contact| {
-            // A member that has taken its seat in another cluster is as good as silent here.
+            // A member that has joined another cluster is as good as silent here.
             let state =
                 contact.heartbeat.as_ref().and_then(|(heartbeat, _)| heartbeat.member_health());
             if state.zip(view).is_none_or(|((cluster, _), view)| cluster == view.cluster) {

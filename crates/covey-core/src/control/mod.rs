@@ -77,7 +77,7 @@ pub(crate) struct ControlPlane {
     lifecycle: Lifecycle,
     known: Option<KnownView>,
     detector: FailureDetector,
-    addresses: Dialer,
+    dialer: Dialer,
     timer: HeartbeatTimer,
     /// What this member would have the next view say, as of the last tick under this view.
     report: Report,
@@ -115,7 +115,7 @@ impl ControlPlane {
             lifecycle: Lifecycle::Outside(NonMember::new(now, id, Duration::ZERO)),
             known: None,
             detector: FailureDetector::new(now, setup.suspicion),
-            addresses: Dialer::default(),
+            dialer: Dialer::default(),
             timer: HeartbeatTimer::default(),
             report: Report::default(),
             asks: AskRelay::default(),
@@ -155,7 +155,7 @@ impl ControlPlane {
     pub(crate) fn connected(&mut self, now: Instant, link: &Arc<Link>) {
         self.detector.notice_pause(now);
         self.detector.connected(link);
-        self.addresses.connected(link);
+        self.dialer.connected(link);
         if !link.id().is_client() && !self.asks.own().is_empty() {
             self.declare_to(link);
         }
@@ -178,12 +178,12 @@ impl ControlPlane {
         self.detector.notice_pause(now);
         match observation {
             Observation::Seeds { addresses, complete } => {
-                self.addresses.set_seeds(addresses, complete)
+                self.dialer.set_seeds(addresses, complete)
             }
             Observation::Alive(addresses) => self.detector.alive = addresses.into_iter().collect(),
-            Observation::Refused(address) => self.addresses.refused(now, address),
+            Observation::Refused(address) => self.dialer.refused(now, address),
             Observation::Incompatible(address, reason) => {
-                self.addresses.incompatible(now, address, reason)
+                self.dialer.incompatible(now, address, reason)
             }
             Observation::LifelineCut(id) => {
                 self.detector.lifeline_cut(now, id);
@@ -246,7 +246,7 @@ impl ControlPlane {
         }
         self.beat(now);
         let own = self.setup.profile.as_ref().map(|profile| profile.address);
-        let due = self.addresses.due(
+        let due = self.dialer.due(
             now,
             own,
             self.member_state().is_some(),
@@ -294,7 +294,7 @@ impl ControlPlane {
         }
     }
 
-    /// Keeps what a reborn node must tell the next cluster that it joins.
+    /// Keeps what a node that has discarded its data must tell the next cluster that it joins.
     pub(crate) fn note_discarded(&mut self, cluster: ClusterId, copies: Vec<Discarded>) {
         if let Lifecycle::Outside(non_member) = &mut self.lifecycle {
             non_member.remains = Some(Remains { cluster, copies });

@@ -71,7 +71,7 @@ pub enum Change {
     },
 }
 
-/// A write's changes and, after them, its receipt.
+/// A write's changes and, after them, its recorded reply.
 pub(crate) type Changes = SmallVec<[Change; 2]>;
 
 /// A lifetime as it crosses the network: no instant means anything to another process.

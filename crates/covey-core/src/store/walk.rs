@@ -56,7 +56,7 @@ impl Store {
         mut visit: impl FnMut(Entry) -> bool,
     ) -> u64 {
         let layout = |table: Option<&Table>| {
-            // A shuffle weighs more than the tenures that pass during any walk.
+            // A shuffle weighs more than the terms that pass during any walk.
             let shuffles = u64::from(table.map_or(0, Table::shuffles)) * 1237;
             term.wrapping_add(self.catalog.len() as u64 + shuffles) % (1 << LAYOUT_BITS)
         };

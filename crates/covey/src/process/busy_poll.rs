@@ -3,7 +3,7 @@
 //! To wake a sleeping processor takes longer than to serve a batch of calls. So after some work
 //! the thread goes on looking for more, briefly, and lets any other thread run between its looks.
 //! It does so only while that pays: while work mostly comes in time, and no other thread keeps the
-//! processor for long. A thread that gives way, unlike one that sleeps, is not hurried back.
+//! processor for long. The kernel is quick to resume a thread that slept, but not one that yielded.
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
@@ -14,21 +14,22 @@ use tokio::sync::Notify;
 
 use super::clock;
 
-/// How long one watch lasts.
-const WATCH: Duration = Duration::from_micros(60);
+/// How long the thread polls after its last work.
+const SPIN: Duration = Duration::from_micros(60);
 
 /// To be kept from the processor for this long shows that the machine is crowded.
 const CROWDED: Duration = Duration::from_micros(250);
 
-/// A watch that finds work earns this much credit, and one that finds none costs as much. A gap
-/// that is slept through earns 1, so quiet traffic wastes one watch in nine gaps.
+/// The thread polls only while it has credit. A spin that finds work earns this much, and one that
+/// finds none costs as much. A gap that is slept through earns 1, so quiet traffic wastes one spin
+/// in nine gaps.
 const STAKE: i64 = 8;
 const MAX_CREDIT: i64 = 1000;
 const MAX_DEBT: i64 = 10_000;
 
 thread_local! {
     static WORKED: Cell<bool> = const { Cell::new(false) };
-    static STATE: RefCell<Watch> = RefCell::default();
+    static STATE: RefCell<Poller> = RefCell::default();
     static LOOK: Arc<Notify> = Arc::default();
 }
 
@@ -39,10 +40,10 @@ pub(crate) fn note_work() {
 /// For when this thread's runtime has nothing to do, and is about to sleep.
 pub(crate) fn before_sleep() {
     let now = clock::now();
-    STATE.with_borrow_mut(|watch| {
-        if watch.goes_on(now, WORKED.take()) {
+    STATE.with_borrow_mut(|poller| {
+        if poller.goes_on(now, WORKED.take()) {
             std::thread::yield_now();
-            watch.was_away(clock::now() - now);
+            poller.was_away(clock::now() - now);
             LOOK.with(|look| look.notify_one());
         }
     });
@@ -58,26 +59,27 @@ pub(crate) async fn keep() {
 }
 
 #[derive(Default)]
-struct Watch {
+struct Poller {
     credit: i64,
-    /// When the one that is under way began.
+    /// When the spin that is under way began.
     since: Option<Instant>,
 }
 
-impl Watch {
+impl Poller {
     /// Whether to look for work again, rather than sleep.
     fn goes_on(&mut self, now: Instant, worked: bool) -> bool {
         if worked {
             let earned = if self.since.is_some() { STAKE } else { 1 };
             self.credit = MAX_CREDIT.min(self.credit + earned);
             self.since = (self.credit > 0).then_some(now);
-        } else if self.since.take_if(|since| now - *since > WATCH).is_some() {
+        } else if self.since.take_if(|since| now - *since > SPIN).is_some() {
             self.credit -= STAKE;
         }
         self.since.is_some()
     }
 
-    /// A long absence costs a gap for each microsecond, so that it seldom holds up a call.
+    /// Another thread kept the processor for `away`, which delays calls more than sleep would. So
+    /// each microsecond of it costs one credit, and polling stops until that is earned back.
     fn was_away(&mut self, away: Duration) {
         if away > CROWDED {
             self.credit = (self.credit - away.as_micros() as i64).max(-MAX_DEBT);
@@ -90,15 +92,15 @@ impl Watch {
 mod tests {
     use super::*;
 
-    /// In how many of 900 gaps it keeps watch, if each look keeps it `away`.
+    /// In how many of 900 gaps it polls, if each look keeps it `away`.
     fn watches(gap: Duration, away: Duration) -> usize {
-        let (mut watch, mut now) = (Watch::default(), Instant::ZERO);
+        let (mut poller, mut now) = (Poller::default(), Instant::ZERO);
         let keeps_watch = |_: &_| {
-            let (began, next_work) = (watch.goes_on(now, true), now + gap);
-            while watch.since.is_some() && now < next_work {
-                watch.was_away(away);
+            let (began, next_work) = (poller.goes_on(now, true), now + gap);
+            while poller.since.is_some() && now < next_work {
+                poller.was_away(away);
                 now = now + away;
-                watch.goes_on(now, false);
+                poller.goes_on(now, false);
             }
             now = now.max(next_work);
             began

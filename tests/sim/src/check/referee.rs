@@ -197,7 +197,7 @@ impl World {
     fn check_drops(&mut self, last: &View, view: &View) {
         for member in dropped(last, view) {
             let host = host_at(member.profile.address);
-            // A node that backed two founders in turn takes its seat in only one of their clusters.
+            // A node that backed two founders in turn joins only one of their clusters.
             let elsewhere = self.host_of(member).and_then(|host| self.member_view(host));
             if self.is_hurt(host, self.now)
                 || self.referee.rejoined.contains(&member.id)

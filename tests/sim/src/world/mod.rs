@@ -306,7 +306,7 @@ impl World {
                     self.schedule(delay, Event::Dial(host, host_at(address)));
                 }
                 Notice::Rejoining => {
-                    self.note(format_args!("host {host} is reborn"));
+                    self.note(format_args!("host {host} rejoins with a new id"));
                     self.referee.rejoined.insert(self.id(host));
                     self.hosts[host]
                         .process

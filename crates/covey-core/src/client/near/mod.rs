@@ -123,7 +123,7 @@ impl NearCache {
     }
 
     /// Notes a read that goes to the owner, and tells whether to ask for a copy: from a key's
-    /// second read on, and only after many more when its last copy did not pay off. A key
+    /// second read on, or its fifteenth if the last copy was invalidated before it served two reads. A key
     /// that is `refreshed` is always wanted.
     pub(crate) fn wants(&self, key: &[u8], refreshed: bool) -> bool {
         let Some((cell, fingerprint)) = self.cell(key) else { return false };

@@ -70,7 +70,7 @@ impl ViewChange {
             member.leaving |= self.leaving.contains(&member.id);
         }
         next.members.append(&mut self.joiners);
-        settle_terms(&mut next);
+        settle_cluster_settings(&mut next);
         retarget(view, &mut next);
         self.place(view, &mut next);
 
@@ -139,8 +139,8 @@ impl ViewChange {
     }
 }
 
-/// A leaver asks for no terms, so the last step of a rollout moves its copies only once.
-fn settle_terms(view: &mut View) {
+/// A leaver asks for no cluster settings, so the last step of a rollout moves its copies only once.
+fn settle_cluster_settings(view: &mut View) {
     let asks = view.members.iter().filter(|member| member.is_heir());
     let asked = Vec::from_iter(asks.map(|member| member.settings));
     view.settings = view.settings.settled(&asked);
@@ -176,7 +176,7 @@ fn approach_targets(replicas: &mut Nodes, targets: &Nodes) {
     }
 }
 
-/// The first view of a new cluster that members of `view` go on as. Every tenure is a new one.
+/// The first view of a new cluster that members of `view` go on as. Every term is a new one.
 pub(crate) fn split_off(view: &View, cluster: ClusterId, change: ViewChange) -> View {
     let founded = change.at;
     let mut next = View { cluster, founded, parent: Some(view.cluster), ..change.apply_to(view) };

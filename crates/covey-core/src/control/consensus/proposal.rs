@@ -185,7 +185,7 @@ impl<'a> Proposal<'a> {
         }
     }
 
-    /// † A joiner may be gone before it takes its seat, so only so many are admitted at once that
+    /// † A joiner may be gone before it learns that it is in, so only so many are admitted at once that
     /// the members keep a quorum without them. One is always safe: half is enough once it is dead.
     fn admit_joiners(&mut self) {
         let Self { now, view, detector, .. } = *self;
@@ -194,7 +194,7 @@ impl<'a> Proposal<'a> {
         let mut discarded = BTreeSet::new();
         for joiner in waiting.into_iter().take(room) {
             self.change.joiners.push(joiner.member);
-            // † The joiner has stopped serving, and the new tenures wait out its readers' leases.
+            // † The joiner has stopped serving, and the new terms wait out its readers' leases.
             self.change.cleared.extend(joiner.written);
             discarded.extend(joiner.discarded);
         }

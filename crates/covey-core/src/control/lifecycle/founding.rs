@@ -25,14 +25,14 @@ impl ControlPlane {
     pub(crate) fn tick_outside(&mut self, now: Instant) {
         let may_found = self.may_found(now).filter(|_| self.leaving.is_none());
         let why_not = may_found.is_none().then(|| self.why_not_admitted(now));
-        let Self { id, setup, detector, addresses, lifecycle, .. } = self;
+        let Self { id, setup, detector, dialer, lifecycle, .. } = self;
         let (Lifecycle::Outside(non_member), Some(profile)) = (lifecycle, &setup.profile) else {
             return;
         };
         non_member.ordered |= detector.heartbeats(now).any(|(_, heartbeat)| {
             matches!(heartbeat.join_state, JoinState::Fresh { ordered: true, .. })
         });
-        let founding = Founding { now, me: *id, profile, setup, detector, addresses };
+        let founding = Founding { now, me: *id, profile, setup, detector, dialer };
         let members = may_found.ok_or(why_not.unwrap_or_default()).and_then(|last_size| {
             non_member.backing = founding.founder(non_member.backing);
             let patient = now - non_member.since < WAIT_FOR_SEEDS && !non_member.ordered;
@@ -61,7 +61,7 @@ impl ControlPlane {
         if self.shares_its_address(now) || self.can_join(now) {
             return None;
         }
-        non_member.may_found(now, own, view, &self.detector, &self.addresses)
+        non_member.may_found(now, own, view, &self.detector, &self.dialer)
     }
 
     /// Whether a member is in touch whose cluster would have this node.
@@ -107,7 +107,7 @@ struct Founding<'a> {
     profile: &'a Profile,
     setup: &'a Setup,
     detector: &'a FailureDetector,
-    addresses: &'a Dialer,
+    dialer: &'a Dialer,
 }
 
 impl Founding<'_> {
@@ -133,7 +133,7 @@ impl Founding<'_> {
     }
 
     fn counts(&self, address: SocketAddr) -> bool {
-        !self.setup.only_seeds_found || self.addresses.lists(address)
+        !self.setup.only_seeds_found || self.dialer.lists(address)
     }
 
     /// Whether this node, or one that it has lately heard from, is at `address`.
@@ -170,10 +170,10 @@ impl Founding<'_> {
                 members.push(backer);
             }
         }
-        let silent = self.addresses.silent_seeds(self.now, |seed| self.has_answered(seed));
+        let silent = self.dialer.silent_seeds(self.now, |seed| self.has_answered(seed));
         let counted = members.iter().filter(|member| self.counts(member.profile.address)).count();
         let needed = self.setup.expected_members / 2 + 1;
-        let patient = patient || !self.addresses.has_seeds();
+        let patient = patient || !self.dialer.has_seeds();
         let unheard = match &silent {
             Some(seeds) if seeds.is_empty() => String::new(),
             Some(seeds) => format!("; no answer from {seeds:?}"),

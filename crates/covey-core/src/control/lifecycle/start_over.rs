@@ -17,7 +17,7 @@ use crate::time::Instant;
 /// How long a cluster that is out of reach is waited for before fresh nodes may replace it.
 pub(crate) const GIVE_UP_AFTER: Duration = Duration::from_secs(30);
 
-/// How a stranded member goes on.
+/// How a member without a quorum goes on.
 #[derive(Clone, Copy)]
 enum Recovery {
     /// As a new and empty cluster.
@@ -92,7 +92,7 @@ struct Minority<'a> {
 
 impl Minority<'_> {
     /// This member and those that it reaches which are not leaving, oldest first, each with
-    /// whether it is stranded too.
+    /// whether it lacks a quorum too.
     fn reachable(&self) -> impl Iterator<Item = (NodeId, bool)> {
         let Self { now, me, state, detector, .. } = *self;
         let reachable = state.view.ids().filter(move |&id| id == me || detector.reaches(now, id));
@@ -120,11 +120,12 @@ impl Minority<'_> {
         }
     }
 
-    /// The way on that this member should lead now, without an operator.
+    /// The recovery that is due without an operator, if this member is the oldest of those that
+    /// agree that the quorum is lost.
     fn recovery(&self, expected_members: usize) -> Option<Recovery> {
         let (view, waited) = (&*self.state.view, self.now - self.state.no_quorum_since?);
         let companions = self.companions();
-        // Give every reachable member the time to find itself stranded too.
+        // Give every reachable member the time to find that it lacks a quorum too.
         let agreed = self.reachable().all(|(_, lacks_quorum)| lacks_quorum);
         if !agreed || companions.first() != Some(&self.me) || self.state.has_lease(self.now) {
             return None;

@@ -33,7 +33,7 @@ pub(crate) struct Readers {
     by_key: IndexMap<Box<[u8]>, Links, RandomState>,
     /// In the order of their writes.
     waits: VecDeque<Wait>,
-    /// The last one given out. It starts at random, so that no other tenure's tickets match.
+    /// The last one given out. It starts at random, so that no other term's tickets match.
     ticket: u64,
     /// When the near leases of closed links will all have run out.
     purge_at: Instant,

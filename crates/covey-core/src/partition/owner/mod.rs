@@ -151,7 +151,7 @@ impl Owner<'_> {
     ) -> Result<Reply, Error> {
         let mut changes = Changes::new();
         let reply = self.apply(cx, id.began.unwrap_or(cx.now), op, &mut changes)?;
-        // A write that did nothing needs no receipt: to run it again is to run it once.
+        // A write that did nothing needs no recorded reply: to run it again is to run it once.
         if !matches!(reply, Reply::Unmet(_)) {
             let dedup = Change::Dedup {
                 caller: id.caller,
@@ -168,7 +168,7 @@ impl Owner<'_> {
     }
 
     /// Runs one of this process's own writes, if it would commit on the spot. Its caller then
-    /// never doubts its fate, so it needs no receipt.
+    /// never doubts its fate, so it needs no recorded reply.
     pub(crate) fn write_alone(
         &mut self,
         cx: &mut Context,

@@ -69,7 +69,7 @@ pub(crate) struct Replicator {
     epoch: Epoch,
     /// The last stream that was opened.
     stream: StreamId,
-    /// The position of the copy with which the tenure began, while nothing has been written.
+    /// The position of the copy with which the term began, while nothing has been written.
     base: Option<Position>,
     /// The last write, and those before it that are not committed.
     seq: u64,

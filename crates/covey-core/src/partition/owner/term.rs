@@ -173,7 +173,7 @@ impl Term {
         self.loads.wake_all(cx);
     }
 
-    /// Ends the tenure at once. Callers take their uncommitted writes to the next owner.
+    /// Ends the term at once. Callers take their uncommitted writes to the next owner.
     pub(crate) fn abandon(mut self: Box<Self>, cx: &mut Context) {
         self.stop(cx);
         self.replicator.abandon(cx);
@@ -182,8 +182,8 @@ impl Term {
             .for_each(|(_, held)| cx.answer(&held.origin, held.id, Answer::Abandoned));
     }
 
-    /// † Hands over once no near copy and no write is left in doubt, and this tenure's own wait
-    /// for earlier owners has ended. Tells whether the tenure is over.
+    /// † Hands over once no near copy and no write is left in doubt, and this term's own wait
+    /// for earlier owners has ended. Tells whether the term is over.
     pub(crate) fn hand_over(&self, cx: &Context, successor: &Successor) -> bool {
         let Successor { id, since: owner_since, give_up } = *successor;
         let done =

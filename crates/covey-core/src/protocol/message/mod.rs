@@ -115,7 +115,7 @@ pub struct Request {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Header {
     pub(crate) id: TryId,
-    /// With `owner_since`, the one tenure in which this try may run.
+    /// With `owner_since`, the one term in which this try may run.
     pub(crate) cluster: ClusterId,
     pub(crate) owner_since: Epoch,
     /// The owner must have this view or a later one, so that it knows the caller's settings.
@@ -138,7 +138,7 @@ pub struct WriteId {
     pub(crate) caller: CallerId,
     /// The caller's lowest number whose fate it still wants to know.
     pub(crate) low_water: u64,
-    /// For a resend, the call's deadline on the owner's clock. The first try's receipt is kept no
+    /// For a resend, the call's deadline on the owner's clock. The first try's recorded reply is kept no
     /// longer, so a resend that comes later must not run.
     pub(crate) resend_by: Option<Instant>,
     /// For a replay check, when the call began, on the owner's clock and erring early. The time

@@ -69,7 +69,7 @@ pub enum Replication {
     },
     /// The replica's disk cannot keep up, so writes to disk caches should pause.
     DiskBehind,
-    /// The former owner is done, so the owner of this tenure need not wait out its lease.
+    /// The former owner is done, so the owner of this term need not wait out its lease.
     Handover {
         cluster: ClusterId,
         owner_since: Epoch,

@@ -109,11 +109,11 @@ fn view() -> Arc<View> {
 
 fn controls() -> Vec<Control> {
     let (knows, ballot) = (Some((CLUSTER, Epoch(2))), Ballot { round: 3, proposer: id(4) });
-    let seated = |flags: u8| {
+    let member = |flags: u8| {
         let [holds_data, able, lacks_quorum, leaving, expects_newcomer, wants_change, full] =
             std::array::from_fn(|place| (place as u8 + 1) & flags != 0);
         let (members, founded) = (1, secs(2));
-        let seated = MemberHealth {
+        let member = MemberHealth {
             members,
             holds_data,
             founded,
@@ -124,7 +124,7 @@ fn controls() -> Vec<Control> {
             wants_change,
             full,
         };
-        JoinState::Member(seated)
+        JoinState::Member(member)
     };
     let join_states = [
         JoinState::Fresh {
@@ -140,9 +140,9 @@ fn controls() -> Vec<Control> {
             written: vec![PARTITION],
             discarded: vec![PartitionId(3)],
         },
-        seated(1),
-        seated(2),
-        seated(4),
+        member(1),
+        member(2),
+        member(4),
         JoinState::Aside,
     ];
     let report = Report {

@@ -1,4 +1,4 @@
-//! The settings that the whole cluster shares: its terms, and each declared cache's.
+//! The settings that the whole cluster shares: the cluster's own, and each declared cache's.
 //!
 //! No process sets anything. Each asks for values, and a value stays in force until nobody asks for
 //! it and somebody asks for another. So a rollout takes effect when its last old member goes, and

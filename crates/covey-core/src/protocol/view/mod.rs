@@ -28,7 +28,7 @@ pub struct View {
     pub parent: Option<ClusterId>,
     /// Its number.
     pub epoch: Epoch,
-    /// The terms in force.
+    /// The cluster settings in force.
     pub settings: ClusterSettings,
     /// The largest `max_value` that has been asked for or in force, which bounds every frame.
     pub largest_value: u64,

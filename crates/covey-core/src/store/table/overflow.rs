@@ -50,7 +50,7 @@ pub(crate) fn weight_of_plain(len: usize) -> u64 {
     }
 }
 
-/// Two numbers: a value's number in the annex, and which piece of it is meant; or a value's id
+/// Two numbers: a value's number in the overflow, and which piece of it is meant; or a value's id
 /// on the disk, and its length.
 pub(crate) type Pointer = [u8; 12];
 
@@ -66,7 +66,7 @@ fn follow(pointer: &[u8]) -> Option<(u64, u32)> {
     Some((u64::from_le_bytes(*first), u32::from_le_bytes(*second.first_chunk()?)))
 }
 
-/// The number in the annex of a record's value.
+/// The number in the overflow of a record's value.
 pub(crate) fn number_of(record: Record) -> Option<usize> {
     let (number, _) = (record.form() == Form::Overflow).then(|| follow(record.body()))??;
     Some(number as usize)

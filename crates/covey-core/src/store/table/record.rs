@@ -41,7 +41,7 @@ const IDLE_STEPS: u32 = 8;
 pub(crate) enum Form {
     /// A small plain value.
     Inline = 0,
-    /// Where a large value or a hash is in the annex.
+    /// Where a large value or a hash is in the overflow.
     Overflow = 1,
     /// Where a plain value is on the disk.
     Spilled = 2,

@@ -86,7 +86,7 @@ fn failure(text: String) -> Failure {
 }
 
 /// One caller's connection to one host.
-pub(crate) struct Door<'a> {
+pub(crate) struct Session<'a> {
     pub(crate) soak: &'a Soak,
     pub(crate) host: usize,
     caller: Caller,
@@ -94,7 +94,7 @@ pub(crate) struct Door<'a> {
     recoveries: u32,
 }
 
-impl<'a> Door<'a> {
+impl<'a> Session<'a> {
     pub(crate) fn new(soak: &'a Soak, host: usize) -> Self {
         Self { soak, host, caller: soak.hosts[host].caller.clone(), recoveries: 0 }
     }
