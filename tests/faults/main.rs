@@ -234,6 +234,23 @@ fn two_of_three_leave_over_a_link_so_slow_that_it_takes_longer_than_they_wait_fo
 
 #[test]
 #[ignore = "needs the network namespaces of scripts/faults.sh"]
+fn a_node_that_joins_over_a_slow_link_is_not_dropped() {
+    let mut trial = Trial::plan(4, 3, "");
+    trial.begin(3, 20);
+    let mut caller = trial.cluster.caller(0);
+    let value = "v".repeat(1000);
+    (0..6000).for_each(|n| _ = caller.ask(&format!("SET bulk:{n} {value}")).unwrap());
+    trial.network.slow_down(3, "2mbit");
+    trial.without_failure("slow join", &[0, 1, 2], |trial| {
+        trial.cluster.launch(3);
+        trial.cluster.settle();
+    });
+    assert!(!trial.cluster.log(3).contains("dropped this node"));
+    trial.finish();
+}
+
+#[test]
+#[ignore = "needs the network namespaces of scripts/faults.sh"]
 fn nodes_that_freeze_in_turn_lose_nothing() {
     let mut trial = Trial::start(3);
     trial.observe("freezes", &[0, 1, 2], |trial| {

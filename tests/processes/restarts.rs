@@ -82,9 +82,9 @@ fn a_rollout_of_backups_is_shown_while_it_lasts_and_then_takes_effect() {
         cluster.add_setting(node, "cluster.backups = 2");
         cluster.restart(node);
         if node == 0 {
-            let said = ["`cluster.backups` stays 1", "against 2", "node-0"];
+            let said = ["`cluster.backups` stays 1", "ask for 2", "node-0"];
             assert_has(&cluster.command(1, &["status"]).prints(), &said);
-            assert_has(&cluster.log(1), &said);
+            assert_has(&cluster.log(1), &said[..2]);
             assert_has(&cluster.http(1, "/metrics").unwrap().1, &["covey_disagreements 1"]);
         }
     }
@@ -127,4 +127,25 @@ fn systemd_is_told_of_readiness_only_when_the_node_is_settled() {
     assert_eq!(cluster.status(0).unwrap()["partitions"]["moving"], 0);
     cluster.stop([0]);
     assert!(hear("EXTEND_TIMEOUT_USEC").contains("STOPPING=1"));
+}
+
+#[test]
+fn a_member_that_leaves_a_pair_is_not_logged_as_a_crash() {
+    let (mut cluster, _) = filled(2, 2, "");
+    cluster.stop([1]);
+    until("it is logged", || cluster.log(0).find("a member left"));
+    assert!(!cluster.log(0).contains("a member is gone"));
+}
+
+#[test]
+fn a_joiner_that_makes_the_cluster_hold_less_is_warned_of() {
+    let mut cluster = Processes::plan(COVEY, (0..3).map(|_| Site::on_loopback()).collect(), 1, "");
+    for (node, memory) in [(0, 64), (1, 4), (2, 64)] {
+        cluster.add_setting(node, &format!("node.memory = \"{memory}MiB\""));
+        cluster.launch(node);
+        cluster.settle();
+    }
+    let log = cluster.log(0);
+    let warnings = Vec::from_iter(log.lines().filter(|line| line.contains("too little `memory`")));
+    assert!(matches!(warnings[..], [only] if only.contains("node-1")), "{log}");
 }

@@ -22,7 +22,7 @@ pub const TICK: Duration = Duration::from_millis(10);
 pub struct Setup {
     /// What this node says of itself, or `None` for a remote client.
     pub profile: Option<Profile>,
-    /// The terms that it asks for. A client takes the cluster's.
+    /// The cluster settings that it asks for. A client takes the cluster's.
     pub settings: ClusterSettings,
     /// More than half of this many found a cluster.
     pub expected_members: usize,

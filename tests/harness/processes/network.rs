@@ -80,10 +80,10 @@ impl Network {
         self.rule(from, "nat", "output", &rule);
     }
 
-    /// Lets traffic reach a host only at `rate`, such as `4mbit`.
+    /// Lets traffic reach a host only at `rate`, such as `4mbit`, behind a queue of 200 ms.
     pub fn slow_down(&self, host: usize, rate: &str) {
         let device = self.name(host);
-        run("tc", &format!("qdisc add dev {device} root tbf rate {rate} burst 16kb latency 50ms"));
+        run("tc", &format!("qdisc add dev {device} root tbf rate {rate} burst 32kb latency 200ms"));
     }
 
     /// Removes every rule.

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use covey_core::{
-    Action, CacheSettings, Condition, Content, Declaration, Life, Op, PartitionId, Query, Reply,
-    Step, WhenFull,
+    Action, CacheSettings, Condition, Content, Declaration, Life, Limit, Op, PartitionId, Query,
+    Reply, Step, WhenFull,
 };
 use covey_sim::{DiskPlan, Plan, World, ms};
 
@@ -285,4 +285,29 @@ fn readers_of_values_that_keep_pushing_each_other_out_all_get_through() {
             assert_eq!(world.result(read).map(text), Ok(Some(value(index))));
         }
     });
+}
+
+#[test]
+fn a_process_that_stops_before_it_serves_passes_the_saved_entries_on() {
+    let mut world = World::settled(Plan { clients: 0, ..plan(1, DISK) });
+    overfill(&mut world, 0);
+    for (key, seconds) in [("big:brief", 4), ("big:lasting", 9)] {
+        world.write(
+            0,
+            put_living(key, "v", Life { ttl: Limit::After(ms(1000 * seconds)), ..Life::default() }),
+        );
+    }
+    for _ in 0..4 {
+        stop(&mut world, 0);
+        world.start(0);
+        world.run(ms(1000));
+    }
+    world.settle();
+    assert_eq!(
+        (world.read(0, "big:brief"), world.read(0, "big:lasting")),
+        (None, Some("v".into()))
+    );
+    assert_eq!(kept(&mut world, 0), KEYS);
+    world.run(ms(4500));
+    assert_eq!(world.read(0, "big:lasting"), None);
 }

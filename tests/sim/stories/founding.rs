@@ -36,7 +36,7 @@ fn too_few_listed_nodes_found_nothing_however_many_others_come() {
     [0, 3, 4, 5].into_iter().for_each(|host| world.start(host));
     world.run(ms(60_000));
     assert_eq!(world.clusters(), 0);
-    assert!(world.health(0).trouble.unwrap().contains("takes 2, and 1 are here"));
+    assert!(world.health(0).trouble.unwrap().contains("takes 2 of the seeds, and 1 are here"));
 }
 
 #[test]
@@ -196,4 +196,26 @@ fn a_node_that_backs_one_founder_does_not_go_over_to_another() {
     world.mend(0, 2);
     world.run(ms(2000));
     assert_eq!(world.clusters(), 0);
+}
+
+#[test]
+fn a_node_that_only_claims_a_paused_member_s_address_does_not_take_its_place() {
+    let mut world = World::new(Plan { seeds: 3, ..with_backups(4, 0) });
+    (0..3).for_each(|host| world.start(host));
+    world.settle();
+    world.fill(0);
+    let view = world.view(0);
+    world.config(3).advertise = 2;
+    world.pause(2, ms(1000));
+    world.start(3);
+    world.run(ms(5000));
+    assert_eq!((world.view(0), world.missing(0)), (view, 0));
+}
+
+#[test]
+fn nodes_that_wait_for_their_only_seed_say_so() {
+    let mut world = World::new(Plan { seeds: 1, ..Plan::of(2) });
+    world.start(1);
+    world.run(ms(3000));
+    assert!(world.health(1).trouble.unwrap().contains("takes 1 of the seeds"));
 }

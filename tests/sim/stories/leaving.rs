@@ -151,3 +151,38 @@ fn a_load_keeps_its_right_when_its_partition_is_handed_over() {
         assert_eq!(world.result(second), Ok(Reply::Again));
     });
 }
+
+#[test]
+fn a_leaver_that_is_dropped_with_a_last_copy_says_so() {
+    for (backups, is_loss) in [(0, true), (1, false)] {
+        let mut world = World::settled(with_backups(3, backups));
+        world.fill(0);
+        world.leave(0);
+        world.pause(0, ms(5000));
+        world.run_until(ms(10_000), |world| !world.is_up(0));
+        let said = world.last_exit(0).unwrap().err().map(|error| error.to_string());
+        assert_eq!(said.is_some_and(|said| said.contains("entries were lost")), is_loss);
+        assert_eq!(world.view(1).lost > 0, is_loss);
+    }
+}
+
+#[test]
+fn a_witness_that_outlasts_the_members_refuses_calls_at_once() {
+    let mut world = World::settled(Plan { witnesses: 1, clients: 1, ..Plan::of(3) });
+    world.run(ms(5000));
+    world.stop(0..2);
+    world.run_until_members(2, 1, ms(5000));
+    world.run(ms(600));
+    for host in [2, 3] {
+        let began = world.now();
+        let refusal = world.call(host, get("k")).unwrap_err().to_string();
+        assert!(
+            refusal.contains("no member holds data") && world.now() - began < ms(50),
+            "{refusal}"
+        );
+        assert!(world.health(host).trouble.is_some());
+    }
+    world.start(0);
+    world.settle();
+    world.write(3, put("k", "v"));
+}

@@ -7,7 +7,7 @@ use crate::host::{ControlStatus, shared_address};
 use crate::protocol::call::availability::Availability;
 use crate::protocol::call::error::Error;
 use crate::protocol::id::NodeId;
-use crate::protocol::view::{Member, View};
+use crate::protocol::view::{Member, Role, View};
 use crate::time::Instant;
 
 impl ControlPlane {
@@ -35,6 +35,9 @@ impl ControlPlane {
     /// Why this process cannot serve.
     pub(crate) fn trouble(&self, now: Instant) -> Option<String> {
         Some(match &self.lifecycle {
+            _ if self.has_only_witnesses() => {
+                "no member holds data: only witnesses are left".into()
+            }
             Lifecycle::Member(state) if state.has_lease(now) => return None,
             Lifecycle::Member(state) if state.no_quorum_since.is_some() => {
                 self.no_quorum(now, &state.view)
@@ -48,8 +51,16 @@ impl ControlPlane {
                 "no server answers".into()
             }
             Lifecycle::Outside(_) => "no server that answers has a quorum".into(),
-            Lifecycle::Departing | Lifecycle::Gone => "this node is leaving the cluster".into(),
+            Lifecycle::Departing { .. } | Lifecycle::Gone => {
+                "this node is leaving the cluster".into()
+            }
         })
+    }
+
+    /// A node that holds data is about to change that, by joining.
+    fn has_only_witnesses(&self) -> bool {
+        self.setup.profile.as_ref().is_none_or(|profile| profile.role == Role::Witness)
+            && self.view().is_some_and(|view| !view.members.iter().any(Member::holds_data))
     }
 
     fn no_quorum(&self, now: Instant, view: &View) -> String {
@@ -123,6 +134,7 @@ impl ControlPlane {
     fn should_refuse(&self, now: Instant) -> bool {
         match self.member_state() {
             _ if now - self.started < self.setup.timeout => false,
+            _ if self.has_only_witnesses() => true,
             Some(state) => state.no_quorum_since.is_some() && !state.has_lease(now),
             None => !self.is_served(now),
         }

@@ -154,7 +154,7 @@ impl FailureDetector {
         self.update(id, |contact| contact.cut = None);
     }
 
-    pub(crate) fn lifeline_cut(&mut self, now: Instant, id: NodeId) {
+    pub(crate) fn note_sign_of_death(&mut self, now: Instant, id: NodeId) {
         self.update(id, |contact| contact.cut = contact.cut.or(Some(now)));
     }
 
@@ -211,7 +211,10 @@ impl FailureDetector {
         let known = contact.rival.filter(|rival| rival.id == other.id());
         let rival = *contact.rival.insert(known.unwrap_or(Rival { id: other.id(), since: now }));
         if contact.answered < Some(rival.since) {
-            contact.cut.get_or_insert(now);
+            // One that dialled in only claims the address, so the member has its usual time.
+            if other.remote.dialled == other.remote.address || !self.reaches(now, member) {
+                self.note_sign_of_death(now, member);
+            }
         } else if self.reaches(now, member) {
             other.send(Control::SharedAddress);
             self.send(member, Control::SharedAddress);

@@ -11,6 +11,7 @@ pub(crate) mod failure_detector;
 mod heartbeat;
 pub(crate) mod lease;
 pub(crate) mod lifecycle;
+mod logging;
 pub(crate) mod placement;
 
 use std::sync::Arc;
@@ -55,7 +56,10 @@ enum Lifecycle {
     Outside(NonMember),
     Member(Box<MemberState>),
     /// It is leaving, and the view no longer has it.
-    Departing,
+    Departing {
+        /// It was dropped while it held the last copy of a partition.
+        too_soon: bool,
+    },
     /// It has said goodbye.
     Gone,
 }
@@ -186,7 +190,7 @@ impl ControlPlane {
                 self.dialer.incompatible(now, address, reason)
             }
             Observation::LifelineCut(id) => {
-                self.detector.lifeline_cut(now, id);
+                self.detector.note_sign_of_death(now, id);
                 // If it is alive after all, its answer says so.
                 if let Some(link) = self.detector.link(id) {
                     self.greet(now, link);
@@ -241,7 +245,7 @@ impl ControlPlane {
         match self.lifecycle {
             Lifecycle::Outside(_) => self.tick_outside(now),
             Lifecycle::Member(_) => self.tick_as_member(now),
-            Lifecycle::Departing => {}
+            Lifecycle::Departing { .. } => {}
             Lifecycle::Gone => return,
         }
         self.beat(now);

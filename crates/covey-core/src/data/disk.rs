@@ -1,20 +1,17 @@
 //! Values that come back from the disk, and a lone node's restart.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use tracing::{info, warn};
 
 use super::DataPlane;
 use crate::host::Waiter;
 use crate::link::Origin;
-use crate::protocol::change::in_chunks;
 use crate::protocol::id::{Epoch, NodeId};
 use crate::protocol::message::{Message, Replication};
 use crate::protocol::settings::{CacheSettings, Source};
 use crate::protocol::slot::partition_of;
 use crate::protocol::view::View;
-use crate::store::disk::saved::{SavedEntry, Saving};
+use crate::store::disk::saved::Saving;
 use crate::store::disk::{Fetch, Then, size_of_wanted};
 use crate::time::Instant;
 
@@ -40,7 +37,7 @@ impl<W: Waiter> DataPlane<W> {
             Then::Snapshot(link) => {
                 drop(shard);
                 let mut snapshots = link.replication.snapshots.lock();
-                snapshots.in_flight = snapshots.in_flight.saturating_sub(size_of_wanted(&wanted));
+                snapshots.window.release(size_of_wanted(&wanted));
                 if settled {
                     snapshots.resume(partition);
                 }
@@ -60,9 +57,14 @@ impl<W: Waiter> DataPlane<W> {
 
     /// Stops serving, and hands the disk caches to the disk if nobody else can write to them.
     /// Tells whether it did.
-    pub(super) fn save(&self, now: Instant) -> bool {
+    pub(super) fn save(&mut self, now: Instant) -> bool {
         let Some(tier) = &self.catalog.tier else { return false };
         self.set_lease(Instant::ZERO);
+        // It has had no view, so what the last process saved is as current as it was.
+        if let Some(saved) = self.saved.take() {
+            tier.save(Ok(saved.pass_on(now)));
+            return true;
+        }
         let local = self.local.as_deref().ok_or("the node was not a member of a cluster");
         let view = local.and_then(|local| self.alone(local.me, &local.view));
         tier.save(view.map(|view| {
@@ -81,11 +83,7 @@ impl<W: Waiter> DataPlane<W> {
                 shard.act(now, &self.shards.common, |partition, cx| partition.take_store(cx))
             }));
             let entries = stores.into_iter().flat_map(move |store| store.save(now));
-            Saving {
-                at: now,
-                caches: caches.collect(),
-                entries: Box::new(in_chunks(entries, SavedEntry::size)),
-            }
+            Saving::new(now, caches.collect(), entries)
         }));
         view.is_ok()
     }
@@ -105,16 +103,16 @@ impl<W: Waiter> DataPlane<W> {
         if saved.downtime.is_none() {
             warn!("the wall clock has run backwards, so saved entries with a lifetime are dropped");
         }
-        let age = saved.downtime.unwrap_or(Duration::MAX).saturating_add(now - saved.at);
-        let (mut restored, mut expired) = (0_u64, 0_u64);
+        let (age, mut restored, mut expired) = (saved.age(now), 0_u64, 0_u64);
         for entry in saved.entries {
-            if entry.left.is_some_and(|left| left <= age) {
-                entry.spilled().into_iter().for_each(|value| tier.forget(value));
-                expired += 1;
-            } else {
+            let spilled = entry.spilled();
+            if let Some(entry) = entry.aged(age) {
                 let partition = partition_of(&entry.key, self.shards.partitions());
-                self.shards.lock(partition).partition.restore(now, entry, age);
+                self.shards.lock(partition).partition.restore(now, entry);
                 restored += 1;
+            } else {
+                spilled.into_iter().for_each(|value| tier.forget(value));
+                expired += 1;
             }
         }
         info!(restored, expired, "restored the saved entries");

@@ -19,7 +19,6 @@ impl<W: Waiter> DataPlane<W> {
     pub(crate) fn install(&mut self, now: Instant, me: NodeId, view: Arc<View>, is_member: bool) {
         let shards = self.shards.clone();
         let (common, old) = (&shards.common, shards.view());
-        logging::view(me, old.as_deref(), &view);
         let same_cluster = old.as_ref().filter(|old| old.cluster == view.cluster);
         let changes_settings = same_cluster.is_none_or(|old| old.declarations != view.declarations);
         let changes_asks = same_cluster.is_none_or(|old| old.asks != view.asks);

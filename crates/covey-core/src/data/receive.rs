@@ -16,9 +16,6 @@ use crate::protocol::message::{
 };
 use crate::time::{Instant, at_most};
 
-/// The bytes of snapshots that may be on their way over one link.
-const SNAPSHOT_WINDOW: usize = 128 * 1024;
-
 /// The other end has gone past a limit, so its link must be closed.
 pub(crate) struct Misbehaved;
 
@@ -196,10 +193,7 @@ impl<W: Waiter> DataPlane<W> {
 
     /// Sends parts of snapshots, one partition after another, while the link's window has room.
     pub(super) fn send_snapshots(&self, now: Instant, link: &Arc<Link>) {
-        let next = || {
-            let mut snapshots = link.replication.snapshots.lock();
-            if snapshots.in_flight < SNAPSHOT_WINDOW { snapshots.next() } else { None }
-        };
+        let next = || link.replication.snapshots.lock().next();
         while let Some(partition) = next() {
             let sent = self
                 .shards
@@ -207,7 +201,7 @@ impl<W: Waiter> DataPlane<W> {
                 .act(now, &self.shards.common, |owner, cx| owner.send_snapshot(cx, link));
             if let Some((cost, more)) = sent {
                 let mut snapshots = link.replication.snapshots.lock();
-                snapshots.in_flight += cost;
+                snapshots.window.sent(now, cost);
                 if more {
                     snapshots.resume(partition);
                 }

@@ -3,6 +3,7 @@
 pub(crate) mod clock;
 pub(crate) mod near_lease;
 pub(crate) mod replication;
+mod window;
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 
+use super::window::Window;
 use crate::protocol::id::PartitionId;
 use crate::time::SharedInstant;
 
@@ -20,13 +21,12 @@ pub(crate) struct FlowControl {
     pub(crate) slow_until: SharedInstant,
 }
 
-/// The partitions that wait to be copied over a link. Little is in flight at a time, because live
-/// writes queue behind it.
+/// The partitions that wait to be copied over a link.
 #[derive(Default)]
 pub(crate) struct Snapshots {
     /// The most urgent first.
     waiting: VecDeque<(Urgency, PartitionId)>,
-    pub(crate) in_flight: usize,
+    pub(crate) window: Window,
 }
 
 /// Why a snapshot is needed, from the most urgent.
@@ -50,7 +50,8 @@ impl Snapshots {
         self.waiting.push_front((Urgency::Now, partition));
     }
 
+    /// The partition of which to send a part now, if the window has room.
     pub(crate) fn next(&mut self) -> Option<PartitionId> {
-        self.waiting.pop_front().map(|(_, partition)| partition)
+        self.waiting.pop_front_if(|_| self.window.has_room()).map(|(_, partition)| partition)
     }
 }

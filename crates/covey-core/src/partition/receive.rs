@@ -54,8 +54,7 @@ impl Partition {
             Replication::ChunkTaken { bytes } => {
                 cx.shared.last_chunk.set(cx.now);
                 link.replication.last_ack.set(cx.now);
-                let in_flight = &mut link.replication.snapshots.lock().in_flight;
-                *in_flight = in_flight.saturating_sub(bytes);
+                link.replication.snapshots.lock().window.acknowledged(cx.now, bytes);
             }
             Replication::Ack { stream, seq } => {
                 link.replication.last_ack.set(cx.now);

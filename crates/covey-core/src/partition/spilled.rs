@@ -1,10 +1,8 @@
 //! A partition's dealings with the disk. Only a call that needs a spilled value waits for it.
 
-use std::ops::ControlFlow::{self, Break, Continue};
-use std::time::Duration;
-
 use bytes::Bytes;
 use smallvec::smallvec;
+use std::ops::ControlFlow::{self, Break, Continue};
 
 use super::Partition;
 use super::context::Context;
@@ -138,9 +136,9 @@ impl Partition {
     }
 
     /// Adds an entry that was saved `age` ago, in a new cluster whose first lease is still to come.
-    pub(crate) fn restore(&mut self, now: Instant, entry: SavedEntry, age: Duration) {
+    pub(crate) fn restore(&mut self, now: Instant, entry: SavedEntry) {
         if let PartitionRole::Owner(_, replica) = &mut self.role {
-            replica.store.restore(now, entry, age);
+            replica.store.restore(now, entry);
         }
     }
 }

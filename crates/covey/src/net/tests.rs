@@ -125,7 +125,12 @@ async fn a_node_of_the_first_protocol_that_calls_forbids_founding_until_the_oper
         tokio::time::sleep(Duration::from_millis(200)).await;
     }
     let trouble = cluster.node(0).status().trouble.unwrap();
-    for part in [&port.address().to_string(), "protocol 1 met protocol 2", "stop every node"] {
+    for part in [
+        &port.address().to_string(),
+        "protocol 1 met protocol 2",
+        "this process speaks 2",
+        "stop every node",
+    ] {
         assert!(trouble.contains(part), "{trouble}");
     }
     cluster.node(0).start_over().await.unwrap();

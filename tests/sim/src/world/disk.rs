@@ -143,7 +143,9 @@ impl World {
                 self.drive(host, |engine, now| engine.fetched(now, *fetch, values));
             }
             Some(DiskJob::Save(Ok(saving))) => {
-                let (cluster, stopped) = (self.view(host).cluster, self.now);
+                let inherited = self.hosts[host].drive.heir_of;
+                let (cluster, stopped) =
+                    (inherited.unwrap_or_else(|| self.view(host).cluster), self.now);
                 let entries = saving.entries.flatten().collect();
                 self.hosts[host].drive.keepsake =
                     Some(Keepsake { cluster, stopped, caches: saving.caches, entries });

@@ -20,7 +20,7 @@ pub struct Plan {
     pub witnesses: usize,
     /// The hosts that run remote clients.
     pub clients: usize,
-    /// The cluster's terms.
+    /// The cluster's settings.
     pub settings: ClusterSettings,
     /// A few partitions make for many more runs, and more meetings between calls.
     pub partitions: u16,
@@ -75,7 +75,7 @@ pub struct HostConfig {
     pub seeds: Seeds,
     /// Whether it holds data.
     pub role: Role,
-    /// The terms that it asks for.
+    /// The cluster settings that it asks for.
     pub settings: ClusterSettings,
     /// Its memory.
     pub memory: u64,

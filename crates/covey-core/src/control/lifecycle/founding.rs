@@ -184,9 +184,10 @@ impl Founding<'_> {
         } else if let Some(other_lease) = self.other_lease().filter(|_| counted < needed) {
             Err(other_lease)
         } else if counted < needed {
+            let of = if self.setup.only_seeds_found { " of the seeds" } else { "" };
             Err(format!(
-                "waiting for other nodes: founding a cluster takes {needed}, and {counted} are \
-                 here{unheard}"
+                "waiting for other nodes: founding a cluster takes {needed}{of}, and {counted} \
+                 are here{unheard}"
             ))
         } else if 2 * members.len() <= last_size {
             Err(format!(

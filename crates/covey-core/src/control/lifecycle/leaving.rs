@@ -89,7 +89,12 @@ impl ControlPlane {
             (Lifecycle::Member(_), Some(view)) => {
                 self.is_not_needed(now, &view, handover.has_entries)
             }
-            (Lifecycle::Departing, Some(view)) => stayed && self.has_spread(now, &view),
+            (Lifecycle::Departing { too_soon: true }, _) => {
+                return Some(Err(Error::Unavailable(
+                    "the other members dropped this node before it had handed its partitions on, so entries were lost".into(),
+                )));
+            }
+            (Lifecycle::Departing { .. }, Some(view)) => stayed && self.has_spread(now, &view),
             (Lifecycle::Gone, _) => return None,
             // A node may have been admitted just as it stopped asking.
             _ => stayed || self.id.is_client(),

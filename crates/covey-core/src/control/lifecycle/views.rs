@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::non_member::NonMember;
 use crate::control::lease::MemberState;
-use crate::control::{ControlPlane, KnownView, Lifecycle, Output, ViewId};
+use crate::control::{ControlPlane, KnownView, Lifecycle, Output, ViewId, logging};
 use crate::protocol::id::{ClusterId, NodeId};
 use crate::protocol::message::{Control, MemberHealth, PROTOCOL, Report};
 use crate::protocol::view::View;
@@ -135,10 +135,15 @@ impl ControlPlane {
                     self.member_state(),
                 )));
             }
-            Lifecycle::Member(_) if self.leaving.is_some() => self.lifecycle = Lifecycle::Departing,
+            Lifecycle::Member(state) if self.leaving.is_some() => {
+                let me = state.view.member(self.id);
+                let too_soon = me.is_some_and(|me| view.lost_copies_of(me, state.view.epoch));
+                self.lifecycle = Lifecycle::Departing { too_soon };
+            }
             Lifecycle::Member(_) => self.rejoin(now, true),
             _ => {}
         }
+        logging::view(self.id, old.as_ref().map(|old| &*old.view), &view, &self.detector);
         let is_member = !matches!(self.lifecycle, Lifecycle::Outside(_));
         self.outputs.push(Output::View { view, is_member });
         if is_member {

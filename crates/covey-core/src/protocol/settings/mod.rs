@@ -58,7 +58,7 @@ impl ClusterSettings {
         (ours != theirs).then(|| format!("`lease` is {ours:?} here and {theirs:?} there"))
     }
 
-    /// The terms that follow these, given what each member with data asks for.
+    /// The settings that follow these, given what each member with data asks for.
     pub(crate) fn settled(self, asked: &[Self]) -> Self {
         macro_rules! each {
             ($($name:ident),*) => {

@@ -28,13 +28,14 @@ impl fmt::Display for Disagreement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { setting, source, in_force, asked, by } = self;
         let who = match source {
-            Source::File => format!("the settings of {by:?}"),
-            Source::Code => format!("the code of {by:?}"),
-            Source::Client => "a client".into(),
+            Source::File => format!("the settings of {by:?} ask"),
+            Source::Code => format!("the code of {by:?} asks"),
+            Source::Client => "a client asks".into(),
         };
         write!(
             f,
-            "`{setting}` stays {in_force} while others ask for it, against {asked} from {who}"
+            "`{setting}` stays {in_force}, although {who} for {asked}; it changes once nobody asks \
+             for {in_force}"
         )
     }
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use self::loss::Loss;
+use self::loss::{Cause, Loss};
 use super::id::{ClusterId, Epoch, NodeId, PartitionId};
 use super::settings::{Asks, ClusterSettings, Declarations};
 
@@ -54,7 +54,7 @@ pub struct Member {
     pub id: NodeId,
     /// What it says of itself.
     pub profile: Profile,
-    /// The terms that it asks for.
+    /// The cluster settings that it asks for.
     pub settings: ClusterSettings,
     /// Whether it is handing its partitions on.
     pub leaving: bool,
@@ -159,6 +159,24 @@ impl View {
             .iter()
             .all(|placement| placement.owner().is_some() && !placement.is_moving())
             && self.members.iter().all(|member| !member.leaving)
+    }
+
+    /// Whether a view after `since` has lost a partition whose last copy was on `member`.
+    pub(crate) fn lost_copies_of(&self, member: &Member, since: Epoch) -> bool {
+        self.losses.iter().filter(|loss| loss.epoch > since).any(|loss| {
+            matches!(&loss.cause, Cause::MembersGone(names) if names.contains(&member.profile.name))
+        })
+    }
+
+    /// The bytes of evenly spread entries at which the first member is full, and that member.
+    pub(crate) fn capacity(&self) -> Option<(u64, &Member)> {
+        let full_at = |member: &Member| {
+            let held = self.placements.iter().filter(|one| one.targets.contains(&member.id));
+            let each = member.profile.memory.checked_div(held.count() as u64)?;
+            Some(each.saturating_mul(self.placements.len() as u64))
+        };
+        let members = self.members.iter().filter_map(|member| Some((full_at(member)?, member)));
+        members.min_by_key(|(bytes, _)| *bytes)
     }
 
     /// How many partitions should have their copies in more zones, or on more hosts, than the

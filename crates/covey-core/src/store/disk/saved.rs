@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::change::{OVERHEAD, size_of_field};
+use crate::protocol::change::{OVERHEAD, in_chunks, size_of_field};
 use crate::protocol::settings::CacheSettings;
 use crate::time::Instant;
 
@@ -42,6 +42,13 @@ impl SavedEntry {
         if let SavedValue::Spilled(spilled) = self.value { Some(spilled) } else { None }
     }
 
+    /// The entry as it is `age` later, unless it has expired by then.
+    pub(crate) fn aged(self, age: Duration) -> Option<Self> {
+        let older = |time: Option<Duration>| time.map(|time| time.saturating_sub(age));
+        let lives = self.left.is_none_or(|left| left > age);
+        lives.then(|| Self { ttl: older(self.ttl), left: older(self.left), ..self })
+    }
+
     pub(crate) fn size(&self) -> usize {
         let value = match &self.value {
             SavedValue::Plain { value, .. } => value.len(),
@@ -64,6 +71,16 @@ pub struct Saving {
     pub entries: Box<dyn Iterator<Item = Vec<SavedEntry>> + Send>,
 }
 
+impl Saving {
+    pub(crate) fn new(
+        at: Instant,
+        caches: Vec<(String, CacheSettings)>,
+        entries: impl Iterator<Item = SavedEntry> + Send + 'static,
+    ) -> Self {
+        Self { at, caches, entries: Box::new(in_chunks(entries, SavedEntry::size)) }
+    }
+}
+
 /// A [`Saving`], read back by the next process.
 pub struct Saved {
     /// When `downtime` was measured.
@@ -77,6 +94,18 @@ pub struct Saved {
 }
 
 impl Saved {
+    /// The time since the node stopped. If that is unknown, it is longer than any lifetime.
+    pub(crate) fn age(&self, now: Instant) -> Duration {
+        self.downtime.unwrap_or(Duration::MAX).saturating_add(now - self.at)
+    }
+
+    /// What a process saves in its turn, when it stops without having used these entries.
+    pub(crate) fn pass_on(self, now: Instant) -> Saving {
+        let age = self.age(now);
+        let entries = self.entries.into_iter().filter_map(move |entry| entry.aged(age));
+        Saving::new(now, self.caches, entries)
+    }
+
     pub(crate) fn spilled(&self) -> impl Iterator<Item = Spilled> {
         self.entries.iter().filter_map(SavedEntry::spilled)
     }

@@ -1,7 +1,5 @@
 //! Moving values to the disk and back, and saving a store for a restart.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use fastrand::Rng;
 
@@ -123,10 +121,9 @@ impl Store {
     }
 
     /// Adds an entry that was saved `age` ago.
-    pub(crate) fn restore(&mut self, now: Instant, entry: SavedEntry, age: Duration) {
+    pub(crate) fn restore(&mut self, now: Instant, entry: SavedEntry) {
         let (spilled, key) = (entry.spilled(), entry.key.clone());
-        let life =
-            Remaining { ttl: entry.ttl.map(|ttl| ttl.saturating_sub(age)), idle: entry.idle };
+        let life = Remaining { ttl: entry.ttl, idle: entry.idle };
         let change = match entry.value {
             SavedValue::Plain { value, pinned } => Change::Put { key, value, life, pinned },
             SavedValue::Spilled(_) => Change::Put { key, value: Bytes::new(), life, pinned: false },

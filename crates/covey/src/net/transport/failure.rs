@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::ops::Range;
 
-use covey_core::Observation;
+use covey_core::{Observation, PROTOCOL};
 use quinn::{Connection, ConnectionError, TransportErrorCode, VarInt};
 
 use crate::config::Config;
@@ -43,8 +43,8 @@ impl Failure {
     pub(crate) fn reason(&self, config: &Config) -> Option<String> {
         match self {
             Self::Refused(reason) if reason.starts_with(WRONG_VERSION) => Some(format!(
-                "{reason}; these releases cannot run together, so stop every node of the older \
-                 one, and upgrade its clients"
+                "{reason}, and this process speaks {PROTOCOL}; these releases cannot run together, \
+                 so stop every node of the older one, and upgrade its clients"
             )),
             Self::Refused(reason) | Self::Stranger(reason) | Self::Undialable(reason) => {
                 Some(reason.clone())
