@@ -143,7 +143,8 @@ impl<W: Waiter> Engine<W> {
         self.control.view().filter(|_| idle).map_or(TICK, |view| view.settings.beat() / 2)
     }
 
-    /// The operator's word to go on as a new and empty cluster. Refused while there is a quorum.
+    /// Goes on as a new and empty cluster, at the operator's command. Refused while there is a
+    /// quorum.
     pub fn start_over(&mut self, now: Instant) -> Result<(), Error> {
         self.control.start_over(now)?;
         self.publish(now);

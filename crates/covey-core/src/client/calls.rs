@@ -40,7 +40,7 @@ impl Route {
     }
 
     /// Recorded replies last as long as this stays the same.
-    fn memory(&self) -> (ClusterId, Epoch) {
+    fn dedup_scope(&self) -> (ClusterId, Epoch) {
         (self.cluster, self.incarnation)
     }
 }
@@ -64,7 +64,8 @@ pub(crate) struct Call<W> {
     near: bool,
     /// Whether the last try met a full queue.
     busy: bool,
-    /// For a write that an earlier try may have applied, the memory that would hold its recorded reply.
+    /// Set if an earlier try may have applied this write: the cluster, and the partition's
+    /// incarnation, that would have recorded its reply.
     doubt: Option<(ClusterId, Epoch)>,
 }
 
@@ -79,9 +80,9 @@ impl<W> Call<W> {
     }
 
     /// Gives up on the try that is out, whose answer will never come.
-    fn lose_try(&mut self, memory: Option<(ClusterId, Epoch)>) {
+    fn lose_try(&mut self, dedup_scope: Option<(ClusterId, Epoch)>) {
         if self.may_have_run() {
-            self.doubt = self.doubt.or(memory);
+            self.doubt = self.doubt.or(dedup_scope);
         }
         (self.state, self.busy) = (State::Due(Instant::ZERO), false);
     }
@@ -184,7 +185,7 @@ impl<W> Calls<W> {
         let (route, at) = (self.route.as_ref()?, self.place(number)?);
         let (via, call) = (route.via.clone()?, &self.open[at]);
         if call.deadline <= now
-            || call.doubt.is_some_and(|memory| memory != route.memory())
+            || call.doubt.is_some_and(|dedup_scope| dedup_scope != route.dedup_scope())
             || !ready(&call.op)
         {
             return None;
@@ -223,12 +224,13 @@ impl<W> Calls<W> {
 
     /// Takes in an owner's answer, which may end the call.
     pub(crate) fn answered(&mut self, now: Instant, id: TryId, answer: Answer) -> Option<Ended<W>> {
-        let (at, memory) = (self.place(id.number)?, self.route.as_ref().map(Route::memory));
+        let (at, dedup_scope) =
+            (self.place(id.number)?, self.route.as_ref().map(Route::dedup_scope));
         let call = &mut self.open[at];
         let (result, keep_until) = match (answer, call.state) {
             // An earlier try's reply is as good as any, unless what it wrote has been left behind.
             (Answer::Done(Ok(reply @ Reply::Written(_))), _)
-                if call.doubt.is_none_or(|then| Some(then) == memory) =>
+                if call.doubt.is_none_or(|then| Some(then) == dedup_scope) =>
             {
                 (Ok(reply), None)
             }
@@ -240,7 +242,7 @@ impl<W> Calls<W> {
                 (Ok(Reply::Value(value)), Some(sent.after(lifetime.map(at_most))))
             }
             (Answer::Abandoned, _) => {
-                call.lose_try(memory);
+                call.lose_try(dedup_scope);
                 return None;
             }
             (refusal @ (Answer::NotApplied | Answer::Busy), _) => {
@@ -260,8 +262,8 @@ impl<W> Calls<W> {
     }
 
     fn lose_tries(&mut self) {
-        let memory = self.route.as_ref().map(Route::memory);
-        self.open.iter_mut().for_each(|call| call.lose_try(memory));
+        let dedup_scope = self.route.as_ref().map(Route::dedup_scope);
+        self.open.iter_mut().for_each(|call| call.lose_try(dedup_scope));
     }
 
     /// Takes note that `link` has opened or closed.
@@ -280,11 +282,12 @@ impl<W> Calls<W> {
         refusal: Option<&Error>,
         trouble: Option<&str>,
     ) -> Vec<Ended<W>> {
-        let memory = self.route.as_ref().map(Route::memory);
+        let dedup_scope = self.route.as_ref().map(Route::dedup_scope);
         let verdict = |call: &Call<W>| {
             let late = call.deadline <= now;
             if call.may_have_run() {
-                let record_lost = call.doubt.zip(memory).is_some_and(|(then, now)| then != now);
+                let record_lost =
+                    call.doubt.zip(dedup_scope).is_some_and(|(then, now)| then != now);
                 return (late || record_lost).then_some(Error::OutcomeUnknown);
             }
             // A client may have made the call before it knew the cluster's limit.

@@ -104,7 +104,7 @@ impl ControlPlane {
             self.timer.nodes_at = now + self.period();
             self.detector.node_links().for_each(ping);
             if let Lifecycle::Member(state) = &mut self.lifecycle
-                && state.election.grants_leases()
+                && state.grants_lease(heartbeat.knows)
             {
                 state.granted(self.id, now, &self.detector);
             }
@@ -114,9 +114,7 @@ impl ControlPlane {
     pub(crate) fn pinged(&mut self, now: Instant, link: &Arc<Link>, heartbeat: Heartbeat) {
         let (knows, member_health) = (heartbeat.knows, heartbeat.member_health());
         if !self.id.is_client() {
-            // † A member grants a lease only under its own view.
-            let lease = knows == self.knows()
-                && self.member_state().is_some_and(|state| state.election.grants_leases());
+            let lease = self.member_state().is_some_and(|state| state.grants_lease(knows));
             link.send(Control::Pong { echo: heartbeat.sent, knows: self.knows(), lease });
         }
         self.detector.pinged(now, link.id(), heartbeat);

@@ -1,8 +1,9 @@
-//! A member under one view: its lease, and when it calls for the next view.
+//! A member under one view: the leases that it grants and holds, and when it calls for the next.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::ViewId;
 use super::consensus::election::{Election, Inputs};
 use super::consensus::proposal;
 use super::consensus::quorum::Grants;
@@ -39,6 +40,12 @@ impl MemberState {
 
     pub(crate) fn has_lease(&self, now: Instant) -> bool {
         self.lease_end.is_some_and(|end| now < end)
+    }
+
+    /// † Whether to grant a lease to a member that has the view `theirs`: only under this member's
+    /// own view, and not once it has accepted a next one.
+    pub(crate) fn grants_lease(&self, theirs: Option<ViewId>) -> bool {
+        theirs == Some((self.view.cluster, self.view.epoch)) && self.election.grants_leases()
     }
 
     /// Notes that `member` granted the request sent at `sent`, under this view.

@@ -29,9 +29,7 @@ impl<W: Waiter> DataPlane<W> {
                 header.patience = header.patience.saturating_sub(waited);
                 let closed = matches!(&origin, Origin::Remote(link) if !link.is_open());
                 if header.patience > 0 && !closed {
-                    shard.act(now, &self.shards.common, |owner, cx| {
-                        owner.run(cx, &origin, &header, &op)
-                    });
+                    shard.act(now, &self.shards.common, |it, cx| it.run(cx, &origin, &header, &op));
                 }
             }
             Then::Snapshot(link) => {

@@ -69,12 +69,12 @@ impl<W: Waiter> Shard<W> {
         common: &Common,
         act: impl FnOnce(&mut Partition, &mut Context) -> T,
     ) -> T {
-        let result = self.run(now, common, act);
+        let result = self.with_context(now, common, act);
         self.take_answers(now, common, None);
         result
     }
 
-    fn run<T>(
+    fn with_context<T>(
         &mut self,
         now: Instant,
         common: &Common,
@@ -140,8 +140,9 @@ impl<W: Waiter> Shard<W> {
     fn send(&mut self, now: Instant, common: &Common, number: u64) {
         let ready = |op: &Op| !common.asks.hold_back(op);
         match self.calls.next_try(now, common.caller, number, ready) {
-            Some((Origin::Local, header, op)) => self
-                .run(now, common, |partition, cx| partition.run(cx, &Origin::Local, &header, &op)),
+            Some((Origin::Local, header, op)) => self.with_context(now, common, |partition, cx| {
+                partition.run(cx, &Origin::Local, &header, &op)
+            }),
             Some((Origin::Remote(link), header, op))
                 if !link.offer(Message::Request(Request { header, op: op.clone() })) =>
             {
@@ -188,7 +189,8 @@ impl<W: Waiter> Shard<W> {
         if let (Some(key), Ok(reply @ Reply::Written(_))) = (call.op.keys().next(), result)
             && reply.size() >= LARGE_REPLY
         {
-            // Any later write confirms this one. The next tick sends it.
+            // An empty write, which the next tick sends. Its low-water mark lets the owner drop the
+            // large recorded reply.
             _ = self.calls.add(
                 Step::new(key.clone(), Action::Check).into(),
                 now,

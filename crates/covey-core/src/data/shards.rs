@@ -8,7 +8,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::memory::Reclaimer;
+use super::reclaim::Reclaimer;
 use super::shard::{Common, Shard};
 use crate::client::declarations::Declaration;
 use crate::host::{Notice, Setup, Waiter};

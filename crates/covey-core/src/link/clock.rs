@@ -13,8 +13,7 @@ impl RemoteClock {
         *self.0.lock() = Some((theirs, now));
     }
 
-    /// A reading that the other end's clock shows no later than ours shows `instant`. There is
-    /// none before its first heartbeat.
+    /// `instant` on the other end's clock, erring early. Unknown before its first heartbeat.
     pub(crate) fn translate(&self, instant: Instant) -> Option<Instant> {
         let readings = *self.0.lock();
         readings.map(|(theirs, ours)| theirs + at_most(instant - ours) - at_least(ours - instant))

@@ -1,8 +1,8 @@
 //! One connection to another process, as the core knows it.
 
 pub(crate) mod clock;
+pub(crate) mod flow_control;
 pub(crate) mod near_lease;
-pub(crate) mod replication;
 mod window;
 
 use std::net::SocketAddr;
@@ -10,8 +10,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use self::clock::RemoteClock;
+use self::flow_control::FlowControl;
 use self::near_lease::{GrantedLease, HeldLease};
-use self::replication::FlowControl;
 use crate::protocol::call::access::Access;
 use crate::protocol::change::CallerId;
 use crate::protocol::id::NodeId;

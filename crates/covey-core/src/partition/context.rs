@@ -15,7 +15,8 @@ use crate::protocol::message::{Answer, Message, Response, TryId};
 use crate::store::counters::Gauge;
 use crate::time::{Instant, SharedInstant};
 
-/// What all of a node's partitions share. The way of a call touches only its atomics.
+/// What all of a node's partitions share. A call takes none of its locks, unless its cache has
+/// subscribers.
 pub(crate) struct Shared {
     /// Until when this member may serve.
     pub(crate) lease: SharedInstant,

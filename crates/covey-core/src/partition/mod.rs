@@ -40,7 +40,8 @@ pub(crate) struct LocalView {
     pub(crate) view: Arc<View>,
 }
 
-/// A former owner's word that it is done.
+/// A former owner's handover: the term that may start without waiting, and the loads that it
+/// inherits.
 struct Handed {
     term: (ClusterId, Epoch),
     loads: Vec<(Bytes, Ticket)>,
@@ -88,13 +89,13 @@ impl Partition {
             |term: &Term| (term.cluster, term.since) == (header.cluster, header.owner_since);
         match self.owner(cx) {
             Some(mut owner) if knows_settings && is_meant(owner.term) => {
-                owner.run(cx, origin, header, op)
+                owner.execute(cx, origin, header, op)
             }
             _ => cx.answer(origin, header.id, Answer::NotApplied),
         }
     }
 
-    /// Prefetches the memory of an `entry`, and of what `commits` writes.
+    /// Prefetches the record of the key `entry` and, if `commits`, the state that a commit touches.
     pub(crate) fn prefetch(&self, depth: Depth, entry: Option<&[u8]>, commits: bool) {
         let (term, replica) = (self.role.term(), self.role.replica());
         if depth == Depth::Parts {

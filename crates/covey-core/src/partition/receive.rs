@@ -8,7 +8,7 @@ use super::owner::replication::chunk_cost;
 use super::{Handed, LocalView, Partition};
 use crate::host::TICK;
 use crate::link::Link;
-use crate::link::replication::Urgency;
+use crate::link::flow_control::Urgency;
 use crate::protocol::id::{ClusterId, Epoch, NodeId};
 use crate::protocol::message::{Message, Replication};
 use crate::store::catalog::{Excess, Relief};

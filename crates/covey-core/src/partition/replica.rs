@@ -22,7 +22,7 @@ pub(crate) struct Replica {
 }
 
 impl Replica {
-    /// An empty copy, which can vouch for no key's absence before now.
+    /// An empty replica. Its watermark starts now, since it knows nothing of earlier keys.
     pub(crate) fn new(cx: &mut Context, catalog: &Arc<Catalog>) -> Box<Self> {
         let store = Store::new(cx.now, catalog.clone(), cx.rng);
         Box::new(Self { store, dedup: DedupTable::default(), position: None, last_write: None })

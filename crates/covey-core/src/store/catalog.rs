@@ -75,7 +75,7 @@ impl Catalog {
             .with(&Declarations::default())
     }
 
-    /// The catalog for `declarations`. Caches keep their ledgers.
+    /// The catalog for `declarations`. Existing caches keep their counters.
     pub(crate) fn with(&self, declarations: &Declarations) -> Self {
         let cache = |name: &str, place: Option<usize>, settings, from_files| {
             let known =

@@ -3,6 +3,10 @@
 //! Each entry counts its uses, and the counts are halved as time goes by. An evicted key's count
 //! is remembered for a while, so a key that keeps coming back outranks one that a scan brought in.
 
+use fastrand::Rng;
+
+use super::Store;
+use super::catalog::{Excess, Relief};
 use super::table::entry::Entry;
 use super::table::record::Head;
 use crate::protocol::id::Version;
@@ -10,6 +14,9 @@ use crate::time::Instant;
 
 /// How many entries are compared.
 const SAMPLE: usize = 32;
+
+/// How many caches offer a victim for one eviction.
+const TABLES_COMPARED: usize = 4;
 
 /// Counts are halved after this many uses for each entry.
 pub(super) const USES_PER_HALVING: usize = 32;
@@ -55,9 +62,38 @@ fn fingerprint(hash: u32) -> u16 {
     (hash >> 16) as u16 & !u16::from(MAX_USES)
 }
 
+impl Store {
+    /// The entry that should give way next to relieve `excess`. Entries written after
+    /// `spare_after` are left alone.
+    pub(crate) fn victim(
+        &self,
+        now: Instant,
+        excess: Excess,
+        spare_after: Version,
+        rng: &mut Rng,
+    ) -> Option<Entry<'_>> {
+        let (before, after) = self.tables.split_at(rng.usize(..=self.tables.len()));
+        let tables = after.iter().chain(before).filter(|table| {
+            excess.cache.is_none_or(|cache| cache == table.cache)
+                && (excess.relief != Relief::FreeDisk || self.catalog.at(table.cache).uses_disk())
+                && !self.catalog.at(table.cache).rejects()
+        });
+        let offers = tables.filter_map(|table| {
+            let entry = least_used(now, table.sample(rng), spare_after)?;
+            Some((excess.relief == Relief::Evict && self.catalog.shelters(table.cache), entry))
+        });
+        offers
+            .take(TABLES_COMPARED)
+            .min_by_key(|(sheltered, entry)| {
+                (!entry.has_expired(now), *sheltered, entry.head().uses, entry.version().0)
+            })
+            .map(|(_, entry)| entry)
+    }
+}
+
 /// The entry to evict from the start of `sample`: an expired one, else the least used, else the
 /// oldest. Those written after `spare_after` are left alone.
-pub(super) fn victim<'a>(
+fn least_used<'a>(
     now: Instant,
     sample: impl Iterator<Item = Entry<'a>>,
     spare_after: Version,

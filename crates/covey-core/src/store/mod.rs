@@ -16,7 +16,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use fastrand::Rng;
 
-use self::catalog::{Catalog, Excess, Relief, UNDECLARED};
+use self::catalog::{Catalog, UNDECLARED};
 pub(crate) use self::table::entry::Entry;
 pub(crate) use self::table::fields::Fields;
 use self::table::overflow::Payload;
@@ -33,9 +33,6 @@ use crate::time::Instant;
 
 /// Missing keys share their versions in this many groups.
 const REMOVAL_GROUPS: usize = 8;
-
-/// How many caches offer a victim for one eviction.
-const TABLES_COMPARED: usize = 4;
 
 pub(crate) struct Store {
     catalog: Arc<Catalog>,
@@ -322,32 +319,5 @@ impl Store {
         let left = self.tables.iter_mut().map(|table| table.expired(now, &mut take));
         self.next_expiry = left.min().unwrap_or(Instant::NEVER);
         keys
-    }
-
-    /// The entry that should give way next to relieve `excess`. Entries written after
-    /// `spare_after` are left alone.
-    pub(crate) fn victim(
-        &self,
-        now: Instant,
-        excess: Excess,
-        spare_after: Version,
-        rng: &mut Rng,
-    ) -> Option<Entry<'_>> {
-        let (before, after) = self.tables.split_at(rng.usize(..=self.tables.len()));
-        let tables = after.iter().chain(before).filter(|table| {
-            excess.cache.is_none_or(|cache| cache == table.cache)
-                && (excess.relief != Relief::FreeDisk || self.catalog.at(table.cache).uses_disk())
-                && !self.catalog.at(table.cache).rejects()
-        });
-        let offers = tables.filter_map(|table| {
-            let entry = eviction::victim(now, table.sample(rng), spare_after)?;
-            Some((excess.relief == Relief::Evict && self.catalog.shelters(table.cache), entry))
-        });
-        offers
-            .take(TABLES_COMPARED)
-            .min_by_key(|(sheltered, entry)| {
-                (!entry.has_expired(now), *sheltered, entry.head().uses, entry.version().0)
-            })
-            .map(|(_, entry)| entry)
     }
 }

@@ -9,7 +9,7 @@ use super::table::{Mark, Table};
 use crate::protocol::change::{CHUNK, Change, in_chunks, size_of_field};
 use crate::time::Instant;
 
-/// No table is large enough for more keys than this counts to share a rank.
+/// The cursor's bits for `Mark::left`. No table is so large that more keys share a rank.
 const LEFT_BITS: u32 = 5;
 const CACHE_BITS: u32 = 11;
 const LAYOUT_BITS: u32 = 12;
@@ -56,7 +56,7 @@ impl Store {
         mut visit: impl FnMut(Entry) -> bool,
     ) -> u64 {
         let layout = |table: Option<&Table>| {
-            // A shuffle weighs more than the terms that pass during any walk.
+            // The large factor keeps a change of term from cancelling a shuffle in the sum.
             let shuffles = u64::from(table.map_or(0, Table::shuffles)) * 1237;
             term.wrapping_add(self.catalog.len() as u64 + shuffles) % (1 << LAYOUT_BITS)
         };

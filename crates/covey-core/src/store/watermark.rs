@@ -1,4 +1,5 @@
-//! Since when a partition's memory is complete, which is what a replay check needs to know.
+//! The completeness watermark: since when a partition has lost no key. A replay check trusts a
+//! key's absence only that far back.
 
 use std::collections::VecDeque;
 

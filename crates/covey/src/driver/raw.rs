@@ -145,7 +145,7 @@ impl Raw {
         self.process.status()
     }
 
-    /// The id of this incarnation of the process, as a [`View`] lists it.
+    /// The current id of the process, as a [`View`] lists it.
     pub fn id(&self) -> NodeId {
         self.process.id()
     }

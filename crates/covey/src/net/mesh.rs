@@ -133,7 +133,7 @@ impl Mesh {
         }
     }
 
-    /// The operator's word to go on as a new and empty cluster.
+    /// Goes on as a new and empty cluster, at the operator's command.
     pub(crate) fn start_over(&self) -> Result<(), Error> {
         let outcome = self.engine.lock().start_over(clock::now());
         self.handle_notices();

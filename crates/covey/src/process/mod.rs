@@ -135,8 +135,8 @@ impl Process {
         self.shards.health(clock::now(), control_status)
     }
 
-    /// The settings that this process wants for a cache that its code opens with `code`. A member's
-    /// file is left out, since it counts only as far as it is in force.
+    /// The settings that this process wants for a cache that its code opens with `code`. Only a
+    /// client's table is merged here: a member's takes effect through the view.
     pub(crate) fn own_settings(&self, cache: &str, code: CacheSettings) -> CacheSettings {
         let Config { caches, defaults, .. } = &self.config;
         let table = caches.get(cache).filter(|_| self.address.is_none());

@@ -75,7 +75,7 @@ pub(crate) struct NearCache {
     in_use: AtomicBool,
     /// Counts the renewals of all near leases.
     renewals: AtomicU32,
-    /// For each partition. A step voids all its copies at once.
+    /// A counter for each partition. To advance it invalidates all that partition's copies.
     generations: Box<[AtomicU32]>,
     /// Recent misses by hash: a fingerprint, and the key's heat.
     heat: Box<[AtomicU16]>,

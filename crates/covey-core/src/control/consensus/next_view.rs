@@ -144,7 +144,8 @@ fn settle_cluster_settings(view: &mut View) {
     let asks = view.members.iter().filter(|member| member.is_heir());
     let asked = Vec::from_iter(asks.map(|member| member.settings));
     view.settings = view.settings.settled(&asked);
-    // A value counts from when it is asked for, so that all can receive it before any sends it.
+    // The bound on frames rises as soon as a larger `max_value` is asked for, so that all accept
+    // such frames before any sends one.
     view.largest_value = asked.iter().map(|one| one.max_value).fold(view.largest_value, u64::max);
 }
 

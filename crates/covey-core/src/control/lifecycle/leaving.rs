@@ -16,7 +16,7 @@ use crate::time::Instant;
 /// Members that begin to leave within this time of each other leave together.
 const TOGETHER: Duration = Duration::from_millis(100);
 
-/// A leaver stays longer than that, so that stops which wait for each other never look alike.
+/// Longer than `TOGETHER`, so that nodes which are stopped in turn never seem to leave together.
 const LEAST_STAY: Duration = Duration::from_millis(150);
 
 /// A member that went longer ago than this is not taken to be restarting.

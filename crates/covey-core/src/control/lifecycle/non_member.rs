@@ -19,7 +19,7 @@ pub(crate) struct Remains {
 
 pub(crate) struct NonMember {
     pub(crate) since: Instant,
-    /// The node that it would have found a cluster.
+    /// The node that it backs as founder; at first, itself.
     pub(crate) backing: NodeId,
     /// † A dropped node pauses before it asks again, so that a bad link cannot make views flap.
     pub(crate) join_at: Instant,

@@ -27,7 +27,7 @@ enum Recovery {
 }
 
 impl ControlPlane {
-    /// The operator's word.
+    /// The operator's command to go on as a new and empty cluster.
     pub(crate) fn start_over(&mut self, now: Instant) -> Result<(), Error> {
         if self.lacks_quorum(now).is_some() {
             self.recover(now, Recovery::StartOver);

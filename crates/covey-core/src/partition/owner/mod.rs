@@ -55,7 +55,7 @@ impl Owner<'_> {
         value
     }
 
-    pub(crate) fn run(&mut self, cx: &mut Context, origin: &Origin, header: &Header, op: &Op) {
+    pub(crate) fn execute(&mut self, cx: &mut Context, origin: &Origin, header: &Header, op: &Op) {
         if self.term.held() >= MAX_HELD {
             return cx.answer(origin, header.id, Answer::Busy);
         }
@@ -186,7 +186,7 @@ impl Owner<'_> {
         Some(result)
     }
 
-    /// Applies a write whose call `began` then, and adds what it changed to `changes`.
+    /// Applies a write, and adds its changes to `changes`. A replay check is judged as of `began`.
     fn apply(
         &mut self,
         cx: &mut Context,

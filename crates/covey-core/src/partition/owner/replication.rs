@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::host::TICK;
 use crate::link::Link;
-use crate::link::replication::Urgency;
+use crate::link::flow_control::Urgency;
 use crate::partition::context::Context;
 use crate::partition::replica::Replica;
 use crate::prefetch::{prefetch_front, prefetch_whole};
@@ -71,7 +71,7 @@ pub(crate) struct Replicator {
     stream: StreamId,
     /// The position of the copy with which the term began, while nothing has been written.
     base: Option<Position>,
-    /// The last write, and those before it that are not committed.
+    /// The number of the last write. `log` holds the uncommitted ones, oldest first.
     seq: u64,
     log: VecDeque<Arc<Changes>>,
 }

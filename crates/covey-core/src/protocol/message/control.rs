@@ -66,7 +66,7 @@ pub struct Heartbeat {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum JoinState {
-    /// It knows of no living cluster, and would have `backing` found one.
+    /// It knows of no running cluster, and backs `backing` as the founder of one.
     Fresh {
         profile: Profile,
         settings: ClusterSettings,
@@ -94,7 +94,7 @@ pub struct MemberHealth {
     pub(crate) members: usize,
     /// Whether any of them holds data.
     pub(crate) holds_data: bool,
-    /// The view's stamp.
+    /// When its cluster was founded, since 1970. In a merge, age breaks a tie.
     pub(crate) founded: Duration,
     /// It reaches a quorum, and has lately held a lease.
     pub(crate) able: bool,

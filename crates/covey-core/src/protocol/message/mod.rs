@@ -141,8 +141,9 @@ pub struct WriteId {
     /// For a resend, the call's deadline on the owner's clock. The first try's recorded reply is kept no
     /// longer, so a resend that comes later must not run.
     pub(crate) resend_by: Option<Instant>,
-    /// For a replay check, when the call began, on the owner's clock and erring early. The time
-    /// that the call spends waiting must not make a young memory look old enough.
+    /// For a replay check, when the call began, on the owner's clock and erring early. The check is
+    /// judged as of then, so that a delay cannot make a partition that was lately lost or cleared
+    /// pass it.
     pub(crate) began: Option<Instant>,
 }
 

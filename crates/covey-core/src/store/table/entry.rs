@@ -109,7 +109,7 @@ impl<'a> Entry<'a> {
         self.record.expires() <= now
     }
 
-    /// What gives another copy the end of its idle time, if it has an idle limit.
+    /// The change that tells a backup when this entry expires, if it has an idle limit.
     pub(crate) fn as_touch(self, now: Instant) -> Option<Change> {
         let Head { expires, idle, rounded, .. } = self.head();
         let key = || Bytes::copy_from_slice(self.key());

@@ -19,9 +19,9 @@ use crate::process::clock;
 
 /// Above this backlog a lane refuses what is only offered.
 const LONG_BACKLOG: usize = 4 << 20;
-/// The same for copies. It is more than an owner's uncommitted writes, which would otherwise keep a
+/// The same for replication. It is more than an owner's uncommitted writes, which would otherwise keep a
 /// new replica from ever catching up.
-const LONG_COPIES_BACKLOG: usize = 64 << 20;
+const LONG_REPLICATION_BACKLOG: usize = 64 << 20;
 /// With room for a few of the largest values on top, the backlog at which a link is given up.
 const HOPELESS_BACKLOG: usize = 128 << 20;
 /// How many packets' worth a reader handles before it lets other tasks run.
@@ -126,7 +126,7 @@ impl Wire for Lanes {
 
     fn offer(&self, message: Message) -> bool {
         let copies = message.lane() == Lane::Replication;
-        self.push(&message, Some(if copies { LONG_COPIES_BACKLOG } else { LONG_BACKLOG }))
+        self.push(&message, Some(if copies { LONG_REPLICATION_BACKLOG } else { LONG_BACKLOG }))
     }
 
     fn close(&self) {

@@ -23,7 +23,8 @@ pub(super) struct Reclaimer {
 }
 
 impl<W: Waiter> Shards<W> {
-    /// Makes up what a write to `cache` could not evict from its own partition.
+    /// Evicts or spills across partitions, if `cache` or the node is still over its limit after a
+    /// write.
     pub(super) fn after_write(
         &self,
         now: Instant,
