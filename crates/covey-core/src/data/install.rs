@@ -17,6 +17,7 @@ use crate::time::Instant;
 impl<W: Waiter> DataPlane<W> {
     /// Routes calls by `view` and, if `is_member`, takes the roles that it gives this node.
     pub(crate) fn install(&mut self, now: Instant, me: NodeId, view: Arc<View>, is_member: bool) {
+        self.installed = now;
         let shards = self.shards.clone();
         let (common, old) = (&shards.common, shards.view());
         let same_cluster = old.as_ref().filter(|old| old.cluster == view.cluster);

@@ -39,6 +39,7 @@ use crate::store::catalog::Catalog;
 use crate::store::counters::Gauge;
 use crate::store::disk::saved::Saved;
 use crate::store::disk::{DiskSetup, Tier};
+use crate::time::Instant;
 use crate::time::SharedInstant;
 
 pub(crate) struct DataPlane<W> {
@@ -52,6 +53,8 @@ pub(crate) struct DataPlane<W> {
     settings_epoch: Epoch,
     /// The shard that the next tick begins with, so that sweeps are fair.
     first_to_tick: usize,
+    /// When the view was installed.
+    installed: Instant,
     /// What the last process saved, until the first view decides its fate.
     saved: Option<Saved>,
     expects_no_others: bool,
@@ -101,6 +104,7 @@ impl<W: Waiter> DataPlane<W> {
             catalog,
             settings_epoch: Epoch::default(),
             first_to_tick: 0,
+            installed: Instant::ZERO,
             saved: saved.flatten(),
             expects_no_others: setup.expected_members == 1,
         }

@@ -1,6 +1,7 @@
 //! What the passing of time sets off in the shards, and their end.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use super::{DataPlane, logging};
 use crate::host::Waiter;
@@ -11,6 +12,10 @@ use crate::time::Instant;
 
 /// The most expired entries that one tick removes, so that calls never wait long behind it.
 const SWEEP_EFFORT: usize = 4096;
+
+/// How seldom caught-up replicas are reported while snapshots wait for a slow link. Each report
+/// brings a new view, and views that follow each other at once would fill such a link.
+const SLOW_REPORTS: Duration = Duration::from_secs(3);
 
 impl<W: Waiter> DataPlane<W> {
     /// Retries calls and ticks the partitions that are due. Gives their report for the next view,
@@ -33,7 +38,14 @@ impl<W: Waiter> DataPlane<W> {
             busy |= !shard.calls.is_empty() || shard.partition.is_handing_over();
             shards.due[index].set(if shard.calls.is_empty() { due } else { Instant::ZERO });
         }
+        if now - self.installed < SLOW_REPORTS && self.is_copying_slowly() {
+            report.caught_up.clear();
+        }
         (report, busy)
+    }
+
+    fn is_copying_slowly(&self) -> bool {
+        self.shared().links.read().values().any(|link| link.replication.snapshots.lock().is_slow())
     }
 
     /// Evicts down to the limits, renews near leases, and tells listeners of their gaps.

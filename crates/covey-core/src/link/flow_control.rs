@@ -50,6 +50,11 @@ impl Snapshots {
         self.waiting.push_front((Urgency::Now, partition));
     }
 
+    /// Whether partitions wait because the link is slow.
+    pub(crate) fn is_slow(&self) -> bool {
+        !self.waiting.is_empty() && self.window.has_shrunk()
+    }
+
     /// The partition of which to send a part now, if the window has room.
     pub(crate) fn next(&mut self) -> Option<PartitionId> {
         self.waiting.pop_front_if(|_| self.window.has_room()).map(|(_, partition)| partition)

@@ -21,17 +21,23 @@ pub(crate) struct Window {
     /// When the part that is being timed was sent, and the bytes in flight up to its end.
     timed: Option<(Instant, usize)>,
     shortest: Duration,
+    /// Whether it has had to shrink since it was last at its largest.
+    has_shrunk: bool,
 }
 
 impl Default for Window {
     fn default() -> Self {
-        Self { size: LEAST, in_flight: 0, timed: None, shortest: Duration::MAX }
+        Self { size: LEAST, in_flight: 0, timed: None, shortest: Duration::MAX, has_shrunk: false }
     }
 }
 
 impl Window {
     pub(super) fn has_room(&self) -> bool {
         self.in_flight < self.size
+    }
+
+    pub(super) fn has_shrunk(&self) -> bool {
+        self.has_shrunk
     }
 
     pub(crate) fn sent(&mut self, now: Instant, bytes: usize) {
@@ -55,6 +61,7 @@ impl Window {
                 let is_queueing = now - sent > self.shortest + TARGET_DELAY;
                 let size = if is_queueing { self.size / 2 } else { self.size + LEAST };
                 self.size = size.clamp(LEAST, MOST);
+                self.has_shrunk = is_queueing || (self.has_shrunk && self.size < MOST);
             }
             None => {}
         }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ahash::RandomState;
 
+use super::catalog::{Excess, Relief};
 use super::table::index::RANK_BITS;
 use super::*;
 use crate::protocol::change::Remaining;
