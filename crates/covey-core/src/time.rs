@@ -91,4 +91,9 @@ impl SharedInstant {
     pub(crate) fn set(&self, instant: Instant) {
         self.0.store(instant.0, Ordering::Release);
     }
+
+    /// Sets it, unless it is later already.
+    pub(crate) fn advance(&self, instant: Instant) {
+        self.0.fetch_max(instant.0, Ordering::Release);
+    }
 }

@@ -51,7 +51,7 @@ impl HeldLease {
     /// † The lease counts from when it was asked for: its answer may have been delayed at will.
     pub(crate) fn renewed(&self, sent: Instant, lasts: Duration) {
         if self.renew_at.get() != Instant::NEVER {
-            self.until.set(self.until.get().max(sent + at_most(lasts)));
+            self.until.advance(sent + at_most(lasts));
         }
     }
 
