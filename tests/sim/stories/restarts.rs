@@ -160,3 +160,21 @@ fn nodes_that_freeze_in_turn_lose_nothing() {
         world.assert_whole(0);
     });
 }
+
+#[test]
+fn a_joiner_that_is_stopped_as_it_is_admitted_has_replaced_nobody() {
+    let mut world = World::settled(Plan::of(2));
+    world.fill(0);
+    world.stop([1]);
+    world.start(1);
+    while world.view(0).members.len() == 1 {
+        world.step();
+    }
+    (0..2).for_each(|host| world.leave(host));
+    world.run_until(ms(5000), |world| !(world.is_up(0) && world.is_up(1)));
+    let gone = usize::from(world.is_up(0));
+    world.start(gone);
+    world.run_until(ms(10_000), |world| !world.is_up(1 - gone));
+    world.settle();
+    world.assert_whole(gone);
+}

@@ -168,3 +168,12 @@ fn a_lower_max_value_refuses_new_values_and_keeps_the_old() {
     let Ok(Reply::Written(taken)) = world.call(CLIENT, remove("a:k").fetch()) else { panic!() };
     assert!(taken[0].previous.as_deref() == Some(large.as_bytes()));
 }
+
+#[test]
+fn the_last_old_member_of_a_rollout_writes_until_it_exits() {
+    let mut world = declaring(table(ttl(1)));
+    (1..3).for_each(|host| restart_with(&mut world, host, table(ttl(2))));
+    world.leave(0);
+    world.run_until(ms(5000), |world| world.view(0).members.len() == 2);
+    world.write(0, put("a:k", "v"));
+}

@@ -100,11 +100,15 @@ impl PendingDeclarations {
     }
 
     /// † A new cluster may know nothing of them, so each view is asked about all.
-    pub(crate) fn compare_with(&self, view: &Arc<View>) {
+    ///
+    /// A view forgets the asks of a member that `has_left`, and will never answer them again. So
+    /// that node's last writes go by the settings in force.
+    pub(crate) fn compare_with(&self, view: &Arc<View>, has_left: bool) {
         let mut state = self.state.lock();
         state.view = Some(view.clone());
-        let unanswered =
-            state.wanted.iter().filter(|(cache, wanted)| !self.is_answered(cache, **wanted, view));
+        let open =
+            state.wanted.iter().filter(|(cache, _)| !has_left || state.pending.contains(*cache));
+        let unanswered = open.filter(|(cache, wanted)| !self.is_answered(cache, **wanted, view));
         state.pending = unanswered.map(|(cache, _)| cache.clone()).collect();
         self.any_pending.store(!state.pending.is_empty(), Ordering::Release);
     }

@@ -26,7 +26,7 @@ use self::failure_detector::FailureDetector;
 use self::heartbeat::HeartbeatTimer;
 use self::lease::MemberState;
 pub(crate) use self::lifecycle::leaving::HandoverProgress;
-use self::lifecycle::leaving::{Leaving, Vacancies};
+use self::lifecycle::leaving::{Leaving, Vacancy};
 use self::lifecycle::non_member::{NonMember, Remains};
 use crate::host::{Dial, Observation, Setup};
 use crate::link::Link;
@@ -95,7 +95,7 @@ pub(crate) struct ControlPlane {
     /// When it was last dropped, and how long it then paused.
     dropped: Option<(Instant, Duration)>,
     leaving: Option<Leaving>,
-    vacancies: Vacancies,
+    vacancies: Vec<Vacancy>,
     full: bool,
     pub(crate) outputs: Vec<Output>,
 }
@@ -128,7 +128,7 @@ impl ControlPlane {
             address_shared: None,
             dropped: None,
             leaving: None,
-            vacancies: Vacancies::default(),
+            vacancies: Vec::new(),
             full: false,
             outputs: Vec::new(),
             setup,

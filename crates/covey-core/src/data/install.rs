@@ -23,9 +23,10 @@ impl<W: Waiter> DataPlane<W> {
         let same_cluster = old.as_ref().filter(|old| old.cluster == view.cluster);
         let changes_settings = same_cluster.is_none_or(|old| old.declarations != view.declarations);
         let changes_asks = same_cluster.is_none_or(|old| old.asks != view.asks);
+        let has_left = is_member && !view.has(me);
         // Writes must not reach a new cluster ahead of their settings.
         if same_cluster.is_none() {
-            common.asks.compare_with(&view);
+            common.asks.compare_with(&view, has_left);
         }
         if changes_settings {
             // An old cluster may still be running, and renewing the leases on its copies. And a
@@ -51,7 +52,7 @@ impl<W: Waiter> DataPlane<W> {
         }
         self.restore(now, me, &view);
         if changes_settings || changes_asks {
-            common.asks.compare_with(&view);
+            common.asks.compare_with(&view, has_left);
         }
         *common.view.write() = Some(view.clone());
         self.notices().push(Notice::View(view));

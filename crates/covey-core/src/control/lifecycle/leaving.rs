@@ -4,7 +4,6 @@
 //! stopped, and all exit at once, or restarted too hastily. Then one member collects every
 //! partition and waits for a newcomer.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::control::{ControlPlane, Lifecycle};
@@ -37,10 +36,13 @@ pub(crate) struct Leaving {
     alone_since: Option<Instant>,
 }
 
-/// The members with data that have lately gone, and in whose place none has come: when each began
-/// to go, and when it was gone.
-#[derive(Default)]
-pub(crate) struct Vacancies(VecDeque<(Instant, Instant)>);
+/// A member with data that has lately gone, and in whose place none has come.
+pub(crate) struct Vacancy {
+    /// When it began to go.
+    began: Instant,
+    /// When it will no longer be taken to be restarting.
+    ends: Instant,
+}
 
 /// What the partitions can tell a leaver.
 pub(crate) struct HandoverProgress {
@@ -56,9 +58,9 @@ impl ControlPlane {
             let crashed = || self.detector.is_dead(member.id).then_some(now - TOGETHER);
             self.detector.leaving_since(member.id).or_else(crashed)
         });
-        let gone = self.vacancies.0.iter().filter(|(_, gone)| now - *gone < RESTART_TAKES);
+        let gone = self.vacancies.iter().filter(|vacancy| now < vacancy.ends);
         let expects_newcomer =
-            going.chain(gone.map(|(began, _)| *began)).any(|began| now - began >= TOGETHER);
+            going.chain(gone.map(|vacancy| vacancy.began)).any(|began| now - began >= TOGETHER);
         self.leaving.get_or_insert(Leaving {
             since: now,
             expects_newcomer,
@@ -68,14 +70,16 @@ impl ControlPlane {
     }
 
     pub(crate) fn note_vacancies(&mut self, now: Instant, old: &View, new: &View) {
-        let vacancies = &mut self.vacancies.0;
-        vacancies.retain(|(_, gone)| now - *gone < RESTART_TAKES);
+        self.vacancies.retain(|vacancy| now < vacancy.ends);
         for member in old.members.iter().filter(|one| one.holds_data() && !new.has(one.id)) {
             let began = self.detector.leaving_since(member.id).unwrap_or(now - TOGETHER);
-            vacancies.push_back((began, now));
+            self.vacancies.push(Vacancy { began, ends: now + RESTART_TAKES });
         }
+        // A joiner that is stopped before it can know that it is a member has replaced nobody.
+        let filled = now + TOGETHER;
         let joined = new.members.iter().filter(|one| one.holds_data() && !old.has(one.id));
-        vacancies.drain(..joined.count().min(vacancies.len()));
+        let open = self.vacancies.iter_mut().filter(|vacancy| vacancy.ends > filled);
+        open.take(joined.count()).for_each(|vacancy| vacancy.ends = filled);
     }
 
     /// Whether a leaver may go now, and with an error if it is giving up.
