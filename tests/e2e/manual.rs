@@ -67,7 +67,7 @@ fn every_page_with_a_rust_example_is_a_doctest() {
     for (page, attributes) in between("```rust", "\n") {
         let (includer, path) = match page.strip_prefix("crates/covey") {
             Ok(own) => ("crates/covey/src/lib.rs", format!("../{}", own.display())),
-            Err(_) => ("tests/src/lib.rs", format!("../../{}", page.display())),
+            Err(_) => ("tests/harness/lib.rs", format!("../../{}", page.display())),
         };
         let page = page.display();
         assert!(read(includer).contains(&format!("include_str!({path:?})")), "{page} is left out");

@@ -93,7 +93,7 @@ async fn check(cache: &Cache<Key, i64>, model: &mut Model, call: Call) -> Result
         Call::CompareAndSet(key, old, new) => {
             let equal = value_of(&key) == Some(old);
             assert_eq!(cache.compare_and_set(&key, &old, &new).await?, equal);
-            model.extend(equal.then_some((key, (new, false))));
+            model.extend(equal.then(|| (key, (new, before[&key].1))));
         }
         Call::Incr(key, by) => {
             let counter = model.entry(key).or_insert((0, true));
@@ -104,7 +104,8 @@ async fn check(cache: &Cache<Key, i64>, model: &mut Model, call: Call) -> Result
             let toggle = |value: Option<i64>| (value != Some(0)).then_some(0);
             assert_eq!(cache.update(&key, toggle).await?, toggle(value_of(&key)));
             model.remove(&key);
-            model.extend(toggle(value_of(&key)).map(|value| (key, (value, false))));
+            let ends = before.get(&key).is_some_and(|&(_, ends)| ends);
+            model.extend(toggle(value_of(&key)).map(|value| (key, (value, ends))));
         }
         Call::Load(key, value) => {
             let loaded = cache.get_or_load(&key, async || Ok(value)).await?;

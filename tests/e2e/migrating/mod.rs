@@ -36,7 +36,7 @@ async fn life_of_new_entry(cache: &Stock) -> (Option<u64>, Option<Duration>) {
 
 #[test]
 fn every_row_is_named_by_a_test() {
-    let files = ["hazelcast", "jcs", "wso2"].map(|name| format!("tests/e2e/migrating/{name}"));
+    let files = ["hazelcast", "jcs", "wso2"].map(|name| format!("e2e/migrating/{name}"));
     let files = files.iter().map(String::as_str).chain(["processes/migrating"]);
     let tests: String = files.map(|file| read(format!("tests/{file}.rs"))).collect();
     let page = read("docs/migrating.md");

@@ -178,3 +178,17 @@ fn a_joiner_that_is_stopped_as_it_is_admitted_has_replaced_nobody() {
     world.settle();
     world.assert_whole(gone);
 }
+
+#[test]
+fn a_client_reaches_a_member_as_soon_as_it_returns_from_a_long_absence() {
+    for absence in (4000..5000).step_by(200) {
+        let mut world = World::settled(with_client(2));
+        world.stop([0]);
+        world.run(ms(absence));
+        world.start(0);
+        world.run_until_members(2, 2, ms(2000));
+        let began = world.now();
+        world.run_until(ms(5000), |world| world.health(2).settled);
+        assert!(world.now() - began < ms(400), "{:?}", world.now() - began);
+    }
+}

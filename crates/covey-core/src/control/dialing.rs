@@ -128,8 +128,9 @@ impl Dialer {
         self.seeds.is_some()
     }
 
-    /// Remembers the members of `old` that `new` lacks.
-    pub(crate) fn note_gone(
+    /// Remembers the members that have gone. A new one is dialled at once, however often its
+    /// address has failed before.
+    pub(crate) fn follow(
         &mut self,
         now: Instant,
         old: &View,
@@ -141,6 +142,9 @@ impl Dialer {
             let may_be_running = !member.leaving && !detector.is_dead(member.id);
             self.former.retain(|former| former.address != address);
             self.former.push_front(Former { address, since: now, may_be_running });
+        }
+        for member in new.members.iter().filter(|member| !old.has(member.id)) {
+            self.dials.remove(&member.profile.address);
         }
         let is_back = |address| new.members.iter().any(|member| member.profile.address == address);
         self.former.retain(|former| !is_back(former.address));

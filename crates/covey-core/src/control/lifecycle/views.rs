@@ -119,7 +119,7 @@ impl ControlPlane {
         });
         self.detector.meet(now, &view);
         if let Some(old) = &old {
-            self.dialer.note_gone(now, &old.view, &view, &self.detector);
+            self.dialer.follow(now, &old.view, &view, &self.detector);
             self.note_vacancies(now, &old.view, &view);
         }
         self.asks.follow(&view);
