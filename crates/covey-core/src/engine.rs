@@ -195,12 +195,18 @@ impl<W: Waiter> Engine<W> {
 
     fn advance_leaving(&mut self, now: Instant, busy: bool) {
         let (last_chunk, has_entries) = (self.data.last_chunk(), self.data.has_entries());
-        if let Stage::Running = self.stage
-            && let Some(outcome) =
-                self.control.may_go(now, HandoverProgress { last_chunk, has_entries })
+        match (&self.stage, self.control.may_go(now, HandoverProgress { last_chunk, has_entries }))
         {
-            self.stage = Stage::Draining(now, outcome);
-            self.data.drain();
+            (Stage::Running, Some(outcome)) => {
+                self.stage = Stage::Draining(now, outcome);
+                self.data.set_draining(true);
+            }
+            // † An heir has turned up while its last calls were finishing.
+            (Stage::Draining(..), None) if self.control.is_member() => {
+                self.stage = Stage::Running;
+                self.data.set_draining(false);
+            }
+            _ => {}
         }
         if let Stage::Draining(since, outcome) = &self.stage
             && (!busy || now - *since >= LINGER)

@@ -146,6 +146,10 @@ impl ControlPlane {
         }
     }
 
+    pub(crate) fn is_member(&self) -> bool {
+        self.member_state().is_some()
+    }
+
     /// The time since 1970.
     fn wall_clock(&self, now: Instant) -> Duration {
         self.setup.wall_clock + (now - self.started)
@@ -250,13 +254,7 @@ impl ControlPlane {
         }
         self.beat(now);
         let own = self.setup.profile.as_ref().map(|profile| profile.address);
-        let due = self.dialer.due(
-            now,
-            own,
-            self.member_state().is_some(),
-            view.as_deref(),
-            &self.detector,
-        );
+        let due = self.dialer.due(now, own, self.is_member(), view.as_deref(), &self.detector);
         self.outputs.extend(due.into_iter().map(Output::Dial));
     }
 

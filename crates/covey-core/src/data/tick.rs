@@ -74,9 +74,9 @@ impl<W: Waiter> DataPlane<W> {
         self.shared().last_chunk.get()
     }
 
-    /// Refuses new calls, while those under way finish.
-    pub(crate) fn drain(&self) {
-        self.shards.common.closing.store(true, Relaxed);
+    /// While it is draining it refuses new calls, and those under way finish.
+    pub(crate) fn set_draining(&self, draining: bool) {
+        self.shards.common.closing.store(draining, Relaxed);
     }
 
     /// Gives up its near leases, saves what the disk may keep, and stops.
@@ -97,7 +97,7 @@ impl<W: Waiter> DataPlane<W> {
     /// Ends every call, now and later, and discards every copy.
     pub(crate) fn stop(&mut self, now: Instant) {
         self.set_lease(Instant::ZERO);
-        self.drain();
+        self.set_draining(true);
         self.set_availability(Availability {
             refusal: Some(Error::Stopped),
             ..Availability::default()

@@ -42,7 +42,7 @@ impl ControlPlane {
             non_member.ordered = true;
             return Ok(());
         }
-        let refusal = if self.member_state().is_some() {
+        let refusal = if self.is_member() {
             "this node has a quorum, so there is no need to start over; `clear` empties a cache"
         } else {
             "this node is not a member of a cluster; ask a member, or lower `expected_members`"
