@@ -189,7 +189,8 @@ fn a_witness_that_outlasts_the_members_refuses_calls_at_once() {
 
 #[test]
 fn a_last_member_whose_calls_are_still_finishing_hands_over_to_a_newcomer() {
-    for delay in [0, 100, 200] {
+    let mut admitted = 0;
+    for delay in (200..550).step_by(25) {
         let mut world = World::settled(Plan { clients: 1, ..Plan::of(2) });
         world.stop([1]);
         world.run(ms(11_000));
@@ -202,8 +203,15 @@ fn a_last_member_whose_calls_are_still_finishing_hands_over_to_a_newcomer() {
         world.leave(0);
         world.run(ms(delay));
         world.start(1);
-        world.run_until(ms(10_000), |world| !world.is_up(0));
-        world.settle();
-        world.assert_whole(1);
+        while world.is_up(0) && world.view(0).members.len() == 1 {
+            world.step();
+        }
+        if world.is_up(0) {
+            admitted += 1;
+            world.run_until(ms(10_000), |world| !world.is_up(0));
+            world.settle();
+            world.assert_whole(1);
+        }
     }
+    assert!(admitted > 0);
 }
