@@ -189,29 +189,23 @@ fn a_witness_that_outlasts_the_members_refuses_calls_at_once() {
 
 #[test]
 fn a_last_member_whose_calls_are_still_finishing_hands_over_to_a_newcomer() {
-    let mut admitted = 0;
-    for delay in (200..550).step_by(25) {
-        let mut world = World::settled(Plan { clients: 1, ..Plan::of(2) });
-        world.stop([1]);
-        world.run(ms(11_000));
-        world.fill(0);
-        world.write(0, put("near", "old"));
-        // The write waits for the frozen reader's lease, and the leaver for the write.
-        world.keep_near(2, "near");
-        world.pause(2, ms(3000));
-        world.begin(0, put("near", "new"));
-        world.leave(0);
-        world.run(ms(delay));
-        world.start(1);
-        while world.is_up(0) && world.view(0).members.len() == 1 {
-            world.step();
-        }
-        if world.is_up(0) {
-            admitted += 1;
-            world.run_until(ms(10_000), |world| !world.is_up(0));
-            world.settle();
-            world.assert_whole(1);
-        }
-    }
-    assert!(admitted > 0);
+    let mut world = World::settled(with_client(2));
+    world.stop([1]);
+    world.run(ms(11_000));
+    world.fill(0);
+    world.write(0, put("near", "old"));
+    // The write waits for the frozen reader's lease, and the leaver for the write.
+    world.keep_near(2, "near");
+    world.pause(2, ms(3000));
+    world.begin(0, put("near", "new"));
+    world.leave(0);
+    world.run(ms(200));
+    // The handover outlasts that write.
+    world.stall(0, 1, Lane::Replication);
+    world.start(1);
+    world.run(ms(700));
+    world.heal();
+    world.run_until(ms(10_000), |world| !world.is_up(0));
+    world.settle();
+    world.assert_whole(1);
 }
