@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use crate::control::{ControlPlane, Lifecycle};
 use crate::protocol::call::error::Error;
+use crate::protocol::id::NodeId;
 use crate::protocol::message::{Control, JoinState};
 use crate::protocol::view::{Member, Role, View};
 use crate::time::Instant;
@@ -36,12 +37,14 @@ pub(crate) struct Leaving {
     alone_since: Option<Instant>,
 }
 
-/// A member with data that has lately gone, and in whose place none has come.
+/// A member with data that has lately gone.
 pub(crate) struct Vacancy {
     /// When it began to go.
     began: Instant,
     /// When it will no longer be taken to be restarting.
     ends: Instant,
+    /// The joiner that was admitted in its place.
+    filled_by: Option<NodeId>,
 }
 
 /// What the partitions can tell a leaver.
@@ -58,7 +61,13 @@ impl ControlPlane {
             let crashed = || self.detector.is_dead(member.id).then_some(now - TOGETHER);
             self.detector.leaving_since(member.id).or_else(crashed)
         });
-        let gone = self.vacancies.iter().filter(|vacancy| now < vacancy.ends);
+        // A joiner that does not yet know that it is a member has replaced nobody.
+        let is_unaware = |id| {
+            let view = self.view().filter(|view| id != self.id && view.has(id));
+            view.is_some_and(|view| self.detector.member_health(now, id, view.cluster).is_none())
+        };
+        let recent = self.vacancies.iter().filter(|vacancy| now < vacancy.ends);
+        let gone = recent.filter(|vacancy| vacancy.filled_by.is_none_or(is_unaware));
         let expects_newcomer =
             going.chain(gone.map(|vacancy| vacancy.began)).any(|began| now - began >= TOGETHER);
         self.leaving.get_or_insert(Leaving {
@@ -73,13 +82,11 @@ impl ControlPlane {
         self.vacancies.retain(|vacancy| now < vacancy.ends);
         for member in old.members.iter().filter(|one| one.holds_data() && !new.has(one.id)) {
             let began = self.detector.leaving_since(member.id).unwrap_or(now - TOGETHER);
-            self.vacancies.push(Vacancy { began, ends: now + RESTART_TAKES });
+            self.vacancies.push(Vacancy { began, ends: now + RESTART_TAKES, filled_by: None });
         }
-        // A joiner that is stopped before it can know that it is a member has replaced nobody.
-        let filled = now + TOGETHER;
         let joined = new.members.iter().filter(|one| one.holds_data() && !old.has(one.id));
-        let open = self.vacancies.iter_mut().filter(|vacancy| vacancy.ends > filled);
-        open.take(joined.count()).for_each(|vacancy| vacancy.ends = filled);
+        let open = self.vacancies.iter_mut().filter(|vacancy| vacancy.filled_by.is_none());
+        open.zip(joined).for_each(|(vacancy, joiner)| vacancy.filled_by = Some(joiner.id));
     }
 
     /// Whether a leaver may go now, and with an error if it is giving up.
