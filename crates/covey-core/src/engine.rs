@@ -9,7 +9,7 @@ use fastrand::Rng;
 
 use crate::client::near::NearTable;
 use crate::control::{ControlPlane, HandoverProgress, Output};
-use crate::data::shards::Shards;
+use crate::data::api::Shards;
 use crate::data::{DataPlane, Misbehaved};
 use crate::host::{ControlStatus, Notice, Observation, Setup, TICK, Waiter};
 use crate::link::{Link, Remote, Wire};
@@ -48,7 +48,7 @@ impl<W: Waiter> Engine<W> {
         near_table: Box<dyn NearTable>,
         disk: Option<DiskSetup>,
     ) -> Self {
-        let mut rng = Rng::with_seed(setup.seed[0]);
+        let mut rng = Rng::with_seed(setup.entropy[0]);
         let data = DataPlane::new(&setup, near_table, disk, &mut rng);
         let control = ControlPlane::new(now, setup, data.saved_caches(), rng);
         Self { control, data, stage: Stage::Running }
@@ -175,8 +175,8 @@ impl<W: Waiter> Engine<W> {
                     self.data.install(now, self.id(), view, is_member)
                 }
                 Output::Rejoining => {
-                    if let Some((cluster, copies)) = self.data.discard(now) {
-                        self.control.note_discarded(cluster, copies);
+                    if let Some((cluster, replicas)) = self.data.discard(now) {
+                        self.control.note_discarded(cluster, replicas);
                     }
                     self.data.links().iter().for_each(|link| self.disconnected(now, link));
                     self.data.notices().push(Notice::Rejoining);

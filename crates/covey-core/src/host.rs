@@ -42,7 +42,7 @@ pub struct Setup {
     /// [`PARTITIONS`](crate::PARTITIONS), outside the simulator.
     pub partitions: u16,
     /// The source of every random choice, ids and hash keys included.
-    pub seed: [u64; 4],
+    pub entropy: [u64; 4],
 }
 
 impl Setup {

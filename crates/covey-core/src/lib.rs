@@ -23,9 +23,9 @@ pub use crate::client::declarations::Declaration;
 pub use crate::client::near::{NearCopy, NearTable};
 pub use crate::control::consensus::paxos::{Acceptor, Round};
 pub use crate::control::consensus::quorum::{Electorate, Grants};
+pub use crate::data::api::Shards;
 pub use crate::data::health::Health;
 pub use crate::data::prefetch::{PREFETCH_BATCH, Upcoming};
-pub use crate::data::shards::Shards;
 pub use crate::engine::Engine;
 pub use crate::host::{
     ControlStatus, Dial, Notice, Observation, Setup, TICK, Waiter, shared_address,

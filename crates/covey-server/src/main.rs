@@ -12,7 +12,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 use tokio::runtime::Builder;
 
-use crate::cli::target::{self, Target};
+use crate::cli::target;
+use crate::cli::target::Target;
 use crate::cli::{bench, entries, keygen, status};
 
 #[global_allocator]

@@ -72,14 +72,14 @@ async fn connect(
 ) -> Result<quinn::Connection, String> {
     address::allowed(config, address)?;
     let connecting = endpoint.connect(address, MEMBER_NAME).map_err(|error| error.to_string())?;
-    let patience = config.cluster.timeout;
+    let limit = config.cluster.timeout;
     let mut probe = Probe::Unanswered;
     let refused = async {
-        probe = Probe::at(address, patience).await;
-        sleep(if probe == Probe::Refused { GRACE } else { patience }).await;
+        probe = Probe::at(address, limit).await;
+        sleep(if probe == Probe::Refused { GRACE } else { limit }).await;
     };
     let failure = tokio::select! {
-        connected = timeout(patience, connecting) => match connected {
+        connected = timeout(limit, connecting) => match connected {
             Ok(Ok(connection)) => return Ok(connection),
             Ok(Err(error)) => error.into(),
             Err(_) => Failure::Silent,

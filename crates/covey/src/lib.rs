@@ -5,7 +5,7 @@ pub mod admin;
 mod api;
 mod codec;
 pub mod config;
-#[cfg_attr(not(feature = "disk"), path = "disk/absent.rs")]
+#[cfg_attr(not(feature = "disk"), path = "disk/disabled.rs")]
 mod disk;
 mod driver;
 mod net;
@@ -23,12 +23,12 @@ pub use crate::api::client::Client;
 pub use crate::api::feed::Feed;
 pub use crate::api::membership::Membership;
 pub use crate::api::node::Node;
+#[cfg(feature = "internal")]
+#[doc(hidden)]
+pub use crate::api::raw;
 pub use crate::codec::key::{AsKey, Key};
 pub use crate::codec::value::{AsValue, Value};
 pub use crate::config::Config;
-#[cfg(feature = "internal")]
-#[doc(hidden)]
-pub use crate::driver::raw;
 #[cfg(feature = "internal")]
 #[doc(hidden)]
 pub use crate::net::transport::quic::bare_endpoint;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use crate::{Client, Config, Node, Status};
 
 /// Long enough for a machine that is busy with other tests.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Nodes in this process that talk over QUIC on free loopback ports.
 ///
@@ -22,12 +22,12 @@ pub struct Cluster {
     /// What its nodes and clients have in common.
     shared: Config,
     tweak: Box<Tweak>,
-    places: Vec<Place>,
+    hosts: Vec<Host>,
 }
 
 type Tweak = dyn Fn(usize, &mut Config) + Send + Sync;
 
-struct Place {
+struct Host {
     config: Config,
     node: Option<Node>,
     _port: FreePort,
@@ -58,38 +58,38 @@ impl Cluster {
         let mut shared = Config::default();
         shared.cluster.name = Some(format!("test-{:08x}", fastrand::u32(..)));
         shared.cluster.seeds = ports.iter().map(|port| port.address().to_string()).collect();
-        let mut cluster = Self { shared, tweak: Box::new(tweak), places: Vec::new() };
-        ports.into_iter().for_each(|port| cluster.place(port));
+        let mut cluster = Self { shared, tweak: Box::new(tweak), hosts: Vec::new() };
+        ports.into_iter().for_each(|port| cluster.add_host(port));
         cluster
     }
 
-    fn place(&mut self, port: FreePort) {
-        let index = self.places.len();
+    fn add_host(&mut self, port: FreePort) {
+        let index = self.hosts.len();
         let mut config = self.shared.clone();
         config.node.name = Some(format!("node-{index}"));
         config.node.listen = port.address();
         (self.tweak)(index, &mut config);
-        self.places.push(Place { config, node: None, _port: port });
+        self.hosts.push(Host { config, node: None, _port: port });
     }
 
     /// The running node with this number.
     pub fn node(&self, index: usize) -> &Node {
-        self.places[index].node.as_ref().unwrap_or_else(|| panic!("node {index} is not running"))
+        self.hosts[index].node.as_ref().unwrap_or_else(|| panic!("node {index} is not running"))
     }
 
     /// The running nodes.
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {
-        self.places.iter().filter_map(|place| place.node.as_ref())
+        self.hosts.iter().filter_map(|host| host.node.as_ref())
     }
 
     /// The settings with which this node next starts.
     pub fn config(&mut self, index: usize) -> &mut Config {
-        &mut self.places[index].config
+        &mut self.hosts[index].config
     }
 
     /// The settings of a client: the first node's `[cluster]` and `[tls]` tables.
     pub fn client_config(&self) -> Config {
-        let Config { cluster, tls, .. } = self.places[0].config.clone();
+        let Config { cluster, tls, .. } = self.hosts[0].config.clone();
         Config { cluster, tls, ..Config::default() }
     }
 
@@ -107,8 +107,8 @@ impl Cluster {
 
     /// Starts one more node and returns its number. It does not wait for the node to join.
     pub async fn add(&mut self) -> usize {
-        let index = self.places.len();
-        self.place(FreePort::claim());
+        let index = self.hosts.len();
+        self.add_host(FreePort::claim());
         self.restart(index).await;
         index
     }
@@ -116,12 +116,12 @@ impl Cluster {
     /// Makes a node leave gracefully.
     pub async fn stop(&mut self, index: usize) {
         self.node(index).shutdown().await.expect("the node leaves gracefully");
-        self.places[index].node = None;
+        self.hosts[index].node = None;
     }
 
     /// Stops a node as a crash would: it tells nobody, and its ports close.
     pub async fn kill(&mut self, index: usize) {
-        if let Some(node) = self.places[index].node.take() {
+        if let Some(node) = self.hosts[index].node.take() {
             node.raw.driver.kill().await;
         }
     }
@@ -129,8 +129,8 @@ impl Cluster {
     /// Starts a node afresh at its address, and kills it first if it is running.
     pub async fn restart(&mut self, index: usize) {
         self.kill(index).await;
-        let place = &mut self.places[index];
-        place.node = Some(Node::start(place.config.clone()).await.expect("the node starts"));
+        let host = &mut self.hosts[index];
+        host.node = Some(Node::start(host.config.clone()).await.expect("the node starts"));
     }
 
     /// Waits until the running nodes are the members of one view, and each is settled.
@@ -165,12 +165,12 @@ fn summary(status: &Status) -> String {
 
 /// Waits until `condition` holds, and panics with `what` if it does not within a minute.
 pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
-    let held = retry(async || condition().await.then_some(()).ok_or(())).await;
-    assert!(held.is_ok(), "gave up waiting until {what}");
+    let met = retry(async || condition().await.then_some(()).ok_or(())).await;
+    assert!(met.is_ok(), "gave up waiting until {what}");
 }
 
 async fn retry<E>(mut attempt: impl AsyncFnMut() -> Result<(), E>) -> Result<(), E> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         let result = attempt().await;
         if result.is_ok() || Instant::now() > deadline {

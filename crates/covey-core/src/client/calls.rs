@@ -160,12 +160,12 @@ impl<W> Calls<W> {
         Ok(id.number)
     }
 
-    fn place(&self, number: u64) -> Option<usize> {
+    fn index_of(&self, number: u64) -> Option<usize> {
         self.open.binary_search_by_key(&number, Call::number).ok()
     }
 
     pub(crate) fn get_mut(&mut self, number: u64) -> Option<&mut Call<W>> {
-        self.place(number).map(|at| &mut self.open[at])
+        self.index_of(number).map(|at| &mut self.open[at])
     }
 
     /// The calls that are ready for another try.
@@ -182,7 +182,7 @@ impl<W> Calls<W> {
         number: u64,
         ready: impl FnOnce(&Op) -> bool,
     ) -> Option<(Origin, Header, Arc<Op>)> {
-        let (route, at) = (self.route.as_ref()?, self.place(number)?);
+        let (route, at) = (self.route.as_ref()?, self.index_of(number)?);
         let (via, call) = (route.via.clone()?, &self.open[at]);
         if call.deadline <= now
             || call.doubt.is_some_and(|dedup_scope| dedup_scope != route.dedup_scope())
@@ -212,7 +212,7 @@ impl<W> Calls<W> {
             cluster: route.cluster,
             owner_since: route.owner_since,
             settings_epoch: route.settings_epoch,
-            patience: (call.deadline - now + Duration::from_millis(1))
+            timeout_ms: (call.deadline - now + Duration::from_millis(1))
                 .as_millis()
                 .try_into()
                 .unwrap_or(u32::MAX),
@@ -225,7 +225,7 @@ impl<W> Calls<W> {
     /// Takes in an owner's answer, which may end the call.
     pub(crate) fn answered(&mut self, now: Instant, id: TryId, answer: Answer) -> Option<Ended<W>> {
         let (at, dedup_scope) =
-            (self.place(id.number)?, self.route.as_ref().map(Route::dedup_scope));
+            (self.index_of(id.number)?, self.route.as_ref().map(Route::dedup_scope));
         let call = &mut self.open[at];
         let (result, keep_until) = match (answer, call.state) {
             // An earlier try's reply is as good as any, unless what it wrote has been left behind.

@@ -60,7 +60,7 @@ impl ControlPlane {
     /// A node that holds data is about to change that, by joining.
     fn has_only_witnesses(&self) -> bool {
         self.setup.profile.as_ref().is_none_or(|profile| profile.role == Role::Witness)
-            && self.view().is_some_and(|view| !view.members.iter().any(Member::holds_data))
+            && self.view().is_some_and(|view| !view.holds_data())
     }
 
     fn no_quorum(&self, now: Instant, view: &View) -> String {

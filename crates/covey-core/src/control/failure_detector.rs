@@ -222,7 +222,7 @@ impl FailureDetector {
     }
 
     /// Asks `id` for the view that it has, unless it was asked for that one less than `pause` ago.
-    pub(crate) fn ask_for_view(&mut self, now: Instant, id: NodeId, view: ViewId, pause: Duration) {
+    pub(crate) fn request_view(&mut self, now: Instant, id: NodeId, view: ViewId, pause: Duration) {
         let asked = |contact: &Contact| {
             contact.asked.is_some_and(|(asked, at)| asked == view && now - at < pause)
         };

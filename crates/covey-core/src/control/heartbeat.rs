@@ -6,7 +6,6 @@ use std::time::Duration;
 use super::{ControlPlane, KnownView, Lifecycle, ViewId};
 use crate::link::Link;
 use crate::protocol::message::{Control, Heartbeat, JoinState, MemberHealth};
-use crate::protocol::view::Member;
 use crate::time::Instant;
 
 /// Clients are pinged this many times in each period of suspicion.
@@ -33,7 +32,7 @@ impl ControlPlane {
         let state = self.member_state()?;
         Some(MemberHealth {
             members: state.view.members.len(),
-            holds_data: state.view.members.iter().any(Member::holds_data),
+            holds_data: state.view.holds_data(),
             founded: state.view.founded,
             able: state.lease_end.is_some_and(|end| now - end < self.setup.suspicion)
                 && state.no_quorum_since.is_none(),
@@ -66,9 +65,11 @@ impl ControlPlane {
                     profile: profile.clone(),
                     settings,
                     reached: view.ids().filter(answers).collect(),
-                    written: non_member
-                        .held_beside(view.cluster, |copy| copy.last_write >= Some(*founded)),
-                    discarded: non_member.held_beside(view.cluster, |copy| copy.had_entries),
+                    written: non_member.discarded_beside(view.cluster, |replica| {
+                        replica.last_write >= Some(*founded)
+                    }),
+                    discarded: non_member
+                        .discarded_beside(view.cluster, |replica| replica.had_entries),
                 }
             }
             _ => JoinState::Aside,

@@ -1,11 +1,9 @@
-//! A member under one view: the leases that it grants and holds, and when it calls for the next.
+//! A member under one view: the leases that it grants and holds.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::ViewId;
-use super::consensus::election::{Election, Inputs};
-use super::consensus::proposal;
+use super::consensus::election::Election;
 use super::consensus::quorum::Grants;
 use super::failure_detector::FailureDetector;
 use crate::protocol::id::NodeId;
@@ -15,7 +13,7 @@ use crate::time::Instant;
 pub(crate) struct MemberState {
     pub(crate) view: Arc<View>,
     pub(crate) election: Election,
-    installed: Instant,
+    pub(super) installed: Instant,
     grants: Grants,
     /// It outlasts the view under which it was granted, so a change stalls nothing.
     pub(crate) lease_end: Option<Instant>,
@@ -56,45 +54,5 @@ impl MemberState {
             let start = self.grants.lease_start(|time| detector.electorate(&self.view, time));
             self.lease_end = self.lease_end.max(start.map(end));
         }
-    }
-
-    /// This member, and those that answer it.
-    fn reachable(&self, now: Instant, me: NodeId, detector: &FailureDetector) -> BTreeSet<NodeId> {
-        self.view.ids().filter(|&id| id == me || detector.reaches(now, id)).collect()
-    }
-
-    pub(crate) fn check_quorum(&mut self, now: Instant, me: NodeId, detector: &FailureDetector) {
-        let lacks_quorum =
-            !detector.electorate(&self.view, now).is_quorum(&self.reachable(now, me, detector));
-        self.no_quorum_since = lacks_quorum.then(|| self.no_quorum_since.unwrap_or(now));
-    }
-
-    /// Runs the election. `has_news` tells whether this member has something to report.
-    pub(crate) fn elect(&mut self, inputs: &mut Inputs, has_news: bool) {
-        let (lacks_quorum, age) = (self.no_quorum_since.is_some(), inputs.now - self.installed);
-        self.election.tick(inputs, |inputs| {
-            let Inputs { now, me, view, detector, .. } = *inputs;
-            let member_health = |id| detector.member_health(now, id, view.cluster);
-            // The oldest voter that could succeed is the one to try.
-            let leads = |id| {
-                detector.reaches(now, id)
-                    && member_health(id).is_none_or(|member_health| !member_health.lacks_quorum)
-            };
-            if lacks_quorum || view.voters().take_while(|&id| id != me).any(leads) {
-                return false;
-            }
-            let reports = |id| {
-                detector.knows(id) == Some((view.cluster, view.epoch))
-                    && member_health(id).is_some_and(|member_health| member_health.wants_change)
-            };
-            let routine = || {
-                has_news
-                    || view.ids().any(reports)
-                    || !proposal::joiners(now, view, detector, |_| false).is_empty()
-            };
-            // Routine changes wait a little, so that they come in batches.
-            view.ids().any(|id| id != me && !detector.reaches(now, id))
-                || (age >= view.settings.beat() / 2 && routine())
-        });
     }
 }

@@ -31,33 +31,8 @@ pub(super) fn view(me: NodeId, old: Option<&View>, new: &View, detector: &Failur
         }
         return;
     };
-    for member in new.members.iter().filter(|member| !old.has(member.id)) {
-        info!(epoch, member = member.profile.name, address = %member.profile.address, "a member joined");
-    }
-    for member in old.members.iter().filter(|member| !new.has(member.id)) {
-        // One view can both mark a leaver and remove it.
-        let meant_to = member.leaving || detector.leaving_since(member.id).is_some();
-        let left = meant_to && !new.lost_copies_of(member, old.epoch);
-        let (member, address) = (&member.profile.name, member.profile.address);
-        if left {
-            info!(epoch, member, %address, "a member left")
-        } else {
-            warn!(epoch, member, %address, "a member is gone")
-        }
-    }
-    if new.ids().any(|id| !old.has(id))
-        && new.settings.backups == old.settings.backups
-        && let (Some((before, _)), Some((bytes, member))) = (old.capacity(), new.capacity())
-        && bytes < before / 4 * 3
-    {
-        let member = &member.profile.name;
-        warn!(
-            member,
-            bytes,
-            before,
-            "a member has too little `memory` for its share of copies, so the cluster now holds less, and may evict"
-        );
-    }
+    members(old, new, detector);
+    capacity(old, new);
     if new.is_settled() && !old.is_settled() {
         info!(
             epoch,
@@ -75,6 +50,40 @@ pub(super) fn view(me: NodeId, old: Option<&View>, new: &View, detector: &Failur
     }
     if new.asks != old.asks || new.members != old.members {
         disagreements(old, new);
+    }
+}
+
+fn members(old: &View, new: &View, detector: &FailureDetector) {
+    let epoch = new.epoch.0;
+    for member in new.members.iter().filter(|member| !old.has(member.id)) {
+        info!(epoch, member = member.profile.name, address = %member.profile.address, "a member joined");
+    }
+    for member in old.members.iter().filter(|member| !new.has(member.id)) {
+        // One view can both mark a leaver and remove it.
+        let meant_to = member.leaving || detector.leaving_since(member.id).is_some();
+        let left = meant_to && !new.lost_replicas_of(member, old.epoch);
+        let (member, address) = (&member.profile.name, member.profile.address);
+        if left {
+            info!(epoch, member, %address, "a member left")
+        } else {
+            warn!(epoch, member, %address, "a member is gone")
+        }
+    }
+}
+
+fn capacity(old: &View, new: &View) {
+    if new.ids().any(|id| !old.has(id))
+        && new.settings.backups == old.settings.backups
+        && let (Some((before, _)), Some((bytes, member))) = (old.capacity(), new.capacity())
+        && bytes < before / 4 * 3
+    {
+        let member = &member.profile.name;
+        warn!(
+            member,
+            bytes,
+            before,
+            "a member has too little `memory` for its share of copies, so the cluster now holds less, and may evict"
+        );
     }
 }
 

@@ -57,7 +57,7 @@ enum Lifecycle {
     Member(Box<MemberState>),
     /// It is leaving, and the view no longer has it.
     Departing {
-        /// It was dropped while it held the last copy of a partition.
+        /// It was dropped while it held the last replica of a partition.
         too_soon: bool,
     },
     /// It has said goodbye.
@@ -297,9 +297,9 @@ impl ControlPlane {
     }
 
     /// Keeps what a node that has discarded its data must tell the next cluster that it joins.
-    pub(crate) fn note_discarded(&mut self, cluster: ClusterId, copies: Vec<Discarded>) {
+    pub(crate) fn note_discarded(&mut self, cluster: ClusterId, replicas: Vec<Discarded>) {
         if let Lifecycle::Outside(non_member) = &mut self.lifecycle {
-            non_member.remains = Some(Remains { cluster, copies });
+            non_member.remains = Some(Remains { cluster, replicas });
         }
     }
 }

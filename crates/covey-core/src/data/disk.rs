@@ -26,9 +26,9 @@ impl<W: Waiter> DataPlane<W> {
             // Under the same lock, so that the values are still in memory.
             Then::Call { origin, mut header, op, parked } => {
                 let waited = (now - parked).as_millis().try_into().unwrap_or(u32::MAX);
-                header.patience = header.patience.saturating_sub(waited);
+                header.timeout_ms = header.timeout_ms.saturating_sub(waited);
                 let closed = matches!(&origin, Origin::Remote(link) if !link.is_open());
-                if header.patience > 0 && !closed {
+                if header.timeout_ms > 0 && !closed {
                     shard.act(now, &self.shards.common, |it, cx| it.run(cx, &origin, &header, &op));
                 }
             }
@@ -49,7 +49,7 @@ impl<W: Waiter> DataPlane<W> {
                 link.send(Message::Replication(partition, Replication::ChunkTaken { bytes }))
             }
         }
-        let cache = wanted.first().map(|wanted| shard.partition.catalog.place_of(&wanted.key));
+        let cache = wanted.first().map(|wanted| shard.partition.catalog.id_of(&wanted.key));
         self.shards.after_write(now, partition, shard, cache);
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::shards::Shards;
+use super::api::Shards;
 use crate::host::{ControlStatus, Waiter};
 use crate::protocol::id::{NodeId, PartitionId};
 use crate::protocol::view::View;
@@ -18,7 +18,7 @@ pub struct Health {
     pub view: Option<Arc<View>>,
     /// Why it cannot serve, or `None` when it can.
     pub trouble: Option<String>,
-    /// Whether it can serve, no partition is moving, and each has all its copies.
+    /// Whether it can serve, no partition is moving, and each has all its replicas.
     pub settled: bool,
     /// The members that it has not heard from for too long.
     pub silent: Vec<NodeId>,

@@ -29,8 +29,8 @@ impl<W: Waiter> DataPlane<W> {
             common.asks.compare_with(&view, has_left);
         }
         if changes_settings {
-            // An old cluster may still be running, and renewing the leases on its copies. And a
-            // copy keeps to the settings and the counters that its cache had when it was made.
+            // An old cluster may still be running, and renewing the leases on its near copies.
+            // And each of those keeps to the settings and the counters that its cache had when it was made.
             view.partitions().for_each(|(partition, _)| common.near.revoke(partition));
             self.catalog = Arc::new(self.catalog.with(&view.declarations));
             self.settings_epoch = view.epoch;
@@ -97,15 +97,15 @@ impl<W: Waiter> DataPlane<W> {
         }
     }
 
-    /// Discards every copy, as a member that joins again must. This process's own calls carry on.
-    /// Tells which cluster the copies were of, and what they were.
+    /// Discards every replica, as a member that joins again must. This process's own calls carry on.
+    /// Tells which cluster the replicas were of, and what they were.
     pub(crate) fn discard(&mut self, now: Instant) -> Option<(ClusterId, Vec<Discarded>)> {
         self.set_lease(Instant::ZERO);
-        let copies = Vec::from_iter(self.shards.lock_each().map(|(_, mut shard)| {
+        let replicas = Vec::from_iter(self.shards.lock_each().map(|(_, mut shard)| {
             shard.calls.reroute(None);
             shard.act(now, &self.shards.common, |partition, cx| partition.discard(cx))
         }));
-        self.local.take().map(|local| (local.view.cluster, copies))
+        self.local.take().map(|local| (local.view.cluster, replicas))
     }
 }
 

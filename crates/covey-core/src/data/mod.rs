@@ -4,6 +4,7 @@
 //! none. [`Shards`] is the part that callers' threads share. The rest is in [`DataPlane`], which
 //! only the driver's thread has.
 
+pub(crate) mod api;
 mod disk;
 pub(crate) mod health;
 mod install;
@@ -12,7 +13,6 @@ pub(crate) mod prefetch;
 mod receive;
 mod reclaim;
 mod shard;
-pub(crate) mod shards;
 mod tick;
 
 use std::collections::BTreeMap;
@@ -23,9 +23,9 @@ use ahash::RandomState;
 use fastrand::Rng;
 use parking_lot::RwLock;
 
+use self::api::Shards;
 pub(crate) use self::receive::Misbehaved;
 use self::shard::Common;
-use self::shards::Shards;
 use crate::client::declarations::PendingDeclarations;
 use crate::client::near::{NearCache, NearTable};
 use crate::host::{Notices, Setup, Waiter};
@@ -68,7 +68,7 @@ impl<W: Waiter> DataPlane<W> {
         rng: &mut Rng,
     ) -> Self {
         let (tier, saved) = disk.map(Tier::open).unzip();
-        let [_, a, b, c] = setup.seed;
+        let [_, a, b, c] = setup.entropy;
         let hasher = RandomState::with_seeds(a, b, c, a ^ b ^ c);
         let reader_budget = setup.memory / 16;
         let catalog = Arc::new(Catalog::new(

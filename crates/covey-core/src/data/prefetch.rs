@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
 
-use super::shards::Shards;
+use super::api::Shards;
 use crate::host::Waiter;
 use crate::prefetch::{Depth, prefetch_whole};
 use crate::protocol::call::op::Op;
@@ -87,7 +87,7 @@ impl<W: Waiter> Shards<W> {
             }
             Upcoming::Message(&Message::Replication(partition, ref replication)) => {
                 let entry = match replication {
-                    Replication::Record { changes, .. } => {
+                    Replication::Write { changes, .. } => {
                         changes.first()?.key().map(|key| &key[..])
                     }
                     _ => None,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::DataPlane;
-use super::shards::written_cache;
+use super::api::written_cache;
 use crate::host::{Notice, Waiter};
 use crate::link::{Link, Origin};
 use crate::protocol::call::op::{MAX_KEY, Op};
@@ -148,10 +148,10 @@ impl<W: Waiter> DataPlane<W> {
                     .extend(until, || link.send(Near::Renewed { sent, lasts: until - now }));
             }
             Near::Release => link.granted.release(),
-            Near::Invalidated { partition, ticket } => {
+            Near::Invalidated { partition, number } => {
                 self.shards
                     .lock(partition)
-                    .act(now, &self.shards.common, |owner, cx| owner.invalidated(cx, link, ticket));
+                    .act(now, &self.shards.common, |owner, cx| owner.invalidated(cx, link, number));
             }
             Near::Subscribe { prefix, on } => {
                 let allowed = link.remote.access.covers(&prefix) && prefix.len() <= MAX_KEY;
@@ -168,13 +168,13 @@ impl<W: Waiter> DataPlane<W> {
                 shared.subscribers.missed(now - at_most(quiet), &shared.notices)
             }
             Near::Renewed { sent, lasts } => near.renewed(&link.held, sent, lasts),
-            Near::Invalidate { partition, key, written, ticket } => {
-                let held = key.as_ref().is_some_and(|key| near.invalidate(key));
+            Near::Invalidate { partition, key, written, number } => {
+                let had_copy = key.as_ref().is_some_and(|key| near.invalidate(key));
                 if key.is_none() {
                     near.revoke(partition);
                 }
-                link.send(Near::Invalidated { partition, ticket });
-                if let Some(key) = key.filter(|_| held && written) {
+                link.send(Near::Invalidated { partition, number });
+                if let Some(key) = key.filter(|_| had_copy && written) {
                     let mut shard = self.shards.lock(partition);
                     if shard.partition.catalog.of(&key).settings.refresh == Some(true) {
                         shard.start(now, &self.shards.common, Op::Get { key }, || None);

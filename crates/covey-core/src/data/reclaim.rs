@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::{Mutex, MutexGuard};
 
+use super::api::Shards;
 use super::shard::Shard;
-use super::shards::Shards;
 use crate::host::Waiter;
 use crate::protocol::id::PartitionId;
 use crate::store::catalog::{Catalog, Excess, Relief};

@@ -38,13 +38,13 @@ impl<W: Waiter> DataPlane<W> {
             busy |= !shard.calls.is_empty() || shard.partition.is_handing_over();
             shards.due[index].set(if shard.calls.is_empty() { due } else { Instant::ZERO });
         }
-        if now - self.installed < SLOW_REPORTS && self.is_copying_slowly() {
+        if now - self.installed < SLOW_REPORTS && self.has_slow_snapshots() {
             report.caught_up.clear();
         }
         (report, busy)
     }
 
-    fn is_copying_slowly(&self) -> bool {
+    fn has_slow_snapshots(&self) -> bool {
         self.shared().links.read().values().any(|link| link.replication.snapshots.lock().is_slow())
     }
 
@@ -94,7 +94,7 @@ impl<W: Waiter> DataPlane<W> {
         self.stop(now);
     }
 
-    /// Ends every call, now and later, and discards every copy.
+    /// Ends every call, now and later, and discards every replica.
     pub(crate) fn stop(&mut self, now: Instant) {
         self.set_lease(Instant::ZERO);
         self.set_draining(true);

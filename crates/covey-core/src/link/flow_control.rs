@@ -34,7 +34,7 @@ pub(crate) struct Snapshots {
 pub(crate) enum Urgency {
     /// Calls wait for it, or it is half sent.
     Now,
-    /// † The partition has no copy on a member that stays.
+    /// † The partition has no replica on a member that stays.
     Rescue,
     Routine,
 }

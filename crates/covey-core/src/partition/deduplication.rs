@@ -68,7 +68,7 @@ pub(crate) struct DedupTable {
 }
 
 impl DedupTable {
-    fn place_of(&self, id: CallerId) -> Result<usize, usize> {
+    fn index_of(&self, id: CallerId) -> Result<usize, usize> {
         self.callers.binary_search_by_key(&id, |caller| caller.id)
     }
 
@@ -83,7 +83,7 @@ impl DedupTable {
     }
 
     pub(crate) fn check(&self, caller: CallerId, number: u64, low_water: u64) -> Seen {
-        let Ok(known) = self.place_of(caller).map(|at| &self.callers[at]) else {
+        let Ok(known) = self.index_of(caller).map(|at| &self.callers[at]) else {
             return if self.callers.len() < MAX_CALLERS { Seen::Never } else { Seen::NoRoom };
         };
         match known.replies.binary_search_by_key(&number, |reply| reply.0) {
@@ -98,7 +98,7 @@ impl DedupTable {
 
     pub(crate) fn apply(&mut self, now: Instant, change: &Change) {
         let Change::Dedup { caller, number, low_water, keep, reply } = change else { return };
-        let at = self.place_of(*caller).unwrap_or_else(|at| {
+        let at = self.index_of(*caller).unwrap_or_else(|at| {
             let (keep_until, replies) = (now, VecDeque::with_capacity(1));
             self.callers.insert(at, Caller { id: *caller, low_water: 0, keep_until, replies });
             at

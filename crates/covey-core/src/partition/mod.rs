@@ -1,13 +1,13 @@
-//! One partition on one node: its copy, if it has one, and its part as owner or backup.
+//! One partition on one node: its replica, if it has one, and its part as owner or backup.
 
-mod backup;
 mod context;
 mod deduplication;
+mod disk;
+mod follower;
 pub(crate) mod owner;
 mod receive;
 mod replica;
 mod role;
-mod spilled;
 pub(crate) mod subscribers;
 
 use std::sync::Arc;
@@ -131,8 +131,8 @@ impl Partition {
         discarded.unwrap_or_default()
     }
 
-    pub(crate) fn invalidated(&mut self, cx: &mut Context, link: &Arc<Link>, ticket: u64) {
-        self.role.term_mut().into_iter().for_each(|term| term.readers.acknowledged(link, ticket));
+    pub(crate) fn invalidated(&mut self, cx: &mut Context, link: &Arc<Link>, number: u64) {
+        self.role.term_mut().into_iter().for_each(|term| term.readers.acknowledged(link, number));
         self.progress(cx);
     }
 
@@ -190,7 +190,7 @@ impl Partition {
         self.progress(cx);
         let sweeps = self.sweep_entries(cx, effort).min(self.sweep_dedup(cx));
         sweeps.min(match &self.role {
-            PartitionRole::Backup(_) => Instant::NEVER,
+            PartitionRole::Follower(_) => Instant::NEVER,
             PartitionRole::Waiting(term, _) => term.clear_at,
             PartitionRole::Owner(term, _) | PartitionRole::HandingOver(term, ..) => term.due(),
         })

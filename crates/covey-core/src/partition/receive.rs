@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::backup::Upstream;
 use super::context::Context;
+use super::follower::Upstream;
 use super::owner::replication::chunk_cost;
 use super::{Handed, LocalView, Partition};
 use crate::host::TICK;
@@ -18,29 +18,29 @@ impl Partition {
     pub(crate) fn receive(&mut self, cx: &mut Context, link: &Arc<Link>, message: Replication) {
         let sender = |stream| Upstream { owner: link.id(), stream };
         match message {
-            // To a backup.
+            // To a follower.
             Replication::Follow { stream, cluster, epoch, base } => {
                 if self.should_follow(cx, sender(stream), cluster, epoch) {
                     self.role.step_down(cx);
-                    if let Some(backup) = self.role.backup_mut() {
-                        backup.follow(cx, link, sender(stream), base, &self.catalog);
+                    if let Some(follower) = self.role.follower_mut() {
+                        follower.follow(cx, link, sender(stream), base, &self.catalog);
                     }
                 }
             }
             Replication::Chunk { stream, changes, complete_at } => {
-                if let Some(backup) = self.role.backup_mut() {
-                    backup.apply_chunk(cx, link, sender(stream), &changes, complete_at);
+                if let Some(follower) = self.role.follower_mut() {
+                    follower.apply_chunk(cx, link, sender(stream), &changes, complete_at);
                 }
                 self.acknowledge_chunk(cx, link, chunk_cost(&changes));
             }
-            Replication::Record { stream, seq, changes } => {
-                if let Some(backup) = self.role.backup_mut() {
-                    backup.apply_record(cx, link, sender(stream), seq, &changes);
+            Replication::Write { stream, seq, changes } => {
+                if let Some(follower) = self.role.follower_mut() {
+                    follower.apply_write(cx, link, sender(stream), seq, &changes);
                 }
             }
             Replication::Touch { stream, touch } => {
-                if let Some(backup) = self.role.backup_mut() {
-                    backup.apply_touch(cx, sender(stream), &touch);
+                if let Some(follower) = self.role.follower_mut() {
+                    follower.apply_touch(cx, sender(stream), &touch);
                 }
             }
 

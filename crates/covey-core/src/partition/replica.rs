@@ -1,4 +1,4 @@
-//! A node's copy of a partition. An owner and a backup change theirs with the same code.
+//! All that a node stores of one partition. An owner and a backup change theirs with the same code.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::time::Instant;
 pub(crate) struct Replica {
     pub(crate) store: Store,
     pub(crate) dedup: DedupTable,
-    /// `None` for a copy that no other is known to equal.
+    /// `None` for a replica that no other is known to equal.
     pub(crate) position: Option<Position>,
     /// When a caller last changed it.
     pub(crate) last_write: Option<Instant>,
@@ -43,13 +43,13 @@ impl Replica {
         key: &[u8],
         spare_after: Version,
     ) -> Option<Excess> {
-        let place = self.store.catalog().place_of(key);
-        let excess = self.store.catalog().excess(place)?;
+        let cache = self.store.catalog().id_of(key);
+        let excess = self.store.catalog().excess(cache)?;
         if excess.relief != Relief::Spill {
             return Some(excess);
         }
         self.store.spill(excess, spare_after, cx.rng);
-        self.store.catalog().disk_excess(self.store.catalog().at(place))
+        self.store.catalog().disk_excess(self.store.catalog().at(cache))
     }
 
     /// Applies the changes of the write at `position`.

@@ -1,12 +1,12 @@
 //! A node's role in one partition, and how views and handovers change it.
 //!
-//! `Backup` → `Waiting` → `Owner` → `HandingOver` → `Backup`. A view can end a term at any step.
+//! `Follower` → `Waiting` → `Owner` → `HandingOver` → `Follower`. A view can end a term at any step.
 
 use std::mem;
 use std::sync::Arc;
 
-use super::backup::Backup;
 use super::context::Context;
+use super::follower::Follower;
 use super::owner::term::{Successor, Term};
 use super::replica::Replica;
 use super::{LocalView, Partition};
@@ -15,49 +15,49 @@ use crate::protocol::view::{Placement, View};
 use crate::time::{Instant, at_least};
 
 pub(super) enum PartitionRole {
-    /// A backup, a new replica, or no part at all.
-    Backup(Backup),
+    /// A backup, a learner, or no part at all.
+    Follower(Follower),
     /// The view makes it the owner, but the former owner or its readers may still be serving.
-    Waiting(Box<Term>, Backup),
-    /// † It first makes every listed backup identical to its own copy, and then serves.
+    Waiting(Box<Term>, Follower),
+    /// † It first makes every listed backup identical to its own replica, and then serves.
     Owner(Box<Term>, Box<Replica>),
     /// The view has given the partition to a successor, which waits for this node's word.
-    HandingOver(Box<Term>, Backup, Successor),
+    HandingOver(Box<Term>, Follower, Successor),
 }
 
 impl Default for PartitionRole {
     fn default() -> Self {
-        Self::Backup(Backup::Empty)
+        Self::Follower(Follower::Empty)
     }
 }
 
 impl PartitionRole {
     pub(super) fn term(&self) -> Option<&Term> {
         match self {
-            Self::Backup(_) => None,
+            Self::Follower(_) => None,
             Self::Waiting(term, _) | Self::Owner(term, _) | Self::HandingOver(term, ..) => {
                 Some(term)
             }
         }
     }
 
-    /// The complete copy.
+    /// The complete replica.
     pub(super) fn replica(&self) -> Option<&Replica> {
         match self {
             Self::Owner(_, replica) => Some(replica),
-            Self::Backup(backup) | Self::Waiting(_, backup) | Self::HandingOver(_, backup, _) => {
-                backup.replica()
-            }
+            Self::Follower(follower)
+            | Self::Waiting(_, follower)
+            | Self::HandingOver(_, follower, _) => follower.replica(),
         }
     }
 
-    /// The term, the complete copy, and a snapshot that is coming in.
+    /// The term, the complete replica, and a snapshot that is coming in.
     pub(super) fn parts_mut(&mut self) -> (Option<&mut Term>, [Option<&mut Replica>; 2]) {
         match self {
-            Self::Backup(backup) => (None, backup.replicas_mut()),
+            Self::Follower(follower) => (None, follower.replicas_mut()),
             Self::Owner(term, replica) => (Some(term), [Some(replica), None]),
-            Self::Waiting(term, backup) | Self::HandingOver(term, backup, _) => {
-                (Some(term), backup.replicas_mut())
+            Self::Waiting(term, follower) | Self::HandingOver(term, follower, _) => {
+                (Some(term), follower.replicas_mut())
             }
         }
     }
@@ -70,29 +70,29 @@ impl PartitionRole {
         self.parts_mut().1.into_iter().flatten()
     }
 
-    pub(super) fn backup_mut(&mut self) -> Option<&mut Backup> {
+    pub(super) fn follower_mut(&mut self) -> Option<&mut Follower> {
         match self {
             Self::Owner(..) => None,
-            Self::Backup(backup) | Self::Waiting(_, backup) | Self::HandingOver(_, backup, _) => {
-                Some(backup)
-            }
+            Self::Follower(follower)
+            | Self::Waiting(_, follower)
+            | Self::HandingOver(_, follower, _) => Some(follower),
         }
     }
 
-    fn take_apart(&mut self) -> (Option<Box<Term>>, Backup) {
+    fn take_apart(&mut self) -> (Option<Box<Term>>, Follower) {
         match mem::take(self) {
-            Self::Backup(backup) => (None, backup),
-            Self::Owner(term, replica) => (Some(term), Backup::Detached(replica)),
-            Self::Waiting(term, backup) | Self::HandingOver(term, backup, _) => {
-                (Some(term), backup)
+            Self::Follower(follower) => (None, follower),
+            Self::Owner(term, replica) => (Some(term), Follower::Detached(replica)),
+            Self::Waiting(term, follower) | Self::HandingOver(term, follower, _) => {
+                (Some(term), follower)
             }
         }
     }
 
-    /// Ends its term at once, if it has one, and keeps its copy.
+    /// Ends its term at once, if it has one, and keeps its replica.
     pub(super) fn step_down(&mut self, cx: &mut Context) {
-        let (term, backup) = self.take_apart();
-        *self = Self::Backup(backup);
+        let (term, follower) = self.take_apart();
+        *self = Self::Follower(follower);
         term.into_iter().for_each(|term| term.abandon(cx));
     }
 
@@ -107,12 +107,12 @@ impl PartitionRole {
             (Self::HandingOver(.., successor), _) if successor.since == owner_since => {}
             (Self::Waiting(term, _) | Self::Owner(term, _), _) if term.since == owner_since => {}
             (Self::Waiting(..) | Self::Owner(..), Some(id)) if is_direct && id != *me => {
-                if let (Some(mut term), backup) = self.take_apart() {
+                if let (Some(mut term), follower) = self.take_apart() {
                     term.stop(cx);
                     let give_up = cx.now + 2 * at_least(view.settings.lease);
                     *self = Self::HandingOver(
                         term,
-                        backup,
+                        follower,
                         Successor { id, since: owner_since, give_up },
                     );
                 }
@@ -121,19 +121,19 @@ impl PartitionRole {
         }
     }
 
-    /// Drops a copy that `view` has no use for.
-    fn review_copy(&mut self, cx: &Context, old: &View, LocalView { me, view }: &LocalView) {
-        let Some(backup) = self.backup_mut() else { return };
+    /// Drops a replica that `view` has no use for.
+    fn review_replica(&mut self, cx: &Context, old: &View, LocalView { me, view }: &LocalView) {
+        let Some(follower) = self.follower_mut() else { return };
         let [was, placement] = [old, view].map(|view| &view.placements[cx.partition.index()]);
         if !placement.involves(*me) || was.incarnation != placement.incarnation {
-            *backup = Backup::Empty;
+            *follower = Follower::Empty;
         } else if old.cluster != view.cluster
-            && let Some(mut replica) = backup.take_replica()
+            && let Some(mut replica) = follower.take_replica()
         {
             // This side of a split goes on alone. Only what it writes from now on is its own.
             replica.position = None;
             replica.last_write.take_if(|_| old.parent.is_none());
-            *backup = Backup::Detached(replica);
+            *follower = Follower::Detached(replica);
         }
     }
 }
@@ -143,24 +143,24 @@ impl Partition {
     pub(crate) fn install(&mut self, cx: &mut Context, local: &Arc<LocalView>) {
         if let Some(old) = self.local.replace(local.clone()) {
             self.role.review_term(cx, &old.view, local);
-            self.role.review_copy(cx, &old.view, local);
+            self.role.review_replica(cx, &old.view, local);
         }
         let (view, placement) = (&local.view, &local.view.placements[cx.partition.index()]);
         match &mut self.role {
-            PartitionRole::Backup(backup) if placement.owner() == Some(local.me) => {
+            PartitionRole::Follower(follower) if placement.owner() == Some(local.me) => {
                 // A founder has waited out every earlier lease.
                 let is_first = view.parent.is_none() && placement.owner_since == Epoch(1);
                 let clear_at =
                     if is_first { cx.now } else { cx.now + at_least(view.settings.lease) };
                 let term =
                     Term::new(cx, view.cluster, placement.owner_since, clear_at, &self.catalog);
-                self.role = PartitionRole::Waiting(term, mem::take(backup));
+                self.role = PartitionRole::Waiting(term, mem::take(follower));
             }
-            PartitionRole::Owner(term, _) => term.replicate_to(cx, view.epoch, placement),
+            PartitionRole::Owner(term, _) => term.set_followers(cx, view.epoch, placement),
             PartitionRole::HandingOver(term, ..) => {
                 term.replicator.retain(view.epoch, &placement.replicas, &[])
             }
-            PartitionRole::Backup(_) | PartitionRole::Waiting(..) => {}
+            PartitionRole::Follower(_) | PartitionRole::Waiting(..) => {}
         }
         self.progress(cx);
     }
@@ -185,19 +185,19 @@ impl Partition {
         let (epoch, placement) = (local.view.epoch, &local.view.placements[cx.partition.index()]);
         if is_waiting
             && term.clear_at <= cx.now
-            && let (Some(mut term), mut backup) = self.role.take_apart()
+            && let (Some(mut term), mut follower) = self.role.take_apart()
         {
-            let replica = backup.take_replica();
+            let replica = follower.take_replica();
             let mut replica = replica.unwrap_or_else(|| Replica::new(cx, &self.catalog));
             term.replicator.start_from(replica.position.replace(term.replicator.position()));
-            term.replicate_to(cx, epoch, placement);
+            term.set_followers(cx, epoch, placement);
             self.role = PartitionRole::Owner(term, replica);
         }
         match &mut self.role {
             PartitionRole::Owner(term, replica) if term.replicator.backups_in_sync() => {
                 replica.store.round_idle_clocks_up();
                 term.serving = true;
-                term.replicate_to(cx, epoch, placement);
+                term.set_followers(cx, epoch, placement);
             }
             PartitionRole::HandingOver(term, _, successor) if term.hand_over(cx, successor) => {
                 self.role.step_down(cx)

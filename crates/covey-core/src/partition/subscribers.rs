@@ -119,7 +119,7 @@ impl Subscribers {
         }
     }
 
-    pub(crate) fn publish(&self, now: Instant, changes: &[Change], notices: &Notices) {
+    pub(crate) fn notify(&self, now: Instant, changes: &[Change], notices: &Notices) {
         if self.last_commit.get() < now {
             self.last_commit.set(now + GRAIN);
         }

@@ -73,7 +73,7 @@ impl fmt::Display for Epoch {
 pub struct PartitionId(pub u16);
 
 impl PartitionId {
-    /// The partition's place in a list of all of them.
+    /// The partition's index in a list of all of them.
     pub fn index(self) -> usize {
         self.0.into()
     }

@@ -11,7 +11,7 @@ use super::disk::Tier;
 use crate::protocol::settings::{CacheSettings, Declarations, Source, WhenFull};
 use crate::protocol::slot::cache_of;
 
-/// The place of the one cache that stands for every undeclared prefix.
+/// The id of the one cache that stands for every undeclared prefix.
 pub(crate) const UNDECLARED: usize = 0;
 
 pub(crate) struct CacheInfo {
@@ -60,7 +60,7 @@ pub(crate) enum Relief {
 pub(crate) struct Catalog {
     /// [`UNDECLARED`], and then the declared caches in the view's order.
     caches: Vec<CacheInfo>,
-    places: HashMap<Box<[u8]>, usize, RandomState>,
+    ids: HashMap<Box<[u8]>, usize, RandomState>,
     pub(crate) hasher: RandomState,
     /// The bytes that partitions take, and may take.
     pub(crate) used: Arc<Totals>,
@@ -70,35 +70,34 @@ pub(crate) struct Catalog {
 
 impl Catalog {
     pub(crate) fn new(budget: u64, hasher: RandomState, tier: Option<Arc<Tier>>) -> Self {
-        let places = HashMap::with_hasher(hasher.clone());
-        Self { caches: Vec::new(), places, hasher, used: Arc::default(), budget, tier }
+        let ids = HashMap::with_hasher(hasher.clone());
+        Self { caches: Vec::new(), ids, hasher, used: Arc::default(), budget, tier }
             .with(&Declarations::default())
     }
 
     /// The catalog for `declarations`. Existing caches keep their counters.
     pub(crate) fn with(&self, declarations: &Declarations) -> Self {
-        let cache = |name: &str, place: Option<usize>, settings, from_files| {
-            let known =
-                place.and_then(|place| self.caches.get(place)).map(|cache| cache.counters.clone());
+        let cache = |name: &str, id: Option<usize>, settings, from_files| {
+            let known = id.and_then(|id| self.caches.get(id)).map(|cache| cache.counters.clone());
             let counters = known.unwrap_or_else(|| Arc::new(Counters::new(self.used.clone())));
             CacheInfo { name: name.into(), settings, from_files, counters }
         };
         let mut caches =
             vec![cache("", Some(UNDECLARED), declarations.defaults(), CacheSettings::default())];
-        let mut places = HashMap::with_hasher(self.hasher.clone());
+        let mut ids = HashMap::with_hasher(self.hasher.clone());
         for declared in &declarations.caches {
             let name = declared.name.as_bytes();
-            places.insert(name.into(), caches.len());
+            ids.insert(name.into(), caches.len());
             caches.push(cache(
                 &declared.name,
-                self.places.get(name).copied(),
+                self.ids.get(name).copied(),
                 declarations.in_force(declared),
                 declared.set_by(Source::File),
             ));
         }
         Self {
             caches,
-            places,
+            ids,
             hasher: self.hasher.clone(),
             used: self.used.clone(),
             budget: self.budget,
@@ -110,7 +109,7 @@ impl Catalog {
         self.caches.len()
     }
 
-    /// How many caches, from the first on, have the same place in `other`.
+    /// How many caches, from the first on, have the same id in `other`.
     pub(crate) fn agrees_with(&self, other: &Self) -> usize {
         self.caches
             .iter()
@@ -120,27 +119,27 @@ impl Catalog {
     }
 
     pub(crate) fn knows(&self, name: &[u8]) -> bool {
-        self.places.contains_key(name)
+        self.ids.contains_key(name)
     }
 
-    pub(crate) fn place_of(&self, key: &[u8]) -> usize {
-        if self.places.is_empty() {
+    pub(crate) fn id_of(&self, key: &[u8]) -> usize {
+        if self.ids.is_empty() {
             return UNDECLARED;
         }
-        cache_of(key).and_then(|name| self.places.get(name)).copied().unwrap_or(UNDECLARED)
+        cache_of(key).and_then(|name| self.ids.get(name)).copied().unwrap_or(UNDECLARED)
     }
 
-    pub(crate) fn at(&self, place: usize) -> &CacheInfo {
-        &self.caches[place]
+    pub(crate) fn at(&self, id: usize) -> &CacheInfo {
+        &self.caches[id]
     }
 
     pub(crate) fn of(&self, key: &[u8]) -> &CacheInfo {
-        self.at(self.place_of(key))
+        self.at(self.id_of(key))
     }
 
-    /// What must go for the cache at `place`, and then for the node, to be within its limit.
-    pub(crate) fn excess(&self, place: usize) -> Option<Excess> {
-        let cache = self.at(place);
+    /// What must go for the cache `id`, and then for the node, to be within its limit.
+    pub(crate) fn excess(&self, id: usize) -> Option<Excess> {
+        let cache = self.at(id);
         let over = |cache, used: &Gauge, spillable: &Gauge, limit: u64| {
             let bytes = used.get().checked_sub(limit).filter(|&bytes| bytes > 0)?;
             // The values that are used most keep an eighth of the room, whatever else wants it.
@@ -154,7 +153,7 @@ impl Catalog {
         };
         let own = cache.settings.max_size.filter(|_| !cache.rejects());
         own.and_then(|limit| {
-            over(Some(place), &cache.counters.bytes, &cache.counters.spillable, limit)
+            over(Some(id), &cache.counters.bytes, &cache.counters.spillable, limit)
         })
         .or_else(|| over(None, &self.used.bytes, &self.used.spillable, self.budget))
         .or_else(|| self.disk_excess(cache))
@@ -166,17 +165,17 @@ impl Catalog {
         (bytes > 0).then_some(Excess { cache: None, bytes, relief: Relief::FreeDisk })
     }
 
-    /// The largest value that the cache at `place` spills, or 0. A disk can lose a value, so
+    /// The largest value that the cache `id` spills, or 0. A disk can lose a value, so
     /// entries that may not be evicted stay in memory.
-    pub(crate) fn largest_spilled(&self, place: usize) -> usize {
-        let spills = self.at(place).uses_disk() && !self.at(place).rejects();
+    pub(crate) fn largest_spilled(&self, id: usize) -> usize {
+        let spills = self.at(id).uses_disk() && !self.at(id).rejects();
         self.tier.as_ref().filter(|_| spills).map_or(0, |tier| tier.largest_value())
     }
 
     /// Whether other caches give way before this one. To evict a spilled entry frees very little,
     /// so a busy neighbour would otherwise empty the disk.
-    pub(crate) fn shelters(&self, place: usize) -> bool {
-        self.largest_spilled(place) > 0 && self.at(place).counters.bytes.get() < self.budget / 2
+    pub(crate) fn shelters(&self, id: usize) -> bool {
+        self.largest_spilled(id) > 0 && self.at(id).counters.bytes.get() < self.budget / 2
     }
 
     /// Whether `cache` may gain this many bytes that cannot be evicted.

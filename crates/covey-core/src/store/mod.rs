@@ -1,4 +1,4 @@
-//! One copy of one partition's entries. An owner and a backup change it with the same code.
+//! One replica of one partition's entries. An owner and a backup change it with the same code.
 
 pub(crate) mod catalog;
 pub(crate) mod counters;
@@ -38,7 +38,7 @@ pub(crate) struct Store {
     catalog: Arc<Catalog>,
     /// For each cache that has had entries here, in the catalog's order.
     tables: Vec<Table>,
-    /// The latest version. It starts at random, so that no other copy's versions match this one's.
+    /// The latest version. It starts at random, so that no other replica's versions match this one's.
     latest: Version,
     /// The version of each group's last removal.
     removed: [Version; REMOVAL_GROUPS],
@@ -82,7 +82,7 @@ impl Store {
         for mut table in unsettled {
             let stays = table.cache == UNDECLARED;
             table.move_matching(
-                |key| !stays || catalog.place_of(key) != UNDECLARED,
+                |key| !stays || catalog.id_of(key) != UNDECLARED,
                 |key, head, value| self.put(key, head, value),
             );
             if stays {
@@ -102,7 +102,7 @@ impl Store {
     }
 
     fn put(&mut self, key: &[u8], head: Head, value: Payload) {
-        let (cache, hash) = (self.catalog.place_of(key), self.hash(key));
+        let (cache, hash) = (self.catalog.id_of(key), self.hash(key));
         let at = self.table_at(cache).unwrap_or_else(|at| {
             self.tables.reserve_exact(1);
             self.tables.insert(at, Table::new(cache, &self.catalog));
@@ -118,7 +118,7 @@ impl Store {
 
     /// The tables that can have keys which start with `prefix`.
     fn tables_under(&self, prefix: &[u8]) -> impl Iterator<Item = &Table> {
-        let only = cache_of(prefix).map(|_| self.catalog.place_of(prefix));
+        let only = cache_of(prefix).map(|_| self.catalog.id_of(prefix));
         self.tables.iter().filter(move |table| only.is_none_or(|only| only == table.cache))
     }
 
@@ -130,34 +130,34 @@ impl Store {
     pub(crate) fn prefetch(&self, depth: Depth, key: &[u8]) {
         if depth == Depth::Lists {
             prefetch(self.tables.as_ptr(), size_of::<Table>() * self.tables.len().min(2));
-        } else if let Some(table) = self.table(self.catalog.place_of(key)) {
+        } else if let Some(table) = self.table(self.catalog.id_of(key)) {
             table.prefetch(depth, self.hash(key));
         }
     }
 
-    /// A table, and a place in it.
+    /// A table, and a bucket in it.
     fn find(&self, key: &[u8]) -> Option<(usize, usize)> {
-        let table = self.table_at(self.catalog.place_of(key)).ok()?;
+        let table = self.table_at(self.catalog.id_of(key)).ok()?;
         Some((table, self.tables[table].find(self.hash(key), key)?))
     }
 
     /// The entry of `key`, even if it has expired: only a committed removal makes it missing.
     pub(crate) fn get(&self, key: &[u8]) -> Option<Entry<'_>> {
-        self.find(key).map(|(table, place)| self.tables[table].entry(place))
+        self.find(key).map(|(table, bucket)| self.tables[table].entry(bucket))
     }
 
     /// Like `get`, and counts as a use unless the entry has expired.
     pub(crate) fn read(&mut self, now: Instant, key: &[u8]) -> Option<Entry<'_>> {
         self.age();
-        let (table, place) = self.find(key)?;
-        let mut record = self.tables[table].record_mut(place);
+        let (table, bucket) = self.find(key)?;
+        let mut record = self.tables[table].record_mut(bucket);
         if !record.has_expired(now) {
             *record.uses() = eviction::used_again(*record.uses());
             if record.touch(now, false) {
-                self.touches.extend(self.tables[table].entry(place).as_touch(now));
+                self.touches.extend(self.tables[table].entry(bucket).as_touch(now));
             }
         }
-        Some(self.tables[table].entry(place))
+        Some(self.tables[table].entry(bucket))
     }
 
     /// All tables age together, so a cache that is no longer used gives way to those that are.
@@ -171,15 +171,15 @@ impl Store {
 
     /// Lets a near copy of `key` be made, and tells for how long it may be served.
     pub(crate) fn lend(&mut self, now: Instant, key: &[u8]) -> Option<Duration> {
-        let (table, place) = self.find(key)?;
-        let mut record = self.tables[table].record_mut(place);
+        let (table, bucket) = self.find(key)?;
+        let mut record = self.tables[table].record_mut(bucket);
         if record.has_expired(now) {
             return Some(Duration::ZERO);
         }
         if record.touch(now, true) {
-            self.touches.extend(self.tables[table].entry(place).as_touch(now));
+            self.touches.extend(self.tables[table].entry(bucket).as_touch(now));
         }
-        let life = self.tables[table].entry(place).life(now);
+        let life = self.tables[table].entry(bucket).life(now);
         life.ttl.into_iter().chain(life.idle.map(|idle| idle / 4)).min()
     }
 
@@ -211,7 +211,7 @@ impl Store {
     }
 
     pub(crate) fn count(&self, prefix: &[u8]) -> u64 {
-        let cache = self.catalog.place_of(prefix);
+        let cache = self.catalog.id_of(prefix);
         let whole_cache = cache != UNDECLARED
             && cache_of(prefix).is_some_and(|name| name.len() + 1 == prefix.len());
         let count = |table: &Table| match whole_cache || prefix.is_empty() {
@@ -244,12 +244,12 @@ impl Store {
             }
             Change::Remove { key, cause } => {
                 self.removed[self.removal_group(key)] = version;
-                if let Some((table, place)) = self.find(key) {
+                if let Some((table, bucket)) = self.find(key) {
                     let (hash, table) = (self.hash(key), &mut self.tables[table]);
                     if *cause == EventKind::Evicted {
-                        table.ghosts.remember(hash, table.entry(place).head().uses, table.len());
+                        table.ghosts.remember(hash, table.entry(bucket).head().uses, table.len());
                     }
-                    table.remove(place);
+                    table.remove(bucket);
                     if table.len() == 0 {
                         self.drop_empty_tables();
                     }
@@ -261,8 +261,8 @@ impl Store {
                 self.clear(prefix);
             }
             Change::Touch { key, left, rounded } => {
-                if let Some((table, place)) = self.find(key) {
-                    self.tables[table].end_at(place, now + *left, *rounded);
+                if let Some((table, bucket)) = self.find(key) {
+                    self.tables[table].end_at(bucket, now + *left, *rounded);
                     self.next_expiry = self.next_expiry.min(now + *left);
                 }
             }
@@ -274,14 +274,14 @@ impl Store {
     }
 
     fn revise(&mut self, key: &[u8], head: Head, edits: &[Edit]) {
-        if let Some((table, place)) = self.find(key) {
-            self.tables[table].revise(place, head, edits);
+        if let Some((table, bucket)) = self.find(key) {
+            self.tables[table].revise(bucket, head, edits);
             self.next_expiry = self.next_expiry.min(head.expires);
         }
     }
 
     fn clear(&mut self, prefix: &[u8]) {
-        let only = cache_of(prefix).map(|_| self.catalog.place_of(prefix));
+        let only = cache_of(prefix).map(|_| self.catalog.id_of(prefix));
         for table in &mut self.tables {
             if only.is_none_or(|only| only == table.cache) {
                 table.remove_matching(|key| key.starts_with(prefix));

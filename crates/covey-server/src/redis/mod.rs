@@ -11,5 +11,6 @@ mod port;
 pub(crate) mod resp;
 mod script;
 pub(crate) mod session;
+mod state;
 
 pub(crate) use self::port::Port;

@@ -20,8 +20,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::execute::batch::Runner;
 use super::session::connection::Connection;
-use super::session::server::{Password, Server, Session};
 use super::session::socket::Socket;
+use super::state::{Password, Server, Session};
 
 /// How long a TLS handshake may take.
 const HANDSHAKE: Duration = Duration::from_secs(10);

@@ -8,8 +8,8 @@ use super::cache::CacheBuilder;
 use super::feed::Feed;
 use super::membership;
 use super::membership::Membership;
+use super::raw::Raw;
 use crate::config::Config;
-use crate::driver::raw::Raw;
 use crate::process::Part;
 use crate::status::Status;
 

@@ -7,7 +7,7 @@ use futures_util::{StreamExt as _, stream};
 
 use super::feed;
 use super::feed::Feed;
-use crate::driver::raw::Raw;
+use super::raw::Raw;
 
 /// A change among a cluster's members. A node that restarts leaves and joins.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -6,3 +6,5 @@ pub(crate) mod client;
 pub(crate) mod feed;
 pub(crate) mod membership;
 pub(crate) mod node;
+#[cfg_attr(not(feature = "internal"), allow(unused))]
+pub mod raw;

@@ -2,9 +2,6 @@
 //!
 //! It runs nothing of the host's, so the host cannot starve the leases.
 
-#[cfg_attr(not(feature = "internal"), allow(unused))]
-pub mod raw;
-
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,9 +13,10 @@ use tokio::time::sleep;
 
 use crate::config::Config;
 use crate::disk::Worker;
-use crate::net::discovery::{self, gossip};
+use crate::net::context::{MemberOnly, NetContext};
+use crate::net::discovery;
+use crate::net::discovery::gossip;
 use crate::net::lifeline::Lifelines;
-use crate::net::mesh::{MemberOnly, Mesh};
 use crate::net::transport::trust::Trust;
 use crate::net::transport::{address, quic};
 use crate::net::{accept, dial};
@@ -138,46 +136,46 @@ async fn run(
     mut start_overs: mpsc::Receiver<Answer>,
 ) -> Result<(), Error> {
     let opened = open(config, part, disk);
-    let _ = started.send(opened.clone().map(|mesh| (mesh.process.clone(), Handle::current())));
-    let mesh = opened?;
-    let stop = StopOnDrop(&mesh);
+    let _ = started.send(opened.clone().map(|net| (net.process.clone(), Handle::current())));
+    let net = opened?;
+    let stop = StopOnDrop(&net);
     let leaving = async {
         if *orders.wait_for(|&order| order != Order::Run).await.ok()? != Order::Leave {
             return None;
         }
-        mesh.process.inbox.flush();
-        mesh.engine.lock().leave(clock::now());
-        mesh.handle_notices();
+        net.process.inbox.flush();
+        net.engine.lock().leave(clock::now());
+        net.handle_notices();
         tokio::select! {
-            outcome = mesh.left() => Some(outcome),
+            outcome = net.left() => Some(outcome),
             Ok(_) = orders.wait_for(|&order| order != Order::Leave) => None,
         }
     };
     let starting_over = async {
         while let Some(answer) = start_overs.recv().await {
-            let _ = answer.send(mesh.start_over());
+            let _ = answer.send(net.start_over());
         }
         std::future::pending().await
     };
     let left = tokio::select! {
         never = starting_over => never,
         left = leaving => left,
-        never = tick(&mesh) => never,
+        never = tick(&net) => never,
     };
     drop(stop);
     if left.is_some() {
-        mesh.close().await;
+        net.close().await;
     }
     left.unwrap_or(Err(Error::Stopped))
 }
 
 /// Others take a closed port as proof that this node serves no more. So the core stops before any
 /// socket closes, even in a panic.
-struct StopOnDrop<'a>(&'a Mesh);
+struct StopOnDrop<'a>(&'a NetContext);
 
 impl Drop for StopOnDrop<'_> {
     fn drop(&mut self) {
-        let Mesh { process, engine, .. } = self.0;
+        let NetContext { process, engine, .. } = self.0;
         engine.lock().stop(clock::now());
         process.publish_status(engine);
         process.inbox.close();
@@ -186,7 +184,7 @@ impl Drop for StopOnDrop<'_> {
 }
 
 /// Binds the port and spawns every task. It may block, since nothing runs yet.
-fn open(config: Config, part: Part, disk: &mut Option<Worker>) -> Result<Arc<Mesh>, Error> {
+fn open(config: Config, part: Part, disk: &mut Option<Worker>) -> Result<Arc<NetContext>, Error> {
     let trust = Trust::checked(&config, part == Part::Node)?;
     let (udp, tcp) = if part == Part::Node {
         let listen = config.node.listen;
@@ -217,28 +215,28 @@ fn open(config: Config, part: Part, disk: &mut Option<Worker>) -> Result<Arc<Mes
         gossip,
     });
     let (dial, dials) = mpsc::unbounded_channel();
-    let mesh = Mesh::new(process.clone(), engine, endpoint, trust, member, dial);
-    tokio::spawn(dial::run(mesh.clone(), dials));
-    discovery::start(&mesh, local)?;
+    let net = NetContext::new(process.clone(), engine, endpoint, trust, member, dial);
+    tokio::spawn(dial::run(net.clone(), dials));
+    discovery::start(&net, local)?;
     if let Some(address) = address {
-        tokio::spawn(accept::run(mesh.clone()));
-        tokio::spawn(gossip::run(mesh.clone(), address, heard));
+        tokio::spawn(accept::run(net.clone()));
+        tokio::spawn(gossip::run(net.clone(), address, heard));
     }
     if process.config.cluster.secret_file.is_some() || process.config.tls.cert_file.is_some() {
-        tokio::spawn(follow_trust(mesh.clone()));
+        tokio::spawn(follow_trust(net.clone()));
     }
     tokio::spawn(busy_poll::keep());
     tokio::spawn(tidy(process.clone()));
     tokio::spawn(async move { process.inbox.run().await });
-    Ok(mesh)
+    Ok(net)
 }
 
-async fn tick<Never>(mesh: &Mesh) -> Never {
+async fn tick<Never>(net: &NetContext) -> Never {
     loop {
-        let pause = mesh.engine.lock().tick(clock::now());
-        mesh.process.publish_status(&mesh.engine);
-        mesh.handle_notices();
-        mesh.until_tick(pause).await;
+        let pause = net.engine.lock().tick(clock::now());
+        net.process.publish_status(&net.engine);
+        net.handle_notices();
+        net.until_tick(pause).await;
     }
 }
 
@@ -251,17 +249,17 @@ async fn tidy(process: Arc<Process>) {
 }
 
 /// Files that are wrong, perhaps only half written, leave the last good ones in force.
-async fn follow_trust(mesh: Arc<Mesh>) {
+async fn follow_trust(net: Arc<NetContext>) {
     let mut last_fault = None;
     loop {
         sleep(REREAD).await;
-        let process = mesh.process.clone();
+        let process = net.process.clone();
         let load = move || Trust::checked(&process.config, process.address.is_some());
         let Ok(loaded) = spawn_blocking(load).await else { return };
         match loaded {
             Ok(trust) => {
                 last_fault = None;
-                if mesh.retrust(trust).await {
+                if net.retrust(trust).await {
                     tracing::info!("the secret or certificates have changed, and are now in force");
                 }
             }

@@ -11,11 +11,12 @@ use quinn::{Connection, Incoming};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::link::{self, Greeted};
-use super::mesh::Mesh;
+use super::context::NetContext;
+use super::link;
+use super::link::Greeted;
 use super::transport::failure::Failure;
 use super::transport::hello;
-use super::transport::hello::{MAX_RECORD, Opening};
+use super::transport::hello::{MAX_MESSAGE, Opening};
 use crate::process::Process;
 use crate::security::rights::Rights;
 
@@ -27,10 +28,10 @@ pub(crate) const MAX_HANDSHAKES_PER_IP: usize = 32;
 const PROVE_ADDRESS_ABOVE: usize = 16;
 const MAX_CLIENTS: usize = 10_000;
 
-pub(crate) async fn run(mesh: Arc<Mesh>) {
+pub(crate) async fn run(net: Arc<NetContext>) {
     let mut handshakes = JoinSet::new();
     let mut sources = HashMap::<tokio::task::Id, IpAddr>::new();
-    while let Some(incoming) = mesh.endpoint.accept().await {
+    while let Some(incoming) = net.endpoint.accept().await {
         while let Some(ended) = handshakes.try_join_next_with_id() {
             sources.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
         }
@@ -42,39 +43,39 @@ pub(crate) async fn run(mesh: Arc<Mesh>) {
         } else if sources.len() >= PROVE_ADDRESS_ABOVE && !incoming.remote_address_validated() {
             let _ = incoming.retry();
         } else {
-            sources.insert(handshakes.spawn(admit(mesh.clone(), incoming)).id(), from);
+            sources.insert(handshakes.spawn(admit(net.clone(), incoming)).id(), from);
         }
     }
 }
 
-async fn admit(mesh: Arc<Mesh>, incoming: Incoming) {
-    let Process { config, obstacles, .. } = &*mesh.process;
+async fn admit(net: Arc<NetContext>, incoming: Incoming) {
+    let Process { config, obstacles, .. } = &*net.process;
     let from = incoming.remote_address().ip();
     let handshake = async {
         let connection = incoming.await?;
-        answer(&mesh, &connection).await.inspect_err(|failure| failure.close(&connection))
+        answer(&net, &connection).await.inspect_err(|failure| failure.close(&connection))
     };
-    let patience = config.cluster.suspicion.max(Duration::from_secs(3));
-    if let Ok(Err(failure)) = timeout(patience, handshake).await
+    let limit = config.cluster.suspicion.max(Duration::from_secs(3));
+    if let Ok(Err(failure)) = timeout(limit, handshake).await
         && let Some(reason) = failure.reason(config)
     {
         obstacles.turned_away(from, &reason);
     }
 }
 
-async fn answer(mesh: &Arc<Mesh>, connection: &Connection) -> Result<(), Failure> {
-    let process = &mesh.process;
+async fn answer(net: &Arc<NetContext>, connection: &Connection) -> Result<(), Failure> {
+    let process = &net.process;
     let chain = hello::chain(connection);
     let rights = Rights::of(chain.first().ok_or(Failure::Gone)?).map_err(Failure::Refused)?;
     let (mut send, mut receive) = connection.accept_bi().await?;
-    let done = match hello::read(&mut receive, MAX_RECORD).await? {
+    let done = match hello::read(&mut receive, MAX_MESSAGE).await? {
         Opening::Link(theirs) => {
-            let ours = mesh.hello();
+            let ours = net.hello();
             ours.admits(&theirs, rights == Rights::Member).inspect_err(|failure| {
                 // † A node of another release may be serving although no seed names it.
                 let node = theirs.address.filter(|_| rights == Rights::Member);
                 let seen = node.and_then(|address| failure.observation(&process.config, address));
-                seen.into_iter().for_each(|seen| mesh.engine.observe(seen));
+                seen.into_iter().for_each(|seen| net.engine.observe(seen));
             })?;
             let clients = process.linked_clients.load(Ordering::Relaxed);
             if theirs.id.is_client() && clients >= MAX_CLIENTS {
@@ -85,11 +86,11 @@ async fn answer(mesh: &Arc<Mesh>, connection: &Connection) -> Result<(), Failure
             hello::write(&mut send, &ours).await?;
             receive.read_to_end(0).await.map_err(|_| Failure::Gone)?;
             let (connection, access) = (connection.clone(), rights.access());
-            link::start(mesh, Greeted { connection, ours, theirs, access, dialled: None });
+            link::start(net, Greeted { connection, ours, theirs, access, dialled: None });
             return Ok(());
         }
         Opening::Status => Ok(()),
-        Opening::StartOver if rights == Rights::Member => mesh.start_over(),
+        Opening::StartOver if rights == Rights::Member => net.start_over(),
         Opening::StartOver => Err(Error::Denied("starting over needs a member's secret".into())),
     };
     hello::write(&mut send, &done.map(|()| process.status())).await?;

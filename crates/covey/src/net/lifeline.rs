@@ -21,7 +21,7 @@ use tokio::time::{sleep, timeout};
 
 use super::transport::failure::Failure;
 use super::transport::hello;
-use super::transport::hello::MAX_RECORD;
+use super::transport::hello::MAX_MESSAGE;
 use super::transport::probe::Probe;
 use crate::process::{EngineHandle, Process};
 use crate::status::no_lifeline;
@@ -90,7 +90,7 @@ impl Lifelines {
     pub(crate) async fn confirm(self: Arc<Self>, link: Connection) -> Result<(), Failure> {
         loop {
             let (mut answer, mut question) = link.accept_bi().await?;
-            let ends = hello::read(&mut question, MAX_RECORD).await?;
+            let ends = hello::read(&mut question, MAX_MESSAGE).await?;
             let mut stream = self.claim(ends);
             if stream.is_none() {
                 // The question may have overtaken the listener.
@@ -145,7 +145,7 @@ async fn make(link: &Connection, address: SocketAddr) -> Result<TcpStream, Failu
     let stream = TcpStream::connect(address).await?;
     let (mut question, mut answer) = link.open_bi().await?;
     hello::write(&mut question, &ends(stream.local_addr()?, stream.peer_addr()?)).await?;
-    let confirmed: bool = hello::read(&mut answer, MAX_RECORD).await?;
+    let confirmed: bool = hello::read(&mut answer, MAX_MESSAGE).await?;
     confirmed.then_some(stream).ok_or(Failure::Gone)
 }
 

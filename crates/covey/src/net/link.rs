@@ -9,10 +9,12 @@ use quinn::{Connection, RecvStream};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::mesh::Mesh;
+use super::context::NetContext;
 use super::transport::failure::{DONE, Failure};
-use super::transport::hello::{self, Hello};
-use super::transport::lanes::{self, Lanes};
+use super::transport::hello;
+use super::transport::hello::Hello;
+use super::transport::lanes;
+use super::transport::lanes::Lanes;
 use crate::process::{Process, busy_poll, clock};
 
 /// How long a closed link may take to deliver what it was given.
@@ -28,28 +30,28 @@ pub(super) struct Greeted {
 }
 
 /// Runs the connection as a link, or closes it if there is a better one.
-pub(super) fn start(mesh: &Arc<Mesh>, greeted: Greeted) {
+pub(super) fn start(net: &Arc<NetContext>, greeted: Greeted) {
     let Greeted { connection, ours, theirs, access, dialled } = greeted;
     let remote = Remote { id: theirs.id, address: theirs.address, dialled, access };
-    let lanes = Lanes::new(mesh.process.shards.largest_value());
+    let lanes = Lanes::new(net.process.shards.largest_value());
     // This process's id and its trust may have changed since the handshake began.
-    let is_valid = ours.id == mesh.engine.lock().id()
-        && mesh.trust().accepts(&hello::chain(&connection))
-        && !mesh.left.is_cancelled();
-    if !is_valid || !mesh.registry.lock().insert(ours.id, &remote, &connection, &lanes) {
+    let is_valid = ours.id == net.engine.lock().id()
+        && net.trust().accepts(&hello::chain(&connection))
+        && !net.left.is_cancelled();
+    if !is_valid || !net.registry.lock().insert(ours.id, &remote, &connection, &lanes) {
         return connection.close(DONE, b"");
     }
-    mesh.publish_link_counts();
+    net.publish_link_counts();
     if let Some(address) = theirs.address {
-        mesh.process.obstacles.reached(address);
-        mesh.hasten_tick();
+        net.process.obstacles.reached(address);
+        net.hasten_tick();
     }
-    let link = mesh.engine.lock().connected(clock::now(), remote, Box::new(lanes.clone()));
-    tokio::spawn(Arc::new(Running { mesh: mesh.clone(), connection, lanes, link, theirs }).run());
+    let link = net.engine.lock().connected(clock::now(), remote, Box::new(lanes.clone()));
+    tokio::spawn(Arc::new(Running { net: net.clone(), connection, lanes, link, theirs }).run());
 }
 
 struct Running {
-    mesh: Arc<Mesh>,
+    net: Arc<NetContext>,
     connection: Connection,
     lanes: Lanes,
     link: Arc<Link>,
@@ -58,11 +60,11 @@ struct Running {
 
 impl Running {
     async fn run(self: Arc<Self>) {
-        let Self { mesh, connection, lanes, theirs, .. } = &*self;
+        let Self { net, connection, lanes, theirs, .. } = &*self;
         let write = |lane| lanes.clone().write(lane, connection.clone());
         let mut writers = JoinSet::from_iter(Lane::ALL.map(write));
         let mut lifelines = JoinSet::new();
-        if let (Some(member), Some(address)) = (&mesh.member, theirs.address) {
+        if let (Some(member), Some(address)) = (&net.member, theirs.address) {
             let confirm = member.lifelines.clone().confirm(connection.clone());
             lifelines.spawn(async { drop(confirm.await) });
             lifelines.spawn(member.lifelines.clone().keep(connection.clone(), theirs.id, address));
@@ -71,12 +73,12 @@ impl Running {
             () = self.read_lanes() => lanes.close(),
             () = lanes.closed() => {}
         }
-        mesh.engine.lock().disconnected(clock::now(), &self.link);
+        net.engine.lock().disconnected(clock::now(), &self.link);
         let _ = timeout(FLUSH, async { while writers.join_next().await.is_some() {} }).await;
         connection.close(DONE, b"");
-        mesh.registry.lock().remove(theirs.id, connection);
-        mesh.publish_link_counts();
-        mesh.process.without_lifeline.lock().remove(&theirs.id);
+        net.registry.lock().remove(theirs.id, connection);
+        net.publish_link_counts();
+        net.process.without_lifeline.lock().remove(&theirs.id);
     }
 
     /// Ends when the other end has ended its lanes or the connection, and all that arrived is read;
@@ -100,12 +102,12 @@ impl Running {
     }
 
     async fn read_lane(self: Arc<Self>, stream: RecvStream) {
-        let Self { mesh, link, theirs, .. } = &*self;
+        let Self { net, link, theirs, .. } = &*self;
         let deliver = |now, batch: &mut Vec<Message>| {
-            mesh.process.shards.prefetch(batch.iter().map(Upcoming::Message));
-            let mut engine = mesh.engine.lock();
+            net.process.shards.prefetch(batch.iter().map(Upcoming::Message));
+            let mut engine = net.engine.lock();
             for message in batch.drain(..) {
-                match (message, &mesh.member, theirs.address) {
+                match (message, &net.member, theirs.address) {
                     // Only a member's certificate lets a hello carry an address.
                     (Message::Gossip(message), Some(member), Some(from)) => {
                         let _ = member.gossip.try_send((from, message));
@@ -115,10 +117,10 @@ impl Running {
                 }
             }
             drop(engine);
-            mesh.handle_notices();
+            net.handle_notices();
             busy_poll::note_work();
         };
-        if let Err(fault) = lanes::read(stream, &mesh.process.shards.largest_value(), deliver).await
+        if let Err(fault) = lanes::read(stream, &net.process.shards.largest_value(), deliver).await
         {
             let failure = Failure::Refused(fault.to_string());
             self.report(&failure);
@@ -127,7 +129,7 @@ impl Running {
     }
 
     fn report(&self, failure: &Failure) {
-        let Process { config, obstacles, .. } = &*self.mesh.process;
+        let Process { config, obstacles, .. } = &*self.net.process;
         match (failure.reason(config), self.theirs.address) {
             (Some(reason), Some(address)) => obstacles.cannot_reach(address, &reason),
             (Some(reason), None) => {

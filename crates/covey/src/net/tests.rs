@@ -13,7 +13,7 @@ use tokio::net::TcpStream;
 
 use super::transport::failure::Failure;
 use super::transport::hello;
-use super::transport::hello::{Hello, MAX_RECORD, Opening, PROTOCOLS};
+use super::transport::hello::{Hello, MAX_MESSAGE, Opening, PROTOCOLS};
 use super::transport::quic;
 use super::transport::trust::Trust;
 use crate::security::rights::MEMBER_NAME;
@@ -46,7 +46,7 @@ impl Puppet {
         let id = if address.is_some() { NodeId::member(2) } else { NodeId::client(2) };
         let hello = Hello { cluster: None, id, address, protocols: PROTOCOLS };
         hello::write(&mut self.send, &Opening::Link(hello)).await?;
-        hello::read::<Hello>(&mut self.receive, MAX_RECORD).await?;
+        hello::read::<Hello>(&mut self.receive, MAX_MESSAGE).await?;
         self.send.finish().map_err(|_| Failure::Gone)
     }
 
@@ -77,8 +77,8 @@ async fn told(cluster: &Cluster, reason: &str) {
 async fn hello_as(cluster: &Cluster, oldest: u16, fields: impl serde::Serialize) -> Puppet {
     let mut puppet = Puppet::dial(&cluster.client_config(), cluster.node(0).address()).await;
     let body = rmp_serde::to_vec_named(&BTreeMap::from([("Link", fields)])).unwrap();
-    let record = [&oldest.to_be_bytes()[..], &(body.len() as u32).to_be_bytes(), &body].concat();
-    puppet.send.write_all(&record).await.unwrap();
+    let message = [&oldest.to_be_bytes()[..], &(body.len() as u32).to_be_bytes(), &body].concat();
+    puppet.send.write_all(&message).await.unwrap();
     puppet
 }
 
@@ -102,7 +102,7 @@ async fn a_later_release_links_if_it_still_speaks_this_protocol_and_is_told_if_n
     let (cluster, port) = (Cluster::start(1).await, FreePort::claim());
     let speaking = |oldest| other_hello(port.address(), Some(oldest..=PROTOCOL + 1));
     let mut both = hello_as(&cluster, PROTOCOL, speaking(PROTOCOL)).await;
-    let answer: Hello = hello::read(&mut both.receive, MAX_RECORD).await.unwrap();
+    let answer: Hello = hello::read(&mut both.receive, MAX_MESSAGE).await.unwrap();
     assert_eq!(answer.protocols, PROTOCOLS);
 
     let reason = format!("wrong version: protocol {PROTOCOL} met protocol {}", PROTOCOL + 1);
@@ -246,7 +246,7 @@ async fn a_lifeline_is_confirmed_only_for_the_addresses_that_the_node_sees() {
     let confirms = async |from: SocketAddr, to: SocketAddr| {
         let (mut question, mut answer) = puppet.connection.open_bi().await.unwrap();
         hello::write(&mut question, &[from, to].map(|end| (end.ip(), end.port()))).await.unwrap();
-        hello::read::<bool>(&mut answer, MAX_RECORD).await.unwrap()
+        hello::read::<bool>(&mut answer, MAX_MESSAGE).await.unwrap()
     };
     let lifeline = TcpStream::connect(node).await.unwrap();
     let from = lifeline.local_addr().unwrap();

@@ -1,4 +1,4 @@
-//! Takes a call from its caller's thread into the core, and its result back.
+//! Takes a call from its caller's thread into the core.
 //!
 //! A call that this node can answer alone runs on the caller's thread. Any other is queued for the
 //! driver's thread, which will also receive the answer. So all that the core keeps for the call
@@ -10,12 +10,12 @@ use std::mem;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use covey_core::{Error, Instant, Op, PREFETCH_BATCH, Reply, Shards, Upcoming, Waiter};
+use covey_core::{Error, Instant, Op, PREFETCH_BATCH, Shards, Upcoming, Waiter};
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
 use tokio::task::coop::consume_budget;
 use tokio::task::yield_now;
 
+use super::call::{Call, Wake};
 use super::{busy_poll, clock};
 use crate::status::latency::Histogram;
 
@@ -24,12 +24,10 @@ const MAX_CALLS: usize = 1 << 18;
 /// The most calls that the driver takes at once.
 const TURN: usize = 1024;
 
-type Sender = oneshot::Sender<Result<Reply, Error>>;
-
 struct Queued {
     op: Op,
     began: Instant,
-    sender: Sender,
+    wake: Wake,
 }
 
 #[derive(Default)]
@@ -52,29 +50,34 @@ impl Inbox {
         Self { shards, queue: Mutex::default(), latency: Arc::default() }
     }
 
-    /// Starts a call. Either it ends at once, or its result goes to `sender`.
-    pub(crate) fn submit(
-        &self,
-        op: Op,
-        sender: impl FnOnce() -> Sender,
-    ) -> Option<Result<Reply, Error>> {
+    /// Starts a call: here if this node owns its key, and otherwise on the driver's thread.
+    pub(crate) fn submit(&self, op: Op) -> Call {
         let began = clock::now();
+        // To wait for another caller says nothing of the cluster's speed.
+        let timed = !matches!(op, Op::Load { .. } | Op::Await { .. });
+        let pending = || Call::pending(began, timed.then_some(&self.latency));
         if self.shards.is_local(&op) {
-            return self.call(began, op, sender);
+            let mut waiting = None;
+            let result = self.shards.call(began, op, || {
+                let (call, wake) = pending();
+                waiting = Some(call);
+                Some(wake)
+            });
+            return waiting.unwrap_or_else(|| Call::ended(result.unwrap_or(Err(Error::Stopped))));
         }
-        let call = Queued { op, began, sender: sender() };
+        let (call, wake) = pending();
         let mut queue = self.queue.lock();
         if queue.closed {
-            return Some(Err(Error::Stopped));
+            return Call::ended(Err(Error::Stopped));
         }
         if queue.calls.len() >= MAX_CALLS {
-            return Some(Err(Error::Overloaded));
+            return Call::ended(Err(Error::Overloaded));
         }
-        queue.calls.push_back(call);
+        queue.calls.push_back(Queued { op, began, wake });
         let driver = queue.driver.take();
         drop(queue);
         driver.into_iter().for_each(Waker::wake);
-        None
+        call
     }
 
     /// Starts the queued calls as they come, on the driver's thread.
@@ -125,42 +128,11 @@ impl Inbox {
         .await;
     }
 
-    fn start(&self, Queued { op, began, sender }: Queued) {
-        let mut sender = Some(sender);
-        let result = self.call(began, op, || sender.take().expect("a call has one waiter"));
-        if let Some((sender, result)) = sender.zip(result) {
-            // The caller may have stopped waiting.
-            let _ = sender.send(result);
+    fn start(&self, Queued { op, began, wake }: Queued) {
+        let mut wake = Some(wake);
+        let result = self.shards.call(began, op, || wake.take());
+        if let Some((wake, result)) = wake.zip(result) {
+            wake.finish(clock::now(), result);
         }
-    }
-
-    fn call(
-        &self,
-        began: Instant,
-        op: Op,
-        sender: impl FnOnce() -> Sender,
-    ) -> Option<Result<Reply, Error>> {
-        let timed = !matches!(op, Op::Load { .. } | Op::Await { .. });
-        self.shards.call(began, op, || Wake {
-            sender: sender(),
-            timed: timed.then(|| (began, self.latency.clone())),
-        })
-    }
-}
-
-/// Carries a call's result to the task that waits for it.
-pub(crate) struct Wake {
-    sender: Sender,
-    /// When the call started, and where its time is counted.
-    timed: Option<(Instant, Arc<Histogram>)>,
-}
-
-impl Waiter for Wake {
-    fn finish(self, now: Instant, result: Result<Reply, Error>) {
-        if let Some((started, latency)) = self.timed {
-            latency.record(now - started);
-        }
-        // The caller may have stopped waiting.
-        let _ = self.sender.send(result);
     }
 }

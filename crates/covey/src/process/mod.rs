@@ -3,6 +3,7 @@
 //! It owns no socket, so the port is free once that thread has ended, whoever still holds a handle.
 
 pub(crate) mod busy_poll;
+pub(crate) mod call;
 pub(crate) mod clock;
 pub(crate) mod inbox;
 pub(crate) mod listeners;
@@ -21,7 +22,8 @@ use covey_core::{
 use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::{Handle, RuntimeMetrics};
 
-use self::inbox::{Inbox, Wake};
+use self::call::Wake;
+use self::inbox::Inbox;
 use self::listeners::Listeners;
 use self::near_table::NearCopies;
 use crate::config::{Config, Discovery};
@@ -94,7 +96,7 @@ impl Process {
         disk: Option<DiskSetup>,
     ) -> Result<(Arc<Self>, EngineHandle), Error> {
         let setup = setup(&config, part, address);
-        let copies = NearCopies::new(setup.near_memory(), seed());
+        let copies = NearCopies::new(setup.near_memory(), entropy());
         let engine = Engine::new(clock::now(), setup, Box::new(copies.clone()), disk);
         let shards = engine.shards().clone();
         if may == May::Declare {
@@ -198,11 +200,11 @@ fn setup(config: &Config, part: Part, address: Option<SocketAddr>) -> Setup {
         timeout: cluster.timeout,
         memory: if part == Part::Visitor { 0 } else { node.memory },
         partitions: PARTITIONS,
-        seed: seed(),
+        entropy: entropy(),
     }
 }
 
-fn seed() -> [u64; 4] {
+fn entropy() -> [u64; 4] {
     let bytes = random();
     std::array::from_fn(|word| u64::from_le_bytes(bytes.as_chunks().0[word]))
 }

@@ -7,7 +7,7 @@ use covey_core::{NearCopy, NearTable};
 use quick_cache::Weighter;
 use quick_cache::sync::{Cache, DefaultLifecycle};
 
-/// What the table and the copy's own record take for each entry, beside the key and the value.
+/// What the table and the `NearCopy` take for each entry, beside the key and the value.
 const OVERHEAD: usize = 220;
 /// The table is sized for copies with this many bytes of key and value.
 const USUAL_SIZE: usize = 512;

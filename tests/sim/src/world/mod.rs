@@ -160,7 +160,7 @@ impl World {
             timeout: self.plan.timeout,
             memory,
             partitions: self.plan.partitions,
-            seed: [(); 4].map(|()| self.rng.u64(..)),
+            entropy: [(); 4].map(|()| self.rng.u64(..)),
         };
         let now = self.hosts[host].clock(self.now);
         let engine = Engine::new(now, setup, Box::new(Table::default()), self.open_disk(host));
@@ -342,7 +342,7 @@ impl World {
         self.pending.insert(call, Pending { host, deadline: self.now + self.plan.timeout });
         let (op, results) = (op.into(), self.results.clone());
         self.drive(host, |engine, now| {
-            let waiting = || Waiting { call, results: results.clone() };
+            let waiting = || Some(Waiting { call, results: results.clone() });
             let at_hand =
                 if let Op::Get { key } = &op { engine.shards().peek(now, key) } else { None };
             let at_hand = at_hand.map(|value| Ok(Reply::Value(value)));

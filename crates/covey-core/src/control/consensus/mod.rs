@@ -5,3 +5,4 @@ pub(crate) mod next_view;
 pub(crate) mod paxos;
 pub(crate) mod proposal;
 pub(crate) mod quorum;
+mod trigger;

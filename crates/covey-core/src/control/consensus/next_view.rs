@@ -74,7 +74,7 @@ impl ViewChange {
         retarget(view, &mut next);
         self.place(view, &mut next);
 
-        // † A leaver stays until its copies are replaced. If nobody would remain, all just exit.
+        // † A leaver stays until its replicas are replaced. If nobody would remain, all just exit.
         let holding: BTreeSet<NodeId> = next
             .placements
             .iter()
@@ -87,7 +87,7 @@ impl ViewChange {
         next
     }
 
-    /// Moves each partition as far towards its targets as its copies allow, and records the losses.
+    /// Moves each partition as far towards its targets as its replicas allow, and records the losses.
     fn place(&mut self, view: &View, next: &mut View) {
         for &(partition, id) in &self.caught_up {
             if let Some(placement) = next.placements.get_mut(partition.index())
@@ -139,7 +139,7 @@ impl ViewChange {
     }
 }
 
-/// A leaver asks for no cluster settings, so the last step of a rollout moves its copies only once.
+/// A leaver asks for no cluster settings, so the last step of a rollout moves its replicas only once.
 fn settle_cluster_settings(view: &mut View) {
     let asks = view.members.iter().filter(|member| member.is_heir());
     let asked = Vec::from_iter(asks.map(|member| member.settings));
@@ -168,7 +168,7 @@ fn record_loss(view: &mut View, at: Duration, partitions: u64, cause: Cause) {
     }
 }
 
-/// Hands over to the target owner once it is in sync, and drops other copies once all targets are.
+/// Hands over to the target owner once it is in sync, and drops other replicas once all targets are.
 fn approach_targets(replicas: &mut Nodes, targets: &Nodes) {
     if !targets.is_empty() && targets.iter().all(|target| replicas.contains(target)) {
         replicas.clone_from(targets);

@@ -101,8 +101,8 @@ impl<'a> Proposal<'a> {
         voters.map(|member| if self.is_present(member.id) { 1 } else { -1 }).sum()
     }
 
-    /// Whether some partition has a copy on `id`, and none on another member that is present.
-    fn holds_an_only_copy(&self, id: NodeId) -> bool {
+    /// Whether some partition has a replica on `id`, and none on another member that is present.
+    fn holds_an_only_replica(&self, id: NodeId) -> bool {
         let mut held = self.view.placements.iter().filter(|one| one.replicas.contains(&id));
         held.any(|one| !one.replicas.iter().any(|&other| other != id && self.is_present(other)))
     }
@@ -127,11 +127,12 @@ impl<'a> Proposal<'a> {
         let Self { now, view, detector, .. } = *self;
         self.change.dropped.extend(view.ids().filter(|&id| detector.is_dead(id)));
         // † Whoever answered the first phase is alive, whatever gossip says. And one that holds a
-        // partition's only copy is waited for twice as long as another.
+        // partition's only replica is waited for twice as long as another.
         let has_failed = |member: &&Member| {
             !self.reports.contains_key(&member.id)
                 && detector.suspects(now, member)
-                && (detector.is_long_silent(now, member.id) || !self.holds_an_only_copy(member.id))
+                && (detector.is_long_silent(now, member.id)
+                    || !self.holds_an_only_replica(member.id))
                 && !self.is_last_heir(member)
         };
         let failed = Vec::from_iter(self.remaining().filter(has_failed).map(|member| member.id));
@@ -142,7 +143,7 @@ impl<'a> Proposal<'a> {
     }
 
     /// † One member to drop because a link is broken: the one with the most broken links, or the
-    /// youngest, among those whose partitions all have another in-sync copy.
+    /// youngest, among those whose partitions all have another in-sync replica.
     fn end_of_broken_link(&self) -> Option<NodeId> {
         let mut broken: BTreeMap<NodeId, usize> = BTreeMap::new();
         for (reporter, report) in self.reports.iter().filter(|(id, _)| self.is_present(**id)) {
@@ -162,7 +163,7 @@ impl<'a> Proposal<'a> {
         let is_spare = |member: &&Member| {
             broken.contains_key(&member.id)
                 && self.margin(|id| id == member.id) > 0
-                && !self.holds_an_only_copy(member.id)
+                && !self.holds_an_only_replica(member.id)
                 && !self.is_last_heir(member)
         };
         self.remaining().filter(is_spare).map(|member| member.id).max_by_key(|id| broken[id])

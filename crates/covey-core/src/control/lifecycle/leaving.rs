@@ -31,8 +31,8 @@ const GIVE_UP_AFTER: Duration = Duration::from_secs(25);
 pub(crate) struct Leaving {
     since: Instant,
     pub(crate) expects_newcomer: bool,
-    /// How many copies leavers hold, and when that last changed.
-    held: (usize, Instant),
+    /// How many replicas leavers hold, and when that last changed.
+    on_leavers: (usize, Instant),
     /// Since when it has been the only member with data.
     alone_since: Option<Instant>,
 }
@@ -73,7 +73,7 @@ impl ControlPlane {
         self.leaving.get_or_insert(Leaving {
             since: now,
             expects_newcomer,
-            held: (0, now),
+            on_leavers: (0, now),
             alone_since: None,
         });
     }
@@ -110,7 +110,7 @@ impl ControlPlane {
             // A node may have been admitted just as it stopped asking.
             _ => stayed || self.id.is_client(),
         };
-        let progress = self.leaving.as_ref()?.held.1.max(handover.last_chunk);
+        let progress = self.leaving.as_ref()?.on_leavers.1.max(handover.last_chunk);
         if done {
             Some(Ok(()))
         } else if now - progress.max(self.detector.woke()) >= GIVE_UP_AFTER {
@@ -140,9 +140,9 @@ impl ControlPlane {
         let leavers =
             Vec::from_iter(view.members.iter().filter(|one| one.leaving).map(|one| one.id));
         let replicas = view.placements.iter().flat_map(|placement| &placement.replicas);
-        let held = replicas.filter(|id| leavers.contains(id)).count();
-        if held != leaving.held.0 {
-            leaving.held = (held, now);
+        let on_leavers = replicas.filter(|id| leavers.contains(id)).count();
+        if on_leavers != leaving.on_leavers.0 {
+            leaving.on_leavers = (on_leavers, now);
         }
         leaving.expects_newcomer |=
             others().filter_map(member_health).any(|it| it.expects_newcomer);

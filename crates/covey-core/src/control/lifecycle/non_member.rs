@@ -11,10 +11,10 @@ use crate::protocol::message::Discarded;
 use crate::protocol::view::{Member, View};
 use crate::time::Instant;
 
-/// What became of each partition's copy, in a cluster that this node has left.
+/// What became of each partition's replica, in a cluster that this node has left.
 pub(crate) struct Remains {
     pub(crate) cluster: ClusterId,
-    pub(crate) copies: Vec<Discarded>,
+    pub(crate) replicas: Vec<Discarded>,
 }
 
 pub(crate) struct NonMember {
@@ -79,14 +79,14 @@ impl NonMember {
         (now - heard >= GIVE_UP_AFTER).then(|| view.map_or(size, |view| view.members.len()))
     }
 
-    /// The partitions whose copies in another cluster than `cluster` pass `test`.
-    pub(crate) fn held_beside(
+    /// The partitions whose replicas in another cluster than `cluster` pass `test`.
+    pub(crate) fn discarded_beside(
         &self,
         cluster: ClusterId,
         test: impl Fn(&Discarded) -> bool,
     ) -> Vec<PartitionId> {
         let remains = self.remains.iter().filter(|remains| remains.cluster != cluster);
-        let copies = (0..).map(PartitionId).zip(remains.flat_map(|remains| &remains.copies));
-        copies.filter(|(_, copy)| test(copy)).map(|(id, _)| id).collect()
+        let replicas = (0..).map(PartitionId).zip(remains.flat_map(|remains| &remains.replicas));
+        replicas.filter(|(_, replica)| test(replica)).map(|(id, _)| id).collect()
     }
 }

@@ -22,7 +22,7 @@ pub(crate) const GIVE_UP_AFTER: Duration = Duration::from_secs(30);
 enum Recovery {
     /// As a new and empty cluster.
     StartOver,
-    /// As a new cluster with the copies that it has.
+    /// As a new cluster with the replicas that it has.
     SplitOff,
 }
 

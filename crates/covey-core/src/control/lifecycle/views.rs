@@ -57,7 +57,7 @@ impl ControlPlane {
             _ => self.is_outranked_by(now, from, cluster),
         };
         if wanted {
-            self.detector.ask_for_view(now, from, (cluster, epoch), self.setup.settings.beat());
+            self.detector.request_view(now, from, (cluster, epoch), self.setup.settings.beat());
         }
     }
 
@@ -137,7 +137,7 @@ impl ControlPlane {
             }
             Lifecycle::Member(state) if self.leaving.is_some() => {
                 let me = state.view.member(self.id);
-                let too_soon = me.is_some_and(|me| view.lost_copies_of(me, state.view.epoch));
+                let too_soon = me.is_some_and(|me| view.lost_replicas_of(me, state.view.epoch));
                 self.lifecycle = Lifecycle::Departing { too_soon };
             }
             Lifecycle::Member(_) => self.rejoin(now, true),

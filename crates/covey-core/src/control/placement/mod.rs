@@ -1,7 +1,7 @@
 //! Where each partition should be: a consistent-hash ring with bounded loads.
 //!
-//! A member's share of the copies follows its memory. Within a limit on that share, a partition's
-//! copies go to different zones, or failing that to different hosts.
+//! A member's share of the replicas follows its memory. Within a limit on that share, a partition's
+//! replicas go to different zones, or failing that to different hosts.
 
 use std::collections::BTreeMap;
 use std::hash::{Hash, Hasher};
@@ -46,40 +46,40 @@ impl Hash for Point {
 /// The owner and backups of each partition.
 pub(crate) fn targets(holders: &[&Member], partitions: usize, backups: usize) -> Vec<Nodes> {
     let mut layout = Layout::new(holders, partitions);
-    for copies in 1..=holders.len().min(1 + backups) {
-        let [even, most] = [EVEN, MOST].map(|limit| limits(holders, partitions, copies, limit));
+    for replicas in 1..=holders.len().min(1 + backups) {
+        let [even, most] = [EVEN, MOST].map(|limit| limits(holders, partitions, replicas, limit));
         for apart in Apart::ALL {
-            layout.fill(copies, apart, Bounds { loads: &even, kept: &Apart::ALL });
-            layout.fill(copies, apart, Bounds { loads: &most, kept: &Apart::ALL });
+            layout.fill(replicas, apart, Bounds { loads: &even, kept: &Apart::ALL });
+            layout.fill(replicas, apart, Bounds { loads: &most, kept: &Apart::ALL });
         }
         let kept = &[Apart::Members];
-        layout.fill(copies, Apart::Members, Bounds { loads: &most, kept });
+        layout.fill(replicas, Apart::Members, Bounds { loads: &most, kept });
         // A few partitions cannot always be shared out exactly.
         layout.fill(
-            copies,
+            replicas,
             Apart::Members,
             Bounds { loads: &vec![partitions; holders.len()], kept },
         );
     }
-    let ids = |copies: &Holders| copies.iter().map(|&holder| holders[holder].id).collect();
-    layout.copies.iter().map(ids).collect()
+    let ids = |replicas: &Holders| replicas.iter().map(|&holder| holders[holder].id).collect();
+    layout.replicas.iter().map(ids).collect()
 }
 
 fn weight(member: &Member) -> u128 {
     member.profile.memory.max(1).into()
 }
 
-/// For each holder, `hundredths` of its share of all copies. None can have two of one partition,
+/// For each holder, `hundredths` of its share of all replicas. None can have two of one partition,
 /// so the others share what a large one cannot take.
-fn limits(holders: &[&Member], partitions: usize, copies: usize, hundredths: u128) -> Vec<usize> {
+fn limits(holders: &[&Member], partitions: usize, replicas: usize, hundredths: u128) -> Vec<usize> {
     let mut weights = Vec::from_iter(holders.iter().map(|member| weight(member)));
     weights.sort_unstable();
-    let (mut total, mut copies) = (weights.iter().sum::<u128>(), copies as u128);
-    while let Some(largest) = weights.pop().filter(|&one| copies > 1 && one * copies > total) {
-        (total, copies) = (total - largest, copies - 1);
+    let (mut total, mut replicas) = (weights.iter().sum::<u128>(), replicas as u128);
+    while let Some(largest) = weights.pop().filter(|&one| replicas > 1 && one * replicas > total) {
+        (total, replicas) = (total - largest, replicas - 1);
     }
     let limit = |member: &&Member| {
-        let share = partitions as u128 * copies * weight(member) * hundredths;
+        let share = partitions as u128 * replicas * weight(member) * hundredths;
         let (down, up) = (share / (100 * total), share.div_ceil(100 * total));
         // Rounding down keeps to the limit, as long as that leaves room for the share itself.
         let limit = down.max((share / hundredths).div_ceil(total)).min(up);
@@ -88,7 +88,7 @@ fn limits(holders: &[&Member], partitions: usize, copies: usize, hundredths: u12
     holders.iter().map(limit).collect()
 }
 
-/// What a new copy must not share with a partition's others.
+/// What a new replica must not share with a partition's others.
 #[derive(Clone, Copy)]
 enum Apart {
     Zones,
@@ -102,9 +102,9 @@ impl Apart {
 
 #[derive(Clone, Copy)]
 struct Bounds<'a> {
-    /// The most copies for each holder.
+    /// The most replicas for each holder.
     loads: &'a [usize],
-    /// The ways in which copies that are apart must stay so when one of them is moved.
+    /// The ways in which replicas that are apart must stay so when one of them is moved.
     kept: &'a [Apart],
 }
 
@@ -117,7 +117,7 @@ struct Layout {
     /// The holder of each point on the ring, and the point at which each partition's walk starts.
     clockwise: Vec<usize>,
     starts: Vec<usize>,
-    copies: Vec<Holders>,
+    replicas: Vec<Holders>,
     loads: Vec<usize>,
 }
 
@@ -151,7 +151,7 @@ impl Layout {
             domains: domains.collect(),
             starts: (0..partitions).map(start).collect(),
             clockwise: clockwise.iter().map(|point| point.holder).collect(),
-            copies: vec![Holders::new(); partitions],
+            replicas: vec![Holders::new(); partitions],
             loads: vec![0; holders.len()],
         }
     }
@@ -161,14 +161,14 @@ impl Layout {
         others.iter().all(|&other| domain(other) != domain(holder))
     }
 
-    /// Brings each partition that it can up to `copies`, with the first holder clockwise that is
+    /// Brings each partition that it can up to `replicas`, with the first holder clockwise that is
     /// `apart` from the others and under its limit. Where all those are full, it makes room.
-    fn fill(&mut self, copies: usize, apart: Apart, limits: Bounds) {
+    fn fill(&mut self, replicas: usize, apart: Apart, limits: Bounds) {
         // A holder that could not be relieved once will not be later.
         let mut stuck = vec![false; self.loads.len()];
-        for partition in 0..self.copies.len() {
-            let others = self.copies[partition].clone();
-            if others.len() >= copies {
+        for partition in 0..self.replicas.len() {
+            let others = self.replicas[partition].clone();
+            if others.len() >= replicas {
                 continue;
             }
             let fit = Vec::from_iter(
@@ -183,7 +183,7 @@ impl Layout {
                         && self.is_apart(holder, &others, apart)
                 };
                 if let Some(&holder) = after.iter().chain(before).find(takes) {
-                    self.copies[partition].push(holder);
+                    self.replicas[partition].push(holder);
                     self.loads[holder] += 1;
                 }
             }
@@ -207,7 +207,7 @@ impl Layout {
             if self.loads[heir] < limits.loads[heir]
                 && let Some((partition, rank)) = self.movable(holder, heir, limits.kept)
             {
-                self.copies[partition][rank] = heir;
+                self.replicas[partition][rank] = heir;
                 self.loads[holder] -= 1;
                 self.loads[heir] += 1;
                 stuck[holder] = false;
@@ -219,9 +219,9 @@ impl Layout {
 
     /// A partition in which `heir` could take `holder`'s place as a backup, and that place.
     fn movable(&self, holder: usize, heir: usize, kept: &[Apart]) -> Option<(usize, usize)> {
-        self.copies.iter().enumerate().rev().find_map(|(partition, copies)| {
-            let rank = copies.iter().position(|&one| one == holder).filter(|&rank| rank > 0)?;
-            let others = Holders::from_iter(copies.iter().copied().filter(|&one| one != holder));
+        self.replicas.iter().enumerate().rev().find_map(|(partition, replicas)| {
+            let rank = replicas.iter().position(|&one| one == holder).filter(|&rank| rank > 0)?;
+            let others = Holders::from_iter(replicas.iter().copied().filter(|&one| one != holder));
             let as_far = kept.iter().all(|&apart| {
                 self.is_apart(heir, &others, apart) || !self.is_apart(holder, &others, apart)
             });

@@ -32,14 +32,14 @@ fn placed(members: &[Member], backups: usize) -> Vec<Nodes> {
 }
 
 fn load(targets: &[Nodes], member: &Member) -> usize {
-    targets.iter().filter(|copies| copies.contains(&member.id)).count()
+    targets.iter().filter(|replicas| replicas.contains(&member.id)).count()
 }
 
 /// How many partitions are in each number of zones and on each number of hosts.
 fn spreads(members: &[Member], backups: usize) -> BTreeMap<(usize, usize), usize> {
     let mut counts = BTreeMap::new();
-    for copies in placed(members, backups) {
-        let holders = members.iter().filter(|member| copies.contains(&member.id));
+    for replicas in placed(members, backups) {
+        let holders = members.iter().filter(|member| replicas.contains(&member.id));
         *counts.entry(spread(holders)).or_default() += 1;
     }
     counts
@@ -51,7 +51,7 @@ fn members_that_are_alike_own_and_hold_little_more_than_an_even_share() {
         let members = alike(count);
         let targets = placed(&members, 2);
         for member in &members {
-            let owned = targets.iter().filter(|copies| copies[0] == member.id).count();
+            let owned = targets.iter().filter(|replicas| replicas[0] == member.id).count();
             assert!(owned <= 1024 * 102 / 100 / count + 1, "{owned} of {count}");
             assert!(load(&targets, member) <= 1024 * count.min(3) * 102 / 100 / count + 1);
         }
@@ -104,22 +104,25 @@ fn memory_outranks_spread() {
 fn any_members_hold_distinct_copies_within_their_limits() {
     let mut rng = fastrand::Rng::with_seed(1);
     for _ in 0..200 {
-        let (count, copies) = (rng.usize(1..10), rng.usize(1..4));
+        let (count, replicas) = (rng.usize(1..10), rng.usize(1..4));
         let shape =
             Vec::from_iter((0..count).map(|_| (rng.u8(..3), rng.u8(..5), 16 << rng.u8(..6))));
         let members = members(shape.clone());
-        let (targets, copies) = (placed(&members, copies - 1), copies.min(count));
-        assert!(targets.iter().all(|all| BTreeSet::from_iter(all).len() == copies));
+        let (targets, replicas) = (placed(&members, replicas - 1), replicas.min(count));
+        assert!(targets.iter().all(|all| BTreeSet::from_iter(all).len() == replicas));
 
-        // Each member's share, by raising a common level until all copies are shared out.
+        // Each member's share, by raising a common level until all replicas are shared out.
         let share = |member: &Member, level: f64| (member.profile.memory as f64 * level).min(1024.);
         let held = |level: f64| members.iter().map(|member| share(member, level)).sum::<f64>();
         let mut levels = std::iter::successors(Some(0.01), |level| Some(level * 1.001));
-        let level = levels.find(|&level| held(level) >= (1024 * copies) as f64).unwrap();
+        let level = levels.find(|&level| held(level) >= (1024 * replicas) as f64).unwrap();
         for member in &members {
             let limit = (1.25 * share(member, level)).max(share(member, level).ceil());
             let load = load(&targets, member);
-            assert!(load as f64 <= limit, "{load} of {copies} copies, over {limit}, in {shape:?}");
+            assert!(
+                load as f64 <= limit,
+                "{load} of {replicas} copies, over {limit}, in {shape:?}"
+            );
         }
     }
 }

@@ -23,7 +23,7 @@ type Links = SmallVec<[Arc<Link>; 2]>;
 /// An invalidation that is neither acknowledged nor outlived.
 struct Wait {
     link: Arc<Link>,
-    ticket: u64,
+    number: u64,
     until: Instant,
     /// This write and all later ones wait for it.
     seq: u64,
@@ -33,8 +33,8 @@ pub(crate) struct Readers {
     by_key: IndexMap<Box<[u8]>, Links, RandomState>,
     /// In the order of their writes.
     waits: VecDeque<Wait>,
-    /// The last one given out. It starts at random, so that no other term's tickets match.
-    ticket: u64,
+    /// The last one given out. It starts at random, so that no other term's numbers match.
+    number: u64,
     /// When the near leases of closed links will all have run out.
     purge_at: Instant,
 }
@@ -45,17 +45,17 @@ fn cost(key: &[u8], links: &Links) -> u64 {
 
 impl Readers {
     pub(crate) fn new(cx: &mut Context, hasher: RandomState) -> Self {
-        let ticket = cx.rng.u64(..1 << 48);
+        let number = cx.rng.u64(..1 << 48);
         Self {
             by_key: IndexMap::with_hasher(hasher),
             waits: VecDeque::new(),
-            ticket,
+            number,
             purge_at: Instant::NEVER,
         }
     }
 
-    /// Makes room for one more record, and tells whether there is any. `seq` is the next write.
-    /// † A forgotten record is invalidated, and writes wait for that like for any other.
+    /// Makes room for one more registration, and tells whether there is any. `seq` is the next write.
+    /// † A forgotten registration is invalidated, and writes wait for that like for any other.
     pub(crate) fn make_room(&mut self, cx: &mut Context, seq: u64) -> bool {
         let full = cx.shared.reader_bytes.get() >= cx.shared.reader_budget;
         if full && !self.by_key.is_empty() {
@@ -116,18 +116,18 @@ impl Readers {
     }
 
     fn tell(&mut self, cx: &Context, link: Arc<Link>, key: Option<Bytes>, written: bool, seq: u64) {
-        self.ticket += 1;
-        let ticket = self.ticket;
+        self.number += 1;
+        let number = self.number;
         let until = link.granted.invalidate(|| {
-            link.send(Near::Invalidate { partition: cx.partition, key, written, ticket })
+            link.send(Near::Invalidate { partition: cx.partition, key, written, number })
         });
         if cx.now < until {
-            self.waits.push_back(Wait { link, ticket, until, seq });
+            self.waits.push_back(Wait { link, number, until, seq });
         }
     }
 
-    pub(crate) fn acknowledged(&mut self, link: &Arc<Link>, ticket: u64) {
-        if let Ok(at) = self.waits.binary_search_by_key(&ticket, |wait| wait.ticket)
+    pub(crate) fn acknowledged(&mut self, link: &Arc<Link>, number: u64) {
+        if let Ok(at) = self.waits.binary_search_by_key(&number, |wait| wait.number)
             && Arc::ptr_eq(&self.waits[at].link, link)
         {
             self.waits.remove(at);
@@ -147,7 +147,7 @@ impl Readers {
         !self.waits.is_empty()
     }
 
-    /// Its reader may not know that `link` has closed, so its records stay until its lease ends.
+    /// Its reader may not know that `link` has closed, so its registrations stay until its lease ends.
     pub(crate) fn link_closed(&mut self, link: &Link) {
         if link.granted.was_used() && !self.by_key.is_empty() {
             self.purge_at = self.purge_at.min(link.granted.until());

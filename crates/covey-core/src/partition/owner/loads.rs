@@ -88,7 +88,7 @@ impl Loads {
 
     /// Answers the call when `key` changes or its load ends, and in good time if neither happens.
     pub(crate) fn park(&mut self, cx: &Context, key: &Bytes, origin: &Origin, header: &Header) {
-        let until = cx.now + LONGEST_WAIT.min(header.patience() / 2);
+        let until = cx.now + LONGEST_WAIT.min(header.timeout() / 2);
         self.keys.entry(key.clone()).or_default().waiters.push((origin.clone(), header.id, until));
     }
 

@@ -11,7 +11,7 @@ use std::ops::ControlFlow;
 
 use bytes::Bytes;
 
-use self::term::{Held, Term};
+use self::term::{Deferred, Term};
 use self::write::Planner;
 use super::context::Context;
 use super::deduplication::Seen;
@@ -27,7 +27,7 @@ use crate::store::catalog::{Excess, Relief};
 use crate::time::Instant;
 
 /// The most replies that wait in one partition.
-const MAX_HELD: usize = 65_536;
+const MAX_DEFERRED: usize = 65_536;
 
 /// Past this many bytes of uncommitted writes in a node, more are refused.
 const MAX_UNCOMMITTED: u64 = 32 << 20;
@@ -56,7 +56,7 @@ impl Owner<'_> {
     }
 
     pub(crate) fn execute(&mut self, cx: &mut Context, origin: &Origin, header: &Header, op: &Op) {
-        if self.term.held() >= MAX_HELD {
+        if self.term.deferred() >= MAX_DEFERRED {
             return cx.answer(origin, header.id, Answer::Busy);
         }
         self.expire_for(cx, op);
@@ -76,7 +76,7 @@ impl Owner<'_> {
         self.term.reply(
             cx,
             self.replica,
-            Held { origin: origin.clone(), id: header.id, answer, near },
+            Deferred { origin: origin.clone(), id: header.id, answer, near },
         );
     }
 
@@ -157,12 +157,12 @@ impl Owner<'_> {
                 caller: id.caller,
                 number: header.id.number,
                 low_water: id.low_water,
-                keep: header.patience(),
+                keep: header.timeout(),
                 reply: reply.clone(),
             };
             self.replica.dedup.apply(cx.now, &dedup);
             changes.push(dedup);
-            self.term.publish(cx, self.replica, changes);
+            self.term.replicate(cx, self.replica, changes);
         }
         Ok(reply)
     }
@@ -181,7 +181,7 @@ impl Owner<'_> {
         let mut changes = Changes::new();
         let result = self.apply(cx, cx.now, op, &mut changes);
         if result.is_ok() && !changes.is_empty() {
-            self.term.publish(cx, self.replica, changes);
+            self.term.replicate(cx, self.replica, changes);
         }
         Some(result)
     }
@@ -253,7 +253,7 @@ impl Owner<'_> {
                 self.replica.store.catalog().of(key).counters.expirations.add(1);
             }
             self.replica.apply(cx.now, &changes);
-            self.term.publish(cx, self.replica, changes.into());
+            self.term.replicate(cx, self.replica, changes.into());
         }
     }
 
@@ -263,7 +263,7 @@ impl Owner<'_> {
         self.evict_into(cx, excess, spare_after, &mut changes);
         let any = !changes.is_empty();
         if any {
-            self.term.publish(cx, self.replica, changes);
+            self.term.replicate(cx, self.replica, changes);
         }
         any
     }

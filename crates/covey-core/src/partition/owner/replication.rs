@@ -24,17 +24,17 @@ pub(crate) fn chunk_cost(changes: &[Change]) -> usize {
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
     /// It has not answered the stream's opening, which is repeated at this time.
-    Asked(Instant),
+    Opening(Instant),
     /// It waits its turn for a snapshot.
     Queued,
     /// It gets the snapshot from this cursor on, and live writes.
-    Copying(u64),
+    Snapshot(u64),
     /// The whole snapshot is sent. From here on, commits wait for it.
     Sealing,
     InSync,
 }
 
-struct Follower {
+struct FollowerState {
     id: NodeId,
     link: Option<Arc<Link>>,
     stream: StreamId,
@@ -47,7 +47,7 @@ struct Follower {
     owing_since: Option<Instant>,
 }
 
-impl Follower {
+impl FollowerState {
     fn holds_up_commits(&self) -> bool {
         matches!(self.stage, Stage::Sealing | Stage::InSync)
     }
@@ -64,12 +64,12 @@ impl Follower {
 }
 
 pub(crate) struct Replicator {
-    all: Vec<Follower>,
+    all: Vec<FollowerState>,
     cluster: ClusterId,
     epoch: Epoch,
     /// The last stream that was opened.
     stream: StreamId,
-    /// The position of the copy with which the term began, while nothing has been written.
+    /// The position of the replica with which the term began, while nothing has been written.
     base: Option<Position>,
     /// The number of the last write. `log` holds the uncommitted ones, oldest first.
     seq: u64,
@@ -104,7 +104,7 @@ impl Replicator {
     pub(crate) fn leave_base(&mut self, cx: &Context) {
         self.base = None;
         for at in 0..self.all.len() {
-            if let Stage::Asked(_) = self.all[at].stage {
+            if let Stage::Opening(_) = self.all[at].stage {
                 self.restart(cx, at);
             }
         }
@@ -117,7 +117,7 @@ impl Replicator {
 
     /// Keeps the streams to `backups` and `learners`, and ends all others.
     pub(crate) fn retain(&mut self, epoch: Epoch, backups: &[NodeId], learners: &[NodeId]) {
-        // A view that this node never saw may have told a learner to discard its copy.
+        // A view that this node never saw may have told a learner to discard its replica.
         let learners = if epoch <= self.epoch.next() { learners } else { &[] };
         self.epoch = epoch;
         self.all.retain_mut(|follower| {
@@ -131,7 +131,7 @@ impl Replicator {
         for id in nodes {
             if self.all.iter().all(|follower| follower.id != id) {
                 let (link, stream, stage) = (cx.shared.link(id), self.stream, Stage::Queued);
-                self.all.push(Follower {
+                self.all.push(FollowerState {
                     id,
                     link,
                     stream,
@@ -148,13 +148,13 @@ impl Replicator {
     fn restart(&mut self, cx: &Context, at: usize) {
         self.stream.number += 1;
         self.all[at].stream = self.stream;
-        self.ask(cx, at);
+        self.open(cx, at);
     }
 
     /// A follower ignores this until it has the view, so it is repeated.
-    fn ask(&mut self, cx: &Context, at: usize) {
+    fn open(&mut self, cx: &Context, at: usize) {
         let follower = &mut self.all[at];
-        follower.stage = Stage::Asked(cx.now + 2 * TICK);
+        follower.stage = Stage::Opening(cx.now + 2 * TICK);
         let base = self.base.filter(|_| follower.listed);
         follower.send(
             cx,
@@ -186,7 +186,7 @@ impl Replicator {
 
     /// Whether commits wait for any follower.
     pub(crate) fn hold_up_commits(&self) -> bool {
-        self.all.iter().any(Follower::holds_up_commits)
+        self.all.iter().any(FollowerState::holds_up_commits)
     }
 
     /// Sends out the next write.
@@ -194,16 +194,16 @@ impl Replicator {
         self.seq += 1;
         for at in 0..self.all.len() {
             let follower = &self.all[at];
-            let record = Replication::Record {
+            let write = Replication::Write {
                 stream: follower.stream,
                 seq: self.seq,
                 changes: changes.clone(),
             };
             match (follower.stage, &follower.link) {
-                (Stage::Sealing | Stage::InSync, _) => follower.send(cx, record),
+                (Stage::Sealing | Stage::InSync, _) => follower.send(cx, write),
                 // Nothing slows writers down for a learner, so one that falls behind starts again.
-                (Stage::Copying(_), Some(link))
-                    if !link.offer(Message::Replication(cx.partition, record)) =>
+                (Stage::Snapshot(_), Some(link))
+                    if !link.offer(Message::Replication(cx.partition, write)) =>
                 {
                     self.restart(cx, at)
                 }
@@ -246,7 +246,7 @@ impl Replicator {
             && let Some(changes) = self.log.pop_front()
         {
             cx.shared.uncommitted.sub(size_of_changes(&changes));
-            cx.shared.subscribers.publish(cx.now, &changes, &cx.shared.notices);
+            cx.shared.subscribers.notify(cx.now, &changes, &cx.shared.notices);
         }
     }
 
@@ -258,7 +258,7 @@ impl Replicator {
         self.log.drain(..).for_each(|changes| cx.shared.uncommitted.sub(size_of_changes(&changes)));
     }
 
-    fn on(&mut self, link: &Link, stream: StreamId) -> Option<&mut Follower> {
+    fn on(&mut self, link: &Link, stream: StreamId) -> Option<&mut FollowerState> {
         self.all.iter_mut().find(|follower| follower.id == link.id() && follower.stream == stream)
     }
 
@@ -281,7 +281,7 @@ impl Replicator {
         urgency: Urgency,
     ) {
         if let Some(follower) =
-            self.on(link, stream).filter(|follower| matches!(follower.stage, Stage::Asked(_)))
+            self.on(link, stream).filter(|follower| matches!(follower.stage, Stage::Opening(_)))
         {
             follower.stage = Stage::Queued;
             // Calls wait for a listed backup, and nobody waits for a learner.
@@ -293,7 +293,7 @@ impl Replicator {
     /// Tells the followers of a read that has put off an entry's end.
     pub(crate) fn touch(&self, cx: &Context, touch: &Change) {
         for follower in &self.all {
-            if let (Stage::Copying(_) | Stage::Sealing | Stage::InSync, Some(link)) =
+            if let (Stage::Snapshot(_) | Stage::Sealing | Stage::InSync, Some(link)) =
                 (follower.stage, &follower.link)
             {
                 let (stream, touch) = (follower.stream, Box::new(touch.clone()));
@@ -317,7 +317,7 @@ impl Replicator {
         let follower = self.all.iter_mut().find(|follower| follower.id == link.id())?;
         let cursor = match follower.stage {
             Stage::Queued => 0,
-            Stage::Copying(cursor) => cursor,
+            Stage::Snapshot(cursor) => cursor,
             _ => return None,
         };
         if let Some(tier) = &replica.store.catalog().tier {
@@ -331,7 +331,7 @@ impl Replicator {
         let (mut changes, cursor) = replica.store.snapshot(cx.now, cursor);
         let more = cursor != 0;
         if more {
-            follower.stage = Stage::Copying(cursor);
+            follower.stage = Stage::Snapshot(cursor);
         } else {
             changes.extend(replica.dedup.snapshot(cx.now));
             (follower.stage, follower.acked) = (Stage::Sealing, committed);
@@ -359,7 +359,7 @@ impl Replicator {
         {
             follower.send(
                 cx,
-                Replication::Record { stream: follower.stream, seq, changes: changes.clone() },
+                Replication::Write { stream: follower.stream, seq, changes: changes.clone() },
             );
         }
     }
@@ -374,13 +374,13 @@ impl Replicator {
             let follower = &mut self.all[at];
             follower.owing_since =
                 follower.owes(self.seq).then(|| follower.owing_since.unwrap_or(cx.now));
-            if matches!(follower.stage, Stage::Asked(again) if again <= cx.now) {
-                self.ask(cx, at);
+            if matches!(follower.stage, Stage::Opening(again) if again <= cx.now) {
+                self.open(cx, at);
             }
         }
     }
 
-    /// The learners that commits now wait for, and that have a complete copy.
+    /// The learners that commits now wait for, and that have a complete replica.
     pub(crate) fn caught_up(&self) -> impl Iterator<Item = NodeId> {
         self.all
             .iter()
@@ -391,7 +391,7 @@ impl Replicator {
     /// The followers that hold up calls, and have long acknowledged nothing for any partition.
     pub(crate) fn stalled(&self, cx: &Context) -> impl Iterator<Item = NodeId> {
         let long_ago = cx.now - 2 * cx.shared.suspicion;
-        let stalled = move |follower: &&Follower| {
+        let stalled = move |follower: &&FollowerState| {
             (follower.listed || follower.holds_up_commits())
                 && follower.owing_since.is_some_and(|since| since < long_ago)
                 && follower

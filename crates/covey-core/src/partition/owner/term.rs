@@ -1,4 +1,4 @@
-//! One owner's term in one partition. It commits writes in order, and holds each reply until the
+//! One owner's term in one partition. It commits writes in order, and defers each reply until the
 //! writes that it may have seen are committed.
 
 use std::collections::VecDeque;
@@ -29,7 +29,7 @@ pub(crate) struct Successor {
 }
 
 /// A reply that may depend on writes that are not committed yet.
-pub(crate) struct Held {
+pub(crate) struct Deferred {
     pub(crate) origin: Origin,
     pub(crate) id: TryId,
     pub(crate) answer: Answer,
@@ -49,7 +49,7 @@ pub(crate) struct Term {
     pub(crate) readers: Readers,
     pub(crate) loads: Loads,
     /// Each with the last write that it may depend on.
-    held: VecDeque<(u64, Held)>,
+    deferred: VecDeque<(u64, Deferred)>,
 }
 
 impl Term {
@@ -68,16 +68,16 @@ impl Term {
             replicator: Replicator::new(cluster, since),
             readers: Readers::new(cx, catalog.hasher.clone()),
             loads: Loads::default(),
-            held: VecDeque::new(),
+            deferred: VecDeque::new(),
         })
     }
 
-    pub(crate) fn held(&self) -> usize {
-        self.held.len()
+    pub(crate) fn deferred(&self) -> usize {
+        self.deferred.len()
     }
 
     pub(crate) fn prefetch(&self) {
-        prefetch_front(&self.held);
+        prefetch_front(&self.deferred);
         self.replicator.prefetch();
     }
 
@@ -91,7 +91,7 @@ impl Term {
     }
 
     /// Replicates to the backups that `placement` lists and, once it serves, to new replicas too.
-    pub(crate) fn replicate_to(&mut self, cx: &Context, epoch: Epoch, placement: &Placement) {
+    pub(crate) fn set_followers(&mut self, cx: &Context, epoch: Epoch, placement: &Placement) {
         self.replicator.retain(epoch, placement.backups(), &placement.targets);
         self.replicator.add(cx, placement.backups().iter().copied(), true);
         if self.serving {
@@ -102,14 +102,14 @@ impl Term {
     }
 
     /// Sends out, as one write, changes that have been applied to `replica`.
-    pub(crate) fn publish(&mut self, cx: &mut Context, replica: &mut Replica, changes: Changes) {
+    pub(crate) fn replicate(&mut self, cx: &mut Context, replica: &mut Replica, changes: Changes) {
         let seq = self.next_seq();
         for change in &changes {
             self.readers.invalidate(cx, change, seq);
             self.loads.changed(cx, change);
         }
         if !self.readers.is_waiting() && self.replicator.skip() {
-            cx.shared.subscribers.publish(cx.now, &changes, &cx.shared.notices);
+            cx.shared.subscribers.notify(cx.now, &changes, &cx.shared.notices);
         } else {
             self.replicator.append(cx, Arc::new(changes));
             if !self.replicator.hold_up_commits() {
@@ -125,12 +125,12 @@ impl Term {
     }
 
     /// † No reply leaves, not even a read's, before the writes that it may have seen are committed.
-    pub(crate) fn reply(&mut self, cx: &mut Context, replica: &mut Replica, held: Held) {
+    pub(crate) fn reply(&mut self, cx: &mut Context, replica: &mut Replica, deferred: Deferred) {
         let seq = self.replicator.position().seq;
         if self.replicator.is_drained() {
-            self.release(cx, Some(replica), seq, held);
+            self.release(cx, Some(replica), seq, deferred);
         } else {
-            self.held.push_back((seq, held));
+            self.deferred.push_back((seq, deferred));
         }
     }
 
@@ -138,15 +138,21 @@ impl Term {
     pub(crate) fn commit(&mut self, cx: &mut Context, mut replica: Option<&mut Replica>) {
         self.replicator.commit(cx, self.readers.cleared_through());
         let committed = self.replicator.committed();
-        while let Some((seq, held)) = self.held.pop_front_if(|(seq, _)| *seq <= committed) {
-            self.release(cx, replica.as_deref_mut(), seq, held);
+        while let Some((seq, deferred)) = self.deferred.pop_front_if(|(seq, _)| *seq <= committed) {
+            self.release(cx, replica.as_deref_mut(), seq, deferred);
         }
     }
 
     /// † A reader is registered as its reply enters the stream, and only if no later write has
     /// been applied. So the copy is current, and the next write's invalidation comes after it.
-    fn release(&mut self, cx: &mut Context, replica: Option<&mut Replica>, seq: u64, held: Held) {
-        let Held { origin, id, mut answer, near } = held;
+    fn release(
+        &mut self,
+        cx: &mut Context,
+        replica: Option<&mut Replica>,
+        seq: u64,
+        deferred: Deferred,
+    ) {
+        let Deferred { origin, id, mut answer, near } = deferred;
         if let (
             Some(key),
             Origin::Remote(link),
@@ -177,9 +183,9 @@ impl Term {
     pub(crate) fn abandon(mut self: Box<Self>, cx: &mut Context) {
         self.stop(cx);
         self.replicator.abandon(cx);
-        self.held
+        self.deferred
             .drain(..)
-            .for_each(|(_, held)| cx.answer(&held.origin, held.id, Answer::Abandoned));
+            .for_each(|(_, deferred)| cx.answer(&deferred.origin, deferred.id, Answer::Abandoned));
     }
 
     /// † Hands over once no near copy and no write is left in doubt, and this term's own wait

@@ -109,7 +109,7 @@ pub struct MemberHealth {
     pub(crate) full: bool,
 }
 
-/// What a copy was when its node discarded it, which a joiner tells its next cluster.
+/// What a replica was when its node discarded it, which a joiner tells its next cluster.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Discarded {
     pub(crate) last_write: Option<Instant>,

@@ -65,7 +65,7 @@ pub enum Message {
     Response(Response),
     /// About near copies and events.
     Near(Near),
-    /// About one partition's copies.
+    /// About one partition's replicas.
     Replication(PartitionId, Replication),
 }
 
@@ -121,15 +121,15 @@ pub struct Header {
     /// The owner must have this view or a later one, so that it knows the caller's settings.
     pub(crate) settings_epoch: Epoch,
     /// The milliseconds until the caller gives up.
-    pub(crate) patience: u32,
+    pub(crate) timeout_ms: u32,
     /// Whether the caller would keep a near copy.
     pub(crate) near: bool,
     pub(crate) write: Option<WriteId>,
 }
 
 impl Header {
-    pub(crate) fn patience(&self) -> Duration {
-        Duration::from_millis(self.patience.into())
+    pub(crate) fn timeout(&self) -> Duration {
+        Duration::from_millis(self.timeout_ms.into())
     }
 }
 
@@ -173,13 +173,13 @@ pub enum Near {
     Invalidate {
         partition: PartitionId,
         key: Option<Bytes>,
-        /// Whether a write caused it, rather than a lack of room for the reader's record.
+        /// Whether a write caused it, rather than a lack of room for the reader's registration.
         written: bool,
-        ticket: u64,
+        number: u64,
     },
     Invalidated {
         partition: PartitionId,
-        ticket: u64,
+        number: u64,
     },
     Renew {
         sent: Instant,

@@ -16,7 +16,7 @@ pub struct StreamId {
     pub(crate) number: u64,
 }
 
-/// A place in a partition's history. Copies at one position are identical.
+/// A point in a partition's history. Replicas at one position are identical.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
     pub(crate) owner_since: Epoch,
@@ -25,7 +25,7 @@ pub struct Position {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Replication {
-    /// Opens a stream. A replica whose copy is at `base` needs no snapshot.
+    /// Opens a stream. A replica that is at `base` needs no snapshot.
     Follow {
         stream: StreamId,
         cluster: ClusterId,
@@ -45,7 +45,7 @@ pub enum Replication {
     ChunkTaken {
         bytes: usize,
     },
-    Record {
+    Write {
         stream: StreamId,
         seq: u64,
         changes: Arc<Changes>,
@@ -55,12 +55,12 @@ pub enum Replication {
         stream: StreamId,
         touch: Box<Change>,
     },
-    /// The replica's copy is complete, and has every write up to `seq`.
+    /// The replica is complete, and has every write up to `seq`.
     Ack {
         stream: StreamId,
         seq: u64,
     },
-    /// The replica is short of memory, for one cache (by its place in the view) or overall. With
+    /// The replica is short of memory, for one cache (by its index in the view) or overall. With
     /// `disk`, it is short of room on its disk.
     Shed {
         cache: Option<usize>,

@@ -252,8 +252,8 @@ fn answers() -> Vec<Answer> {
 fn nears() -> Vec<Near> {
     use EventKind::*;
     let mut all = vec![
-        Near::Invalidate { partition: PARTITION, key: Some(KEY), written: true, ticket: 3 },
-        Near::Invalidated { partition: PARTITION, ticket: 3 },
+        Near::Invalidate { partition: PARTITION, key: Some(KEY), written: true, number: 3 },
+        Near::Invalidated { partition: PARTITION, number: 3 },
         Near::Renew { sent: at(1) },
         Near::Renewed { sent: at(1), lasts: secs(2) },
         Near::Release,
@@ -288,7 +288,7 @@ fn replications() -> Vec<Replication> {
     vec![
         Replication::Follow { stream: STREAM, cluster: CLUSTER, epoch: Epoch(5), base },
         Replication::NeedSnapshot { stream: STREAM },
-        Replication::Record { stream: STREAM, seq: 5, changes: Arc::new(changes[..1].into()) },
+        Replication::Write { stream: STREAM, seq: 5, changes: Arc::new(changes[..1].into()) },
         Replication::Chunk { stream: STREAM, changes, complete_at: Some(5) },
         Replication::ChunkTaken { bytes: 1 },
         Replication::Touch { stream: STREAM, touch: touch.into() },
@@ -309,7 +309,7 @@ fn messages() -> impl Iterator<Item = Message> {
         cluster: CLUSTER,
         owner_since: Epoch(2),
         settings_epoch: Epoch(3),
-        patience: 4,
+        timeout_ms: 4,
         near: true,
         write: Some(WriteId {
             caller: CALLER,

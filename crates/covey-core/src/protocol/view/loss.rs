@@ -23,7 +23,7 @@ pub struct Loss {
 /// Why partitions lost their entries.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Cause {
-    /// Every copy was on members that went without handing over. These are some of their names.
+    /// Every replica was on members that went without handing over. These are some of their names.
     MembersGone(Vec<String>),
     /// Two clusters met.
     Merge,

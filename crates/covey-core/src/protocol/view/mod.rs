@@ -131,12 +131,12 @@ impl Placement {
         self.replicas != self.targets
     }
 
-    /// Whether it has fewer copies than the members allow.
+    /// Whether it has fewer replicas than the members allow.
     pub fn is_under_copied(&self) -> bool {
         self.replicas.len() < self.targets.len()
     }
 
-    /// Whether `node` has a copy or should get one.
+    /// Whether `node` has a replica or should get one.
     pub(crate) fn involves(&self, node: NodeId) -> bool {
         self.replicas.contains(&node) || self.targets.contains(&node)
     }
@@ -161,8 +161,8 @@ impl View {
             && self.members.iter().all(|member| !member.leaving)
     }
 
-    /// Whether a view after `since` has lost a partition whose last copy was on `member`.
-    pub(crate) fn lost_copies_of(&self, member: &Member, since: Epoch) -> bool {
+    /// Whether a view after `since` has lost a partition whose last replica was on `member`.
+    pub(crate) fn lost_replicas_of(&self, member: &Member, since: Epoch) -> bool {
         self.losses.iter().filter(|loss| loss.epoch > since).any(|loss| {
             matches!(&loss.cause, Cause::MembersGone(names) if names.contains(&member.profile.name))
         })
@@ -179,7 +179,7 @@ impl View {
         members.min_by_key(|(bytes, _)| *bytes)
     }
 
-    /// How many partitions should have their copies in more zones, or on more hosts, than the
+    /// How many partitions should have their replicas in more zones, or on more hosts, than the
     /// members' memory allows.
     pub fn unspread(&self) -> usize {
         let heirs = Vec::from_iter(self.members.iter().filter(|member| member.is_heir()));
@@ -196,6 +196,11 @@ impl View {
     pub(crate) fn voters(&self) -> impl Iterator<Item = NodeId> {
         let has_heir = self.members.iter().any(Member::is_heir);
         self.members.iter().filter(move |one| !(has_heir && one.leaving)).map(|one| one.id)
+    }
+
+    /// Whether any member is not a witness.
+    pub(crate) fn holds_data(&self) -> bool {
+        self.members.iter().any(Member::holds_data)
     }
 
     pub(crate) fn has(&self, id: NodeId) -> bool {

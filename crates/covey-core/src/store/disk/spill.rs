@@ -27,9 +27,9 @@ impl Store {
     pub(crate) fn spill(&mut self, excess: Excess, spare_after: Version, rng: &mut Rng) -> bool {
         let mut freed = 0;
         while freed < excess.bytes
-            && let Some((table, place)) = self.least_used(excess.cache, spare_after, rng)
+            && let Some((table, bucket)) = self.least_used(excess.cache, spare_after, rng)
         {
-            freed += self.tables[table].spill(place);
+            freed += self.tables[table].spill(bucket);
         }
         freed > 0
     }
@@ -80,15 +80,15 @@ impl Store {
     /// Brings a value back into memory, unless its entry has changed. Tells whether the entry
     /// is left without its value for good.
     pub(crate) fn bring_back(&mut self, wanted: &Wanted, value: Option<Bytes>) -> bool {
-        let Some((table, place)) = self.find(&wanted.key) else { return false };
-        let entry = self.tables[table].entry(place);
+        let Some((table, bucket)) = self.find(&wanted.key) else { return false };
+        let entry = self.tables[table].entry(bucket);
         let Some(value) = value.filter(|value| value.len() == wanted.value.len as usize) else {
             return entry.spilled() == Some(wanted.value);
         };
         // It may have come back for another call meanwhile, and gone again under a new id. To
         // fetch it once more would let only one of its readers through each time.
         if entry.is_spilled() && entry.version() == wanted.version {
-            self.tables[table].swap_value(place, Payload::Plain(&value));
+            self.tables[table].swap_value(bucket, Payload::Plain(&value));
         }
         false
     }
@@ -134,9 +134,9 @@ impl Store {
         };
         self.apply(now, &change);
         if let Some(spilled) = spilled
-            && let Some((table, place)) = self.find(&entry.key)
+            && let Some((table, bucket)) = self.find(&entry.key)
         {
-            self.tables[table].swap_value(place, Payload::Spilled(spilled));
+            self.tables[table].swap_value(bucket, Payload::Spilled(spilled));
         }
     }
 }

@@ -28,9 +28,9 @@ use crate::time::Instant;
 /// About what a table takes beside its entries. It counts against the node's memory alone.
 const TABLE_WEIGHT: u64 = 400;
 
-/// A `place` here is one in the index. It holds until the next insertion or removal.
+/// A `bucket` here is one in the index. It holds until the next insertion or removal.
 pub(crate) struct Table {
-    /// Its cache's place in the catalog.
+    /// Its cache's id in the catalog.
     pub(crate) cache: usize,
     index: Index,
     pages: Pages,
@@ -95,11 +95,13 @@ impl Table {
     }
 
     pub(crate) fn find(&self, hash: u32, key: &[u8]) -> Option<usize> {
-        self.index.places_of(self.index.rank_of(hash)).find(|&place| self.entry(place).key() == key)
+        self.index
+            .buckets_of(self.index.rank_of(hash))
+            .find(|&bucket| self.entry(bucket).key() == key)
     }
 
-    pub(crate) fn entry(&self, place: usize) -> Entry<'_> {
-        self.entry_at(self.index.address(place))
+    pub(crate) fn entry(&self, bucket: usize) -> Entry<'_> {
+        self.entry_at(self.index.address(bucket))
     }
 
     fn entry_at(&self, address: Address) -> Entry<'_> {
@@ -110,8 +112,8 @@ impl Table {
         Entry { record, overflow: &self.overflow, pages: &self.pages }
     }
 
-    pub(crate) fn record_mut(&mut self, place: usize) -> RecordMut<'_> {
-        self.pages.get_mut(self.index.address(place))
+    pub(crate) fn record_mut(&mut self, bucket: usize) -> RecordMut<'_> {
+        self.pages.get_mut(self.index.address(bucket))
     }
 
     /// In no order that a key's hash would tell.
@@ -125,7 +127,7 @@ impl Table {
 
     /// Every entry, from a random one on. Neighbours have nothing in common.
     pub(crate) fn sample(&self, rng: &mut Rng) -> impl Iterator<Item = Entry<'_>> + use<'_> {
-        self.index.sample(rng).map(|place| self.entry(place))
+        self.index.sample(rng).map(|bucket| self.entry(bucket))
     }
 
     /// Every entry, from a random page on. Neighbours are of one age, and far cheaper to pass over.
@@ -140,12 +142,13 @@ impl Table {
         mut visit: impl FnMut(Entry) -> bool,
     ) -> Option<Mark> {
         let start = from.map_or(0, |Mark { rank, left }| {
-            let places = self.index.places_of(rank);
-            places.end - left.min(places.len())
+            let buckets = self.index.buckets_of(rank);
+            buckets.end - left.min(buckets.len())
         });
-        let place = self.index.taken(start..self.index.end()).find(|&at| !visit(self.entry(at)))?;
-        let rank = self.index.rank(place);
-        Some(Mark { rank, left: self.index.places_of(rank).end - place })
+        let bucket =
+            self.index.taken(start..self.index.end()).find(|&at| !visit(self.entry(at)))?;
+        let rank = self.index.rank(bucket);
+        Some(Mark { rank, left: self.index.buckets_of(rank).end - bucket })
     }
 
     /// A mark holds only while this stays the same.
@@ -173,8 +176,8 @@ impl Table {
             self.index.prefetch(hash);
             self.pages.prefetch_list();
         } else {
-            let places = self.index.places_of(self.index.rank_of(hash));
-            places.for_each(|place| self.pages.prefetch(self.index.address(place)));
+            let buckets = self.index.buckets_of(self.index.rank_of(hash));
+            buckets.for_each(|bucket| self.pages.prefetch(self.index.address(bucket)));
         }
     }
 
@@ -185,14 +188,14 @@ impl Table {
 
     /// Stores an entry in place of any other with its key. That counts as a use.
     pub(crate) fn put(&mut self, hash: u32, key: &[u8], head: Head, value: Payload) {
-        let place = self.find(hash, key);
-        let uses = match place {
-            Some(place) => self.entry(place).head().uses,
+        let bucket = self.find(hash, key);
+        let uses = match bucket {
+            Some(bucket) => self.entry(bucket).head().uses,
             None => head.uses.max(self.ghosts.remembered(hash)),
         };
         let head = Head { uses: used_again(uses), ..head };
-        if let Some(place) = place {
-            return self.replace(place, key, head, value);
+        if let Some(bucket) = bucket {
+            return self.replace(bucket, key, head, value);
         }
         let room = &mut Pointer::default();
         let (form, body) = self.overflow.lodge(value, &mut self.pages, room);
@@ -201,23 +204,23 @@ impl Table {
         self.account(Usage::default(), self.entry_at(address).usage(self.largest_spilled));
     }
 
-    fn replace(&mut self, place: usize, key: &[u8], head: Head, value: Payload) {
-        let old = self.entry(place).usage(self.largest_spilled);
-        self.release(self.index.address(place));
+    fn replace(&mut self, bucket: usize, key: &[u8], head: Head, value: Payload) {
+        let old = self.entry(bucket).usage(self.largest_spilled);
+        self.release(self.index.address(bucket));
         let room = &mut Pointer::default();
         let (form, body) = self.overflow.lodge(value, &mut self.pages, room);
-        self.rewrite(place, old, &Draft { head, key, form, body });
+        self.rewrite(bucket, old, &Draft { head, key, form, body });
     }
 
     /// Gives an entry another value, and leaves its version and its lifetime alone.
-    pub(crate) fn swap_value(&mut self, place: usize, value: Payload) {
-        let (key, head) = (self.entry(place).key().to_vec(), self.entry(place).head());
-        self.replace(place, &key, head, value);
+    pub(crate) fn swap_value(&mut self, bucket: usize, value: Payload) {
+        let (key, head) = (self.entry(bucket).key().to_vec(), self.entry(bucket).head());
+        self.replace(bucket, &key, head, value);
     }
 
     /// Gives an entry a new version and lifetime and, if it is a hash, edits its fields.
-    pub(crate) fn revise(&mut self, place: usize, head: Head, edits: &[Edit]) {
-        let entry = self.entry(place);
+    pub(crate) fn revise(&mut self, bucket: usize, head: Head, edits: &[Edit]) {
+        let entry = self.entry(bucket);
         let (old, was) = (entry.usage(self.largest_spilled), entry.record.draft());
         let head = Head { uses: used_again(was.head.uses), pinned: was.head.pinned, ..head };
         let (form, key_len, bytes) = (was.form, was.key.len(), [was.key, was.body].concat());
@@ -227,39 +230,39 @@ impl Table {
             edits.iter().for_each(|edit| fields.edit(edit));
         }
         let (key, body) = bytes.split_at(key_len);
-        self.rewrite(place, old, &Draft { head, key, form, body });
+        self.rewrite(bucket, old, &Draft { head, key, form, body });
     }
 
     /// Sets the end of an entry's idle time.
-    pub(crate) fn end_at(&mut self, place: usize, end: Instant, rounded: bool) {
-        self.record_mut(place).end_at(end, rounded);
-        self.pages.note_expiry(self.index.address(place));
+    pub(crate) fn end_at(&mut self, bucket: usize, end: Instant, rounded: bool) {
+        self.record_mut(bucket).end_at(end, rounded);
+        self.pages.note_expiry(self.index.address(bucket));
     }
 
-    fn rewrite(&mut self, place: usize, old: Usage, draft: &Draft) {
-        let address = self.index.address(place);
+    fn rewrite(&mut self, bucket: usize, old: Usage, draft: &Draft) {
+        let address = self.index.address(bucket);
         if self.pages.get(address).len() == draft.len() {
             self.pages.overwrite(address, draft);
         } else {
             self.pages.kill(address);
-            self.index.repoint(place, self.pages.add(draft));
+            self.index.repoint(bucket, self.pages.add(draft));
         }
         self.tidy();
-        self.account(old, self.entry(place).usage(self.largest_spilled));
+        self.account(old, self.entry(bucket).usage(self.largest_spilled));
     }
 
     /// Moves a value to the disk, and tells how much memory that freed.
-    pub(crate) fn spill(&mut self, place: usize) -> u64 {
-        let weight = self.entry(place).weight();
-        if let Some((tier, value)) = self.tier.as_ref().zip(self.entry(place).value()) {
-            self.swap_value(place, Payload::Spilled(tier.write(value)));
+    pub(crate) fn spill(&mut self, bucket: usize) -> u64 {
+        let weight = self.entry(bucket).weight();
+        if let Some((tier, value)) = self.tier.as_ref().zip(self.entry(bucket).value()) {
+            self.swap_value(bucket, Payload::Spilled(tier.write(value)));
         }
         // The caller counts on progress.
-        weight.saturating_sub(self.entry(place).weight()).max(1)
+        weight.saturating_sub(self.entry(bucket).weight()).max(1)
     }
 
-    pub(crate) fn remove(&mut self, place: usize) {
-        self.unlink(place, Self::release);
+    pub(crate) fn remove(&mut self, bucket: usize) {
+        self.unlink(bucket, Self::release);
         self.tidy();
     }
 
@@ -275,7 +278,7 @@ impl Table {
     ) {
         self.unlink_matching(matches, |table, address| {
             let plain = table.entry_at(address).value().unwrap_or_default();
-            let value = match (table.take_annexed(address), table.entry_at(address).spilled()) {
+            let value = match (table.take_overflow(address), table.entry_at(address).spilled()) {
                 (Some(Large::Hash(fields)), _) => Payload::Hash(fields),
                 (_, Some(spilled)) => Payload::Spilled(spilled),
                 _ => Payload::Plain(&plain),
@@ -293,17 +296,17 @@ impl Table {
         let matching = self.pages.records(0).filter(|(_, record)| matches(record.key()));
         for address in Vec::from_iter(matching.map(|(address, _)| address)) {
             let hash = hash_of(&self.hasher, self.pages.get(address).key());
-            self.unlink(self.index.place_of(hash, address), &mut dispose);
+            self.unlink(self.index.bucket_of(hash, address), &mut dispose);
         }
         self.tidy();
     }
 
     /// Ends an entry, and leaves what its record points to for `dispose`. No record moves.
-    fn unlink(&mut self, place: usize, dispose: impl FnOnce(&mut Self, Address)) {
-        let address = self.index.address(place);
-        self.account(self.entry(place).usage(self.largest_spilled), Usage::default());
+    fn unlink(&mut self, bucket: usize, dispose: impl FnOnce(&mut Self, Address)) {
+        let address = self.index.address(bucket);
+        self.account(self.entry(bucket).usage(self.largest_spilled), Usage::default());
         dispose(self, address);
-        self.index.remove(place);
+        self.index.remove(bucket);
         self.pages.kill(address);
     }
 
@@ -312,10 +315,10 @@ impl Table {
         if let Some((value, tier)) = self.entry_at(address).spilled().zip(self.tier.as_ref()) {
             tier.forget(value);
         }
-        self.take_annexed(address);
+        self.take_overflow(address);
     }
 
-    fn take_annexed(&mut self, address: Address) -> Option<Large> {
+    fn take_overflow(&mut self, address: Address) -> Option<Large> {
         let number = overflow::number_of(self.pages.get(address))?;
         Some(self.overflow.remove(number, &mut self.pages))
     }
@@ -325,8 +328,8 @@ impl Table {
         self.pages.tidy(|record, from, to| match record.form() {
             Form::Piece => self.overflow.piece_moved(record, to),
             _ => {
-                let place = self.index.place_of(hash_of(&self.hasher, record.key()), from);
-                self.index.repoint(place, to);
+                let bucket = self.index.bucket_of(hash_of(&self.hasher, record.key()), from);
+                self.index.repoint(bucket, to);
             }
         });
     }

@@ -15,7 +15,7 @@ use crate::redis::execute::keyspace::Handler;
 use crate::redis::execute::merge::Merge;
 use crate::redis::resp::argument::{integer, lower};
 use crate::redis::resp::request::{Args, Request};
-use crate::redis::session::server::Session;
+use crate::redis::state::Session;
 
 /// A command that visits every partition.
 pub(crate) type WideHandler = fn(Raw, Args) -> BoxFuture<'static, Outcome>;

@@ -58,7 +58,7 @@ impl<'a> Direct<'a> {
         if let Some(answer) = self.answer.take() {
             return Ok(answer?);
         }
-        let mut call = self.raw.call_owner(op());
+        let mut call = self.raw.call(op());
         let Poll::Ready(answer) = poll_once(&mut call) else {
             self.waiting = Some(call);
             return Err(CommandError::Pending);

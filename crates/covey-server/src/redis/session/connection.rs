@@ -12,7 +12,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::multi::{Multi, Queued};
 use super::pipeline::{Pipeline, Share, Task};
-use super::server::Session;
 use super::socket::Socket;
 use crate::redis::commands::server::command::describe;
 use crate::redis::commands::table::{Command, Control, Run};
@@ -22,6 +21,7 @@ use crate::redis::execute::keyspace::max_value;
 use crate::redis::execute::plan::{Caches, Job, Plan};
 use crate::redis::resp::request::{Args, Limits, Parser, Request, Violation};
 use crate::redis::resp::value::Value;
+use crate::redis::state::Session;
 
 /// How large a request may be before `AUTH`. Unread replies then have the same bound.
 const STRANGER: Limits = Limits { words: 10, bytes: 16 * 1024 };

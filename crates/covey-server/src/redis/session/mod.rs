@@ -3,5 +3,4 @@
 pub(crate) mod connection;
 pub(crate) mod multi;
 pub(crate) mod pipeline;
-pub(crate) mod server;
 pub(crate) mod socket;

@@ -6,12 +6,12 @@ use bytes::Bytes;
 use covey::raw::{Op, Query, Raw, Reply, Version, slot_of};
 use indexmap::IndexMap;
 
-use super::server::Session;
 use crate::redis::commands::table::LocalHandler;
 use crate::redis::error::{CROSS_SLOT, CommandError, Outcome, UNEXPECTED};
 use crate::redis::execute::batch::{Batch, Item};
 use crate::redis::resp::request::Args;
 use crate::redis::resp::value::Value;
+use crate::redis::state::Session;
 
 /// The most that the queued commands and the watched keys may take.
 const MAX_SIZE: usize = 128 << 20;

@@ -8,6 +8,7 @@ use covey_core::{Action, Error, Op, PARTITIONS, PartitionId, Reply, Step};
 use serde::Serialize;
 
 use super::handle::{Attempt, Cache, wrong_reply};
+use crate::api::raw::Call;
 use crate::codec::key;
 use crate::codec::key::{AsKey, Shape};
 use crate::codec::value::{AsValue, Value};
@@ -174,7 +175,11 @@ impl<K, V> Cache<K, V> {
                 && let Some(op) = ops.next()
             {
                 bytes += value_bytes(&op);
-                window.push(self.raw().call(op));
+                let at_hand = if let Op::Get { key } = &op { self.raw().peek(key) } else { None };
+                window.push(match at_hand {
+                    Some(value) => Call::ended(Ok(Reply::Value(value))),
+                    None => self.raw().call(op),
+                });
             }
             for call in window.drain(..) {
                 let reply = call.await;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use covey_core::{CacheSettings, Declaration, Error, Life, Limit, Source, View, WhenFull};
 
 use super::handle::Cache;
-use crate::driver::raw::Raw;
+use crate::api::raw::Raw;
 use crate::process::May;
 
 /// A cache that is about to be opened, from [`Node::cache`](crate::Node::cache) or

@@ -32,7 +32,7 @@ impl<K, V: Value> Cache<K, V> {
             Ok(value) => return value,
             Err(identity) => identity,
         };
-        match self.raw().call_owner(Op::Get { key: identity }).await? {
+        match self.raw().call(Op::Get { key: identity }).await? {
             Reply::Value(stored) => {
                 key::with_identity(self.name(), key, |key| self.decode_any(key, stored))?
             }

@@ -11,11 +11,11 @@ use covey_core::{
     Profile, Query, Reply, Step, partition_of,
 };
 
+use crate::api::raw::Raw;
 use crate::codec::key;
 use crate::codec::key::AsKey;
 use crate::codec::value;
 use crate::codec::value::{AsValue, Value};
-use crate::driver::raw::Raw;
 
 /// A named map from `K` to `V`, spread over the cluster. Each key behaves as one register: a read
 /// from any node or client sees every write that has returned.

@@ -10,9 +10,9 @@ use futures_util::{StreamExt as _, stream};
 
 use super::handle::{Cache, wrong_reply};
 use crate::api::feed::Feed;
+use crate::api::raw::{Call, Glob, Raw};
 use crate::codec::key::Key;
 use crate::codec::value::Value;
-use crate::driver::raw::{Call, Glob, Raw};
 
 /// How many partitions have a page on its way. A page of values can be as large as any value.
 const READ_AHEAD_OF_KEYS: usize = 64;
@@ -68,8 +68,8 @@ impl<K, V> Cache<K, V> {
             name_len: self.name().len(),
             glob,
             values,
-            unasked: 0..PARTITIONS,
-            asked: VecDeque::new(),
+            unrequested: 0..PARTITIONS,
+            requested: VecDeque::new(),
             page: Vec::new().into_iter(),
         };
         Feed::new(stream::try_unfold(walk, |mut walk| async {
@@ -85,8 +85,8 @@ struct Walk {
     name_len: usize,
     glob: Glob,
     values: bool,
-    unasked: Range<u16>,
-    asked: VecDeque<(Progress, Call)>,
+    unrequested: Range<u16>,
+    requested: VecDeque<(Progress, Call)>,
     page: vec::IntoIter<Listed>,
 }
 
@@ -103,12 +103,12 @@ impl Walk {
             if let Some(listed) = self.page.next() {
                 return Ok(Some(listed));
             }
-            while self.asked.len() < read_ahead
-                && let Some(partition) = self.unasked.next().map(PartitionId)
+            while self.requested.len() < read_ahead
+                && let Some(partition) = self.unrequested.next().map(PartitionId)
             {
-                self.ask(Progress { partition, listed: HashSet::default() }, 0);
+                self.request(Progress { partition, listed: HashSet::default() }, 0);
             }
-            let Some((mut progress, call)) = self.asked.pop_front() else { return Ok(None) };
+            let Some((mut progress, call)) = self.requested.pop_front() else { return Ok(None) };
             let Reply::Page { mut entries, cursor } = call.await? else {
                 return Err(wrong_reply());
             };
@@ -118,14 +118,14 @@ impl Walk {
             });
             self.page = entries.into_iter();
             if cursor != 0 {
-                self.ask(progress, cursor);
+                self.request(progress, cursor);
             }
         }
     }
 
-    fn ask(&mut self, progress: Progress, cursor: u64) {
+    fn request(&mut self, progress: Progress, cursor: u64) {
         let (partition, prefix, values) = (progress.partition, self.prefix.clone(), self.values);
         let call = self.raw.call(Op::Scan { partition, prefix, cursor, limit: PAGE, values });
-        self.asked.push_back((progress, call));
+        self.requested.push_back((progress, call));
     }
 }

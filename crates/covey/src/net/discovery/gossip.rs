@@ -14,30 +14,30 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use crate::net::mesh::{GossipMessage, Mesh};
+use crate::net::context::{GossipMessage, NetContext};
 use crate::process::Process;
 
 /// How many messages may wait for chitchat. More are dropped, as datagrams would be.
 pub(crate) const BACKLOG: usize = 256;
 
 pub(crate) async fn run(
-    mesh: Arc<Mesh>,
+    net: Arc<NetContext>,
     address: SocketAddr,
     gossip: mpsc::Receiver<GossipMessage>,
 ) -> anyhow::Result<()> {
-    let config = config(&mesh.process, address);
+    let config = config(&net.process, address);
     let interval = config.gossip_interval;
-    let transport = OneSocket(Mutex::new(Some(OverLinks { mesh: mesh.clone(), gossip })));
+    let transport = OneSocket(Mutex::new(Some(OverLinks { net: net.clone(), gossip })));
     let chitchat = spawn_chitchat(config, Vec::new(), &transport).await?;
     let mut live = chitchat.with_chitchat(|chitchat| chitchat.live_nodes_watcher()).await;
     loop {
         let alive: Vec<_> =
             live.borrow_and_update().keys().map(|node| node.gossip_advertise_addr).collect();
         // Chitchat is given no seeds: it meets whoever this node has a link with.
-        for stranger in mesh.linked().into_iter().filter(|node| !alive.contains(node)) {
+        for stranger in net.linked().into_iter().filter(|node| !alive.contains(node)) {
             chitchat.gossip(stranger)?;
         }
-        mesh.engine.observe(Observation::Alive(alive));
+        net.engine.observe(Observation::Alive(alive));
         timeout(interval, live.changed()).await.unwrap_or(Ok(()))?;
     }
 }
@@ -53,7 +53,7 @@ fn config(process: &Process, address: SocketAddr) -> ChitchatConfig {
         gossip_interval: suspicion / 10,
         listen_addr: address,
         seed_nodes: Vec::new(),
-        // Its patience is the mean of the last gap and five times the initial one. So this makes
+        // Its timeout is the mean of the last gap and five times the initial one. So this makes
         // the detector a plain timeout, of nearly `suspicion`.
         failure_detector_config: FailureDetectorConfig {
             phi_threshold: 1.0,
@@ -69,7 +69,7 @@ fn config(process: &Process, address: SocketAddr) -> ChitchatConfig {
 }
 
 struct OverLinks {
-    mesh: Arc<Mesh>,
+    net: Arc<NetContext>,
     gossip: mpsc::Receiver<GossipMessage>,
 }
 
@@ -77,7 +77,7 @@ struct OverLinks {
 impl Socket for OverLinks {
     async fn send(&mut self, to: SocketAddr, message: ChitchatMessage) -> anyhow::Result<()> {
         // As a datagram would be, it is dropped if there is no link, or a busy one.
-        if let Some(lanes) = self.mesh.registry.lock().lanes_to(to) {
+        if let Some(lanes) = self.net.registry.lock().lanes_to(to) {
             lanes.offer(Message::Gossip(message.serialize_to_vec().into()));
         }
         Ok(())

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
-use super::mesh::Mesh;
+use super::context::NetContext;
 use super::transport::address;
 use crate::config::{DEFAULT_ADDRESS, Discovery};
 
@@ -28,11 +28,11 @@ const MAX_ADDRESSES: usize = 256;
 /// What each seed, and then the LAN, gives now. `None` is no answer, or none yet.
 type Found = Vec<Option<Vec<SocketAddr>>>;
 
-pub(crate) fn start(mesh: &Arc<Mesh>, local: SocketAddr) -> Result<(), Error> {
-    let cluster = &mesh.process.config.cluster;
+pub(crate) fn start(net: &Arc<NetContext>, local: SocketAddr) -> Result<(), Error> {
+    let cluster = &net.process.config.cluster;
     let on_lan = cluster.discovery == Discovery::Lan;
     let mut seeds = cluster.seeds.clone();
-    if seeds.is_empty() && !on_lan && mesh.process.address.is_none() {
+    if seeds.is_empty() && !on_lan && net.process.address.is_none() {
         seeds.push(DEFAULT_ADDRESS.to_string());
     }
     let found = watch::Sender::new(vec![None; seeds.len() + usize::from(on_lan)]);
@@ -46,23 +46,23 @@ pub(crate) fn start(mesh: &Arc<Mesh>, local: SocketAddr) -> Result<(), Error> {
         }
     };
     if on_lan {
-        tokio::spawn(lan::start(&mesh.process, MAX_ADDRESSES, tell(seeds.len()))?);
+        tokio::spawn(lan::start(&net.process, MAX_ADDRESSES, tell(seeds.len()))?);
     }
     for (index, seed) in seeds.into_iter().enumerate() {
-        tokio::spawn(follow(mesh.clone(), seed, local, tell(index)));
+        tokio::spawn(follow(net.clone(), seed, local, tell(index)));
     }
-    tokio::spawn(report(mesh.clone(), found));
+    tokio::spawn(report(net.clone(), found));
     Ok(())
 }
 
 /// Each seed has its own task, so that a slow name holds up no other.
 async fn follow(
-    mesh: Arc<Mesh>,
+    net: Arc<NetContext>,
     seed: String,
     local: SocketAddr,
     tell: impl Fn(Option<Vec<SocketAddr>>),
 ) {
-    let process = &mesh.process;
+    let process = &net.process;
     if let Ok(literal) = seed.parse() {
         return tell(Some(vec![address::canonical(literal)]));
     }
@@ -88,7 +88,7 @@ async fn follow(
         tell(addresses.clone());
         for _ in 0..RESOLVE.div_duration_f32(RESOLVE_ABSENT) as u32 {
             sleep(RESOLVE_ABSENT).await;
-            if addresses.as_ref().is_none_or(|addresses| misses_a_node(&mesh, addresses)) {
+            if addresses.as_ref().is_none_or(|addresses| misses_a_node(&net, addresses)) {
                 break;
             }
         }
@@ -96,28 +96,28 @@ async fn follow(
 }
 
 /// Whether a name may soon lead to a node that it does not lead to now.
-fn misses_a_node(mesh: &Mesh, addresses: &[SocketAddr]) -> bool {
-    let process = &mesh.process;
+fn misses_a_node(net: &NetContext, addresses: &[SocketAddr]) -> bool {
+    let process = &net.process;
     let cluster = &process.config.cluster;
     let too_few = cluster.discovery == Discovery::Dns
-        && cluster.expected_members.is_some_and(|expected| mesh.linked().len() + 1 < expected);
+        && cluster.expected_members.is_some_and(|expected| net.linked().len() + 1 < expected);
     match process.address {
         _ if process.shards.view().is_none() => true,
-        Some(_) => too_few || addresses.iter().any(|&address| mesh.known_as(address).is_none()),
+        Some(_) => too_few || addresses.iter().any(|&address| net.known_as(address).is_none()),
         None => process.is_unlinked(),
     }
 }
 
 /// Tells the core. A seed that is known to be an alias is given as the address that its node
 /// advertises, by which the core knows it.
-async fn report(mesh: Arc<Mesh>, found: watch::Sender<Found>) {
+async fn report(net: Arc<NetContext>, found: watch::Sender<Found>) {
     let mut changes = found.subscribe();
     let mut told = Vec::new();
     loop {
         let found = changes.borrow_and_update().clone();
         let mut addresses = Vec::new();
         for &seed in found.iter().flatten().flatten() {
-            let address = mesh.known_as(seed).unwrap_or(seed);
+            let address = net.known_as(seed).unwrap_or(seed);
             if !addresses.contains(&address) {
                 addresses.push(address);
             }
@@ -125,12 +125,12 @@ async fn report(mesh: Arc<Mesh>, found: watch::Sender<Found>) {
         let complete = found.iter().all(Option::is_some);
         if addresses != told {
             told.clone_from(&addresses);
-            mesh.hasten_tick();
+            net.hasten_tick();
         }
-        mesh.engine.observe(Observation::Seeds { addresses, complete });
+        net.engine.observe(Observation::Seeds { addresses, complete });
         tokio::select! {
             _ = changes.changed() => {}
-            () = mesh.alias_found.notified() => {}
+            () = net.alias_found.notified() => {}
             () = sleep(REVISIT) => {}
         }
     }

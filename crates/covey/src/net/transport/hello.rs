@@ -1,6 +1,6 @@
 //! What two processes say before anything else.
 //!
-//! Each record is the oldest protocol that its sender speaks, a length, and MessagePack with field
+//! Each message is the oldest protocol that its sender speaks, a length, and MessagePack with field
 //! names. That layout never changes and a hello only gains fields, so any two releases can tell each
 //! other their versions. A release that speaks several uses the one that the view names.
 
@@ -20,8 +20,8 @@ use super::failure::Failure;
 /// The protocols that this release speaks.
 pub(crate) const PROTOCOLS: RangeInclusive<u16> = PROTOCOL..=PROTOCOL;
 
-/// The longest record that a node reads. Only the answer to [`Opening::Status`] is longer.
-pub(crate) const MAX_RECORD: u32 = 4096;
+/// The longest message that a node reads. Only the answer to [`Opening::Status`] is longer.
+pub(crate) const MAX_MESSAGE: u32 = 4096;
 
 /// What the dialling end wants.
 #[derive(Serialize, Deserialize)]
@@ -75,11 +75,11 @@ impl Hello {
     }
 }
 
-pub(crate) async fn write(to: &mut SendStream, record: &impl Serialize) -> Result<(), Failure> {
-    let body = rmp_serde::to_vec_named(record).map_err(|_| Failure::Gone)?;
-    let record =
+pub(crate) async fn write(to: &mut SendStream, message: &impl Serialize) -> Result<(), Failure> {
+    let body = rmp_serde::to_vec_named(message).map_err(|_| Failure::Gone)?;
+    let message =
         [&PROTOCOLS.start().to_be_bytes()[..], &(body.len() as u32).to_be_bytes(), &body].concat();
-    Ok(to.write_all(&record).await.map_err(io::Error::from)?)
+    Ok(to.write_all(&message).await.map_err(io::Error::from)?)
 }
 
 pub(crate) async fn read<T: DeserializeOwned>(

@@ -1,4 +1,4 @@
-//! One QUIC connection: its address, its certificates, its first record and its streams.
+//! One QUIC connection: its address, its certificates, its first message and its streams.
 
 pub(crate) mod address;
 pub(crate) mod failure;

@@ -14,8 +14,8 @@ pub(crate) enum Probe {
 }
 
 impl Probe {
-    pub(crate) async fn at(address: SocketAddr, patience: Duration) -> Self {
-        match tokio::time::timeout(patience, TcpStream::connect(address)).await {
+    pub(crate) async fn at(address: SocketAddr, limit: Duration) -> Self {
+        match tokio::time::timeout(limit, TcpStream::connect(address)).await {
             Ok(Ok(_)) => Self::Accepted,
             Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused => Self::Refused,
             _ => Self::Unanswered,

@@ -6,7 +6,7 @@ use crate::redis::error::{CommandError, Outcome, SYNTAX, quote};
 use crate::redis::execute::keyspace::Keyspace;
 use crate::redis::resp::argument::{integer, lower, parse_integer, unix_time};
 use crate::redis::resp::value::{Protocol, Value};
-use crate::redis::session::server::{REDIS_VERSION, Session};
+use crate::redis::state::{REDIS_VERSION, Session};
 
 pub(crate) fn ping(_: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
     match args {

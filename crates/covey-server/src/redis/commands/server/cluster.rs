@@ -11,7 +11,7 @@ use crate::redis::error::{CommandError, Outcome};
 use crate::redis::execute::keyspace::Keyspace;
 use crate::redis::resp::argument::lower;
 use crate::redis::resp::value::Value;
-use crate::redis::session::server::Session;
+use crate::redis::state::Session;
 
 const SLOTS_EACH: i64 = (SLOTS / PARTITIONS) as i64;
 

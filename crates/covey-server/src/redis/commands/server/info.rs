@@ -7,7 +7,7 @@ use crate::redis::error::{CommandError, Outcome};
 use crate::redis::execute::keyspace::max_value;
 use crate::redis::resp::argument::lower;
 use crate::redis::resp::value::Value;
-use crate::redis::session::server::{REDIS_VERSION, Session};
+use crate::redis::state::{REDIS_VERSION, Session};
 
 pub(crate) fn info(session: &mut Session, args: &[Bytes]) -> Outcome {
     let server = &session.server;

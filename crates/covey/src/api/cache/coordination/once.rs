@@ -11,8 +11,8 @@ use covey_core::{Action, Condition, Error, Life, Limit, Op, Query, Step};
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
-use super::handle::{Cache, plain_value};
-use super::hold::Hold;
+use super::guard::Guard;
+use crate::api::cache::handle::{Cache, plain_value};
 use crate::codec::key::AsKey;
 use crate::codec::value;
 use crate::codec::value::{AsValue, Value};
@@ -97,7 +97,7 @@ impl<K, T: Value> Cache<K, Once<T>> {
         let run = Run::new(self.identity(key)?, fingerprint.as_ref(), remember)?;
         loop {
             // If the write's fate is unknown, or the caller goes away, no work has started.
-            let unstarted = Hold::new(self.raw(), run.if_still_ours(Action::Remove).into());
+            let unstarted = Guard::new(self.raw(), run.if_still_ours(Action::Remove).into());
             let first = self.write(run.start()).await?.applied;
             unstarted.settle();
             if first {
@@ -115,14 +115,14 @@ impl<K, T: Value> Cache<K, Once<T>> {
         work: impl FnOnce() -> F,
     ) -> Result<T, Error> {
         let heartbeat = run.if_still_ours(Action::SetLife(run.life_while_running()));
-        let hold =
-            Hold::new(self.raw(), run.end(State::Abandoned)?.into()).renewed_by(heartbeat.into());
+        let guard =
+            Guard::new(self.raw(), run.end(State::Abandoned)?.into()).renewed_by(heartbeat.into());
         let result = work().await;
         let done = AsValue::<T>::encode(&result);
         let record = async { self.write(run.end(State::Done(done?))?).await };
         // The work has had its effect, so its caller gets the result whatever becomes of the record.
         match record.await {
-            Ok(_) => hold.settle(),
+            Ok(_) => guard.settle(),
             Err(error) => {
                 tracing::warn!(cache = self.name(), %error, "finished work may stay in doubt");
             }

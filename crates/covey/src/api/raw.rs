@@ -1,9 +1,7 @@
 //! Untyped calls on whole `cache:key` byte strings: what typed caches, the Redis port and the
 //! command line are built on.
 
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -13,16 +11,16 @@ pub use covey_core::{
     SLOTS, Step, Upcoming, Version, View, cache_of, partition_of, slot_of,
 };
 use covey_core::{Declaration, Error, Health};
-use tokio::sync::{broadcast, oneshot};
+use tokio::sync::broadcast;
 use tokio::time::timeout;
 
-use super::Driver;
 pub use crate::codec::glob::Glob;
 pub use crate::codec::value::unpack;
 use crate::config::Config;
+use crate::driver::Driver;
+pub use crate::process::call::Call;
 use crate::process::{May, Part, Process, clock};
 use crate::status::Status;
-use crate::status::obstacles::Obstacles;
 
 /// A node's or a client's untyped way into the cluster. Cheap to clone, and keeps the node or
 /// client running.
@@ -41,35 +39,19 @@ impl Raw {
     }
 
     /// Reads a plain value if this process can do so without waiting: it owns the key or has a
-    /// near copy. On `None`, [`call_owner`](Self::call_owner) with [`Op::Get`].
+    /// near copy. On `None`, [`call`](Self::call) with [`Op::Get`].
     pub fn peek(&self, key: &[u8]) -> Option<Option<Bytes>> {
         self.process.shards.peek(clock::now(), key)
     }
 
-    /// Starts a call at once. It runs to its end whether or not the result is awaited, so calls
-    /// that are started together travel together.
+    /// Starts a call to the key's owner at once. It runs to its end whether or not the result is
+    /// awaited, so calls that are started together travel together.
     pub fn call(&self, op: Op) -> Call {
-        if let Op::Get { key } = &op
-            && let Some(value) = self.peek(key)
-        {
-            return Call::ended(Ok(Reply::Value(value)));
-        }
-        self.call_owner(op)
-    }
-
-    /// Like [`call`](Self::call), for a caller that has had its [`peek`](Self::peek).
-    pub fn call_owner(&self, op: Op) -> Call {
         if self.get_only && matches!(op, Op::Write(_) | Op::Clear { .. } | Op::Load { .. }) {
             return Call::ended(Err(Error::Denied("this client is `get_only`".into())));
         }
-        let mut waiting = None;
-        let ready = self.process.inbox.submit(op, || {
-            let (sender, receiver) = oneshot::channel();
-            waiting = Some(receiver);
-            sender
-        });
         let unlinked = self.process.is_unlinked().then(|| self.process.obstacles.clone());
-        Call { ready, waiting, unlinked }
+        Call { unlinked, ..self.process.inbox.submit(op) }
     }
 
     /// Makes the calls that are about to follow faster, by overlapping their waits for memory.
@@ -160,40 +142,5 @@ impl Raw {
     #[doc(hidden)]
     pub fn runtime(&self) -> &tokio::runtime::Handle {
         &self.driver.runtime
-    }
-}
-
-/// The result of [`Raw::call`].
-#[derive(Debug)]
-pub struct Call {
-    ready: Option<Result<Reply, Error>>,
-    waiting: Option<oneshot::Receiver<Result<Reply, Error>>>,
-    /// The core cannot know why there is no link, so that is added to its error.
-    unlinked: Option<Arc<Obstacles>>,
-}
-
-impl Call {
-    fn ended(result: Result<Reply, Error>) -> Self {
-        Self { ready: Some(result), waiting: None, unlinked: None }
-    }
-}
-
-impl Future for Call {
-    type Output = Result<Reply, Error>;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let result = match (self.ready.take(), &mut self.waiting) {
-            (Some(result), _) => result,
-            (None, Some(receiver)) => {
-                ready!(Pin::new(receiver).poll(cx)).unwrap_or(Err(Error::OutcomeUnknown))
-            }
-            (None, None) => Err(Error::Stopped),
-        };
-        Poll::Ready(match (result, &self.unlinked) {
-            (Err(Error::Unavailable(why)), Some(obstacles)) => {
-                Err(Error::Unavailable(obstacles.explain(why)))
-            }
-            (result, _) => result,
-        })
     }
 }

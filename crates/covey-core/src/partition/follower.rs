@@ -1,4 +1,5 @@
-//! The backup's side of primary-backup replication: it applies one owner's stream, in order.
+//! The receiving side of primary-backup replication: a backup, or a learner that is to become one,
+//! applies one owner's stream in order.
 
 use std::mem;
 use std::sync::Arc;
@@ -11,8 +12,8 @@ use crate::protocol::id::NodeId;
 use crate::protocol::message::{Message, Position, Replication, StreamId};
 use crate::store::catalog::{Catalog, Excess, Relief};
 
-/// The one stream from which a backup takes changes. A newer one replaces it, and that is how
-/// backups refuse a former owner.
+/// The one stream from which a follower takes changes. A newer one replaces it, and that is how
+/// followers refuse a former owner.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Upstream {
     pub(super) owner: NodeId,
@@ -27,13 +28,13 @@ impl Upstream {
 
 /// What a node holds of a partition that it does not serve.
 #[derive(Default)]
-pub(super) enum Backup {
+pub(super) enum Follower {
     #[default]
     Empty,
-    /// A complete copy that follows no stream, as after its owner has changed.
+    /// A complete replica that follows no stream, as after its owner has changed.
     Detached(Box<Replica>),
     Following(Upstream, Box<Replica>),
-    /// A snapshot is coming in. Any old copy is kept until that is complete.
+    /// A snapshot is coming in. Any old replica is kept until that is complete.
     Receiving {
         from: Upstream,
         snapshot: Box<Replica>,
@@ -41,8 +42,8 @@ pub(super) enum Backup {
     },
 }
 
-impl Backup {
-    /// Its complete copy.
+impl Follower {
+    /// Its complete replica.
     pub(super) fn replica(&self) -> Option<&Replica> {
         match self {
             Self::Empty => None,
@@ -51,7 +52,7 @@ impl Backup {
         }
     }
 
-    /// Its complete copy, and the snapshot that is coming in.
+    /// Its complete replica, and the snapshot that is coming in.
     pub(super) fn replicas_mut(&mut self) -> [Option<&mut Replica>; 2] {
         match self {
             Self::Empty => [None, None],
@@ -60,7 +61,7 @@ impl Backup {
         }
     }
 
-    /// Leaves its stream, and gives up its complete copy.
+    /// Leaves its stream, and gives up its complete replica.
     pub(super) fn take_replica(&mut self) -> Option<Box<Replica>> {
         match mem::take(self) {
             Self::Empty => None,
@@ -76,7 +77,7 @@ impl Backup {
         }
     }
 
-    /// Takes up a stream unless it has a newer one. A copy that is at `base` needs no snapshot.
+    /// Takes up a stream unless it has a newer one. A replica that is at `base` needs no snapshot.
     pub(super) fn follow(
         &mut self,
         cx: &mut Context,
@@ -122,7 +123,7 @@ impl Backup {
             return;
         }
         snapshot.apply(cx.now, changes);
-        ask_for_room(cx, link, snapshot, changes);
+        request_room(cx, link, snapshot, changes);
         if let Some(seq) = complete_at
             && let Self::Receiving { mut snapshot, old, .. } = mem::take(self)
         {
@@ -133,7 +134,7 @@ impl Backup {
         }
     }
 
-    pub(super) fn apply_record(
+    pub(super) fn apply_write(
         &mut self,
         cx: &mut Context,
         link: &Link,
@@ -149,7 +150,7 @@ impl Backup {
                 // After a new connection the owner resends what it has not seen acknowledged.
                 if replica.position.is_some_and(|last| Some(last.seq) == seq.checked_sub(1)) {
                     replica.advance(cx.now, sender.position(seq), changes);
-                    ask_for_room(cx, link, replica, changes);
+                    request_room(cx, link, replica, changes);
                 }
                 self.acknowledge(cx, link);
             }
@@ -169,7 +170,7 @@ impl Backup {
 
 /// † A backup evicts nothing on its own. If `changes` left it short of room, it spills what it
 /// can, and asks the owner to take back about as much as they added.
-fn ask_for_room(cx: &mut Context, link: &Link, replica: &mut Replica, changes: &[Change]) {
+fn request_room(cx: &mut Context, link: &Link, replica: &mut Replica, changes: &[Change]) {
     let added = || {
         changes.iter().filter(|change| matches!(change, Change::Put { .. } | Change::Fields { .. }))
     };

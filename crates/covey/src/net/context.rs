@@ -16,7 +16,8 @@ use tokio_util::sync::CancellationToken;
 use super::lifeline::Lifelines;
 use super::registry::Registry;
 use super::transport::failure::DONE;
-use super::transport::hello::{self, Hello, PROTOCOLS};
+use super::transport::hello;
+use super::transport::hello::{Hello, PROTOCOLS};
 use super::transport::quic;
 use super::transport::trust::Trust;
 use crate::process::{EngineHandle, Process, clock};
@@ -24,7 +25,7 @@ use crate::process::{EngineHandle, Process, clock};
 /// A gossip message, with the advertised address of its sender.
 pub(crate) type GossipMessage = (SocketAddr, Bytes);
 
-pub(crate) struct Mesh {
+pub(crate) struct NetContext {
     pub(crate) process: Arc<Process>,
     pub(crate) engine: EngineHandle,
     pub(super) endpoint: Endpoint,
@@ -50,7 +51,7 @@ pub(crate) struct MemberOnly {
     pub(crate) gossip: mpsc::Sender<GossipMessage>,
 }
 
-impl Mesh {
+impl NetContext {
     pub(crate) fn new(
         process: Arc<Process>,
         engine: EngineHandle,
@@ -59,7 +60,7 @@ impl Mesh {
         member: Option<MemberOnly>,
         dials: mpsc::UnboundedSender<Dial>,
     ) -> Arc<Self> {
-        let mesh = Self {
+        let net = Self {
             process,
             engine,
             endpoint,
@@ -72,8 +73,8 @@ impl Mesh {
             left: CancellationToken::new(),
             gave_up: OnceLock::new(),
         };
-        mesh.accept_by_trust();
-        Arc::new(mesh)
+        net.accept_by_trust();
+        Arc::new(net)
     }
 
     pub(super) fn trust(&self) -> Arc<Trust> {

@@ -109,7 +109,7 @@ impl<W: Waiter> Shards<W> {
         &self,
         now: Instant,
         op: Op,
-        waiter: impl FnOnce() -> W,
+        waiter: impl FnOnce() -> Option<W>,
     ) -> Option<Result<Reply, Error>> {
         let partition = match self.admit(&op) {
             Ok(partition) => partition,
@@ -126,7 +126,7 @@ impl<W: Waiter> Shards<W> {
             return Some(Err(refusal.clone()));
         }
         let written = shard.calls.is_local().then(|| written_cache(&shard, &op)).flatten();
-        let result = shard.start(now, &self.common, op, || Some(waiter()));
+        let result = shard.start(now, &self.common, op, waiter);
         self.after_write(now, partition, shard, written);
         result
     }
@@ -176,7 +176,7 @@ impl<W: Waiter> Shards<W> {
     }
 }
 
-/// The place in the catalog of the cache that `op` adds to.
+/// The id of the cache that `op` adds to.
 pub(super) fn written_cache<W>(shard: &Shard<W>, op: &Op) -> Option<usize> {
-    op.keys().next().filter(|_| op.is_write()).map(|key| shard.partition.catalog.place_of(key))
+    op.keys().next().filter(|_| op.is_write()).map(|key| shard.partition.catalog.id_of(key))
 }

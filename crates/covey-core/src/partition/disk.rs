@@ -88,7 +88,7 @@ fn reads_value(step: &Step) -> bool {
 }
 
 impl Partition {
-    /// Moves about `excess` to the disk, from whatever copies this node has.
+    /// Moves about `excess` to the disk, from whatever replicas this node has.
     pub(super) fn spill(&mut self, cx: &mut Context, excess: Excess, spare_newest: bool) -> bool {
         self.role.replicas_mut().any(|replica| {
             let spare_after = replica.store.spare_after(spare_newest);
@@ -125,14 +125,14 @@ impl Partition {
         self.catalog.of(key).counters.evictions.add(1);
         let removal = Change::Remove { key: key.clone(), cause: EventKind::Evicted };
         replica.store.apply(cx.now, &removal);
-        term.publish(cx, replica, smallvec![removal]);
+        term.replicate(cx, replica, smallvec![removal]);
         true
     }
 
     /// Stops serving, and gives up its entries.
     pub(crate) fn take_store(&mut self, cx: &mut Context) -> Option<Store> {
         self.role.step_down(cx);
-        Some(self.role.backup_mut()?.take_replica()?.store)
+        Some(self.role.follower_mut()?.take_replica()?.store)
     }
 
     /// Adds an entry that was saved `age` ago, in a new cluster whose first lease is still to come.

@@ -2,8 +2,8 @@
 
 use covey_core::{Action, Condition, Error, Life, Limit, Query, Step};
 
-use super::contest::Contest;
-use super::handle::{Cache, plain_value};
+use super::contention::Contention;
+use crate::api::cache::handle::{Cache, plain_value};
 use crate::codec::key::AsKey;
 use crate::codec::value::{AsValue, Value};
 
@@ -38,7 +38,7 @@ impl<K, V: Value> Cache<K, V> {
         let put = Action::put(new.encode()?, self.life_of_change());
         let step = Step::new(self.identity(key)?, put).fetch();
         let mut expected = expected.encode()?;
-        let mut contest = Contest::new(self.raw(), &step.key, self.patience);
+        let mut contention = Contention::new(self.raw(), &step.key, self.patience);
         loop {
             let attempt =
                 self.write(step.clone().when(Condition::Equals(expected.clone()))).await?;
@@ -51,7 +51,7 @@ impl<K, V: Value> Cache<K, V> {
                 return Ok(false);
             }
             expected = stored;
-            contest.lost().await?;
+            contention.lost().await?;
         }
     }
 
@@ -82,9 +82,9 @@ impl<K, V: Value> Cache<K, V> {
         mut change: impl FnMut(Option<V>) -> Option<V>,
     ) -> Result<Option<V>, Error> {
         let key = self.identity(key)?;
-        let mut contest = Contest::new(self.raw(), &key, self.patience);
+        let mut contention = Contention::new(self.raw(), &key, self.patience);
         loop {
-            contest.give_way().await?;
+            contention.give_way().await?;
             let seen = self.inspect(key.clone(), Query::Value).await?;
             let stored = seen.found.map(plain_value).transpose()?;
             // A missing key's version also moves when its neighbours are removed.
@@ -100,7 +100,7 @@ impl<K, V: Value> Cache<K, V> {
             if self.write(Step::new(key.clone(), action).when(unchanged)).await?.applied {
                 return Ok(new);
             }
-            contest.lost().await?;
+            contention.lost().await?;
         }
     }
 }

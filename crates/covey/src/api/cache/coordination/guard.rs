@@ -5,25 +5,25 @@ use std::time::Duration;
 use covey_core::Op;
 use tokio::task::JoinHandle;
 
-use crate::driver::raw::Raw;
+use crate::api::raw::Raw;
 
 /// How often a right is renewed.
 const BEAT: Duration = Duration::from_millis(500);
 
 /// Makes a call when it is dropped, so that a cancelled or panicking caller gives its right up.
-pub(super) struct Hold<'a> {
+pub(crate) struct Guard<'a> {
     raw: &'a Raw,
     give_up: Option<Op>,
     heartbeat: Option<JoinHandle<()>>,
 }
 
-impl<'a> Hold<'a> {
-    pub(super) fn new(raw: &'a Raw, give_up: Op) -> Self {
+impl<'a> Guard<'a> {
+    pub(crate) fn new(raw: &'a Raw, give_up: Op) -> Self {
         Self { raw, give_up: Some(give_up), heartbeat: None }
     }
 
     /// Also repeats `renew`, from the node's own thread: the caller's may be blocked by its work.
-    pub(super) fn renewed_by(mut self, renew: Op) -> Self {
+    pub(crate) fn renewed_by(mut self, renew: Op) -> Self {
         let raw = self.raw.clone();
         self.heartbeat = Some(self.raw.runtime().spawn(async move {
             loop {
@@ -35,13 +35,13 @@ impl<'a> Hold<'a> {
         self
     }
 
-    /// Ends the hold when there is nothing left to give up.
-    pub(super) fn settle(mut self) {
+    /// Disarms the guard when there is nothing left to give up.
+    pub(crate) fn settle(mut self) {
         self.give_up = None;
     }
 }
 
-impl Drop for Hold<'_> {
+impl Drop for Guard<'_> {
     fn drop(&mut self) {
         if let Some(heartbeat) = &self.heartbeat {
             heartbeat.abort();

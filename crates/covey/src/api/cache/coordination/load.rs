@@ -6,8 +6,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use covey_core::{Action, Condition, Error, Life, Limit, Op, Reply, Step, Ticket};
 
-use super::handle::{Cache, limit, plain_value, wrong_reply};
-use super::hold::Hold;
+use super::guard::Guard;
+use crate::api::cache::handle::{Cache, limit, plain_value, wrong_reply};
 use crate::codec::key::AsKey;
 use crate::codec::value;
 use crate::codec::value::{AsValue, Value};
@@ -111,11 +111,11 @@ impl<K, V: Value> Cache<K, V> {
 
         let key = self.identity(key)?;
         let hold_load = |keep| Op::HoldLoad { key: key.clone(), ticket, keep };
-        let hold = Hold::new(self.raw(), hold_load(false)).renewed_by(hold_load(true));
+        let guard = Guard::new(self.raw(), hold_load(false)).renewed_by(hold_load(true));
         let (value, ttl) = load().await?;
         let put = Action::put(AsValue::<V>::encode(&value)?, Life { ttl, ..self.life });
         match self.write(Step::new(key.clone(), put).when(Condition::Loading(ticket))).await {
-            Ok(_) => hold.settle(),
+            Ok(_) => guard.settle(),
             Err(error) => {
                 tracing::debug!(cache = self.name(), %error, "a loaded value was not stored")
             }

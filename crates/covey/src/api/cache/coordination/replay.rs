@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use covey_core::{Action, Condition, Error, Life, Limit, Step};
 
-use super::handle::Cache;
+use crate::api::cache::handle::Cache;
 use crate::codec::key::AsKey;
 use crate::codec::value::AsValue;
 use crate::process::clock;

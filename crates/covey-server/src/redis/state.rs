@@ -9,7 +9,7 @@ use ring::digest::{Digest, SHA256, digest};
 use subtle::ConstantTimeEq;
 use tokio::sync::Semaphore;
 
-use crate::redis::resp::value::Protocol;
+use super::resp::value::Protocol;
 
 /// Clients choose features by this. Valkey reports the same one.
 pub(crate) const REDIS_VERSION: &str = "7.2.4";

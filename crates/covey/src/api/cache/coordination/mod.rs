@@ -1,0 +1,9 @@
+//! The methods by which callers agree on a key: read-modify-writes, replay checks, single-flight
+//! loads and idempotent work.
+
+mod atomic;
+mod contention;
+mod guard;
+pub(super) mod load;
+pub(super) mod once;
+pub(super) mod replay;

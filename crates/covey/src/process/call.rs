@@ -1,0 +1,70 @@
+//! The two ends of a call that is under way: its caller's future, and what the core wakes it with.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use covey_core::{Error, Instant, Reply, Waiter};
+use tokio::sync::oneshot;
+
+use crate::status::latency::Histogram;
+use crate::status::obstacles::Obstacles;
+
+/// The result of a call, now or later.
+#[derive(Debug)]
+pub struct Call {
+    pub(crate) ready: Option<Result<Reply, Error>>,
+    pub(crate) waiting: Option<oneshot::Receiver<Result<Reply, Error>>>,
+    /// The core cannot know why there is no link, so that is added to its error.
+    pub(crate) unlinked: Option<Arc<Obstacles>>,
+}
+
+impl Call {
+    pub(crate) fn ended(result: Result<Reply, Error>) -> Self {
+        Self { ready: Some(result), waiting: None, unlinked: None }
+    }
+
+    /// A call that has to wait, and what ends it. Its time counts in `latency`, if there is one.
+    pub(super) fn pending(began: Instant, latency: Option<&Arc<Histogram>>) -> (Self, Wake) {
+        let (sender, receiver) = oneshot::channel();
+        let timed = latency.map(|latency| (began, latency.clone()));
+        (Self { ready: None, waiting: Some(receiver), unlinked: None }, Wake { sender, timed })
+    }
+}
+
+impl Future for Call {
+    type Output = Result<Reply, Error>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let result = match (self.ready.take(), &mut self.waiting) {
+            (Some(result), _) => result,
+            (None, Some(receiver)) => {
+                ready!(Pin::new(receiver).poll(cx)).unwrap_or(Err(Error::OutcomeUnknown))
+            }
+            (None, None) => Err(Error::Stopped),
+        };
+        Poll::Ready(match (result, &self.unlinked) {
+            (Err(Error::Unavailable(why)), Some(obstacles)) => {
+                Err(Error::Unavailable(obstacles.explain(why)))
+            }
+            (result, _) => result,
+        })
+    }
+}
+
+/// Carries a call's result to the task that waits for it.
+pub(crate) struct Wake {
+    sender: oneshot::Sender<Result<Reply, Error>>,
+    /// When the call started, and where its time is counted.
+    timed: Option<(Instant, Arc<Histogram>)>,
+}
+
+impl Waiter for Wake {
+    fn finish(self, now: Instant, result: Result<Reply, Error>) {
+        if let Some((started, latency)) = self.timed {
+            latency.record(now - started);
+        }
+        // The caller may have stopped waiting.
+        let _ = self.sender.send(result);
+    }
+}
