@@ -143,6 +143,13 @@ impl Cluster {
         self.valkey.as_ref().map_or(self.covey.site(node), |valkey| &valkey.sites[node]).redis
     }
 
+    /// The settings of a remote client.
+    pub(crate) fn client_config(&self) -> covey::Config {
+        let mut config = covey::Config::default();
+        config.cluster.seeds = self.seeds().collect();
+        config
+    }
+
     fn callers(&self, from: Callers) -> Vec<&Agent> {
         match from {
             Callers::FirstMember => self.members.iter().take(1).collect(),

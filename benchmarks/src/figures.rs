@@ -23,8 +23,20 @@ pub(crate) enum Metric {
     Resident,
     /// The share of a core that the busiest node uses.
     Busy,
-    /// A node's greatest resident memory, as a multiple of its `memory` setting.
+    /// A node's greatest resident memory, less what it had when idle, as a multiple of its `memory`.
     Peak,
+    /// The share of reads that hit: in Covey, and in its peers.
+    Hits,
+    MokaHits,
+    LruHits,
+    LfuHits,
+    /// How far Covey's share is below the best peer's.
+    Shortfall,
+    /// The longest small call while data was being treated so.
+    Declared,
+    Renamed,
+    Moved,
+    Cleared,
 }
 
 impl Metric {
@@ -36,6 +48,15 @@ impl Metric {
             Self::Cpu => "CPU a call",
             Self::NetCpu => "CPU a call, less idle",
             Self::Peak => "peak memory, in budgets",
+            Self::Hits => "hits",
+            Self::MokaHits => "hits of moka",
+            Self::LruHits => "hits of Valkey's LRU",
+            Self::LfuHits => "hits of Valkey's LFU",
+            Self::Shortfall => "hits below the best peer's",
+            Self::Declared => "longest call while declared",
+            Self::Renamed => "longest call while renamed",
+            Self::Moved => "longest call while moved",
+            Self::Cleared => "longest call while cleared",
             Self::Bytes => "bytes an entry",
             Self::Seconds => "time taken",
             Self::Resident => "node's memory",
@@ -53,7 +74,12 @@ impl Metric {
             Self::Rate if value >= 1e3 => (1e3, " k"),
             Self::Rate | Self::Bytes | Self::Peak => (1.0, ""),
             Self::Resident => (1e6, " MB"),
-            Self::Busy => (0.01, "%"),
+            Self::Busy
+            | Self::Hits
+            | Self::MokaHits
+            | Self::LruHits
+            | Self::LfuHits
+            | Self::Shortfall => (0.01, "%"),
             _ if value >= 1.0 => (1.0, " s"),
             _ if value >= 1e-3 => (1e-3, " ms"),
             _ if value >= 1e-6 => (1e-6, " µs"),

@@ -10,11 +10,10 @@ use covey_tests::processes::{Redis, until};
 use serde_json::{Value, json};
 
 use crate::agent::order_all;
-use crate::cases::{Calls, Commands, Flood, Layout, Product, Shape, Verb};
+use crate::cases::{Calls, Commands, Layout, Product, Shape, Verb};
 use crate::cluster::Cluster;
 use crate::figures::{Figures, Metric, latencies};
 use crate::measure::Bench;
-use crate::redis_load;
 use crate::usage::{self, Meter};
 
 /// Long enough for the 10 ms steps of `/proc` to show a fifth of a percent.
@@ -28,7 +27,7 @@ impl Bench {
                 cluster.members[0].tell(&json!({"order": "weigh"}))?;
                 cluster.members[0].answer::<Value>()?["bytes"].as_f64().context("no weight")
             }
-            _ => usage::resident(cluster.nodes()[0]),
+            _ => Ok(usage::resident(cluster.nodes()[0])),
         };
         let (cluster, programs) = self.cluster(shape)?;
         let before = weigh(cluster)?;
@@ -49,19 +48,6 @@ impl Bench {
         let bytes = (weigh(cluster)? - before) / f64::from(entries);
         self.running.clear();
         Ok([(Metric::Bytes, bytes)].into())
-    }
-
-    pub(crate) fn floods(&mut self, shape: Shape, floods: &[Flood]) -> Result<Figures> {
-        let mut cluster = Cluster::launch(&self.programs, shape)?;
-        cluster.settle()?;
-        let memory = shape.setup.memory();
-        for &Flood { prefix, value_size, budgets } in floods {
-            let keys = (budgets * memory / value_size).try_into()?;
-            let writes = Commands::new(Layout::Strings(prefix), Verb::Set, 1);
-            let writes = Commands { keys, value_size, ..writes };
-            redis_load::fill(&self.programs, cluster.redis_port(0), writes)?;
-        }
-        Ok([(Metric::Peak, usage::peak_resident(cluster.nodes()[0])? / memory as f64)].into())
     }
 
     pub(crate) fn join(&mut self, shape: Shape, calls: Calls) -> Result<Figures> {

@@ -7,7 +7,10 @@ mod chart;
 mod cluster;
 mod figures;
 mod fresh;
+mod hit_ratio;
 mod measure;
+mod pauses;
+mod pressure;
 mod programs;
 mod redis_load;
 mod table;
@@ -34,7 +37,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(name = "benchmarks/run")]
 struct Options {
-    /// The cases to run: a name, the start of one and `*`, `main` or `wide`
+    /// The cases to run: a name, the start of one and `*`, `main`, `wide` or `memory`
     #[arg(default_value = "main")]
     cases: Vec<String>,
     /// List the cases, and run none

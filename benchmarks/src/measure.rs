@@ -82,7 +82,10 @@ impl Bench {
         let shape = entrant.cluster;
         match entrant.work {
             Work::Memory(entries) => self.memory(shape, entries),
-            Work::Floods(floods) => self.floods(shape, floods),
+            Work::Pressure(pressure) => self.pressure(shape, pressure),
+            Work::HitRatio(trace) => self.hit_ratio(shape, trace),
+            Work::PausesByEntries => self.pauses_by_entries(shape),
+            Work::PausesByHash => self.pauses_by_hash(shape),
             Work::Join(calls) => self.join(shape, calls),
             Work::Start => self.start(shape),
             Work::Calls(calls) | Work::Idle(calls) if round == 0 => {

@@ -3,7 +3,8 @@
 use crate::cases::operations::INTERFACES;
 use crate::cases::{Goal, Work};
 use crate::figures::Metric::{
-    self, Busy, Bytes, Cpu, NetCpu, P50, P99, Peak, Rate, Resident, Seconds,
+    self, Busy, Bytes, Cpu, Hits, LfuHits, LruHits, MokaHits, NetCpu, P50, P99, Rate, Resident,
+    Seconds,
 };
 use crate::figures::{Outcome, Spread};
 
@@ -63,11 +64,13 @@ fn interfaces(outcome: &Outcome) -> Vec<String> {
 }
 
 fn others(outcome: &Outcome) -> Vec<String> {
-    let rows = [Bytes, Seconds, Resident, Peak, Busy].into_iter().flat_map(|metric| {
-        outcome.spreads(metric).map(move |(entrant, spread)| {
-            format!("{} | {} | {}", entrant.label, metric.name(), with_range(metric, spread))
-        })
-    });
+    let rows = [Bytes, Seconds, Resident, Busy, Hits, MokaHits, LruHits, LfuHits]
+        .into_iter()
+        .flat_map(|metric| {
+            outcome.spreads(metric).map(move |(entrant, spread)| {
+                format!("{} | {} | {}", entrant.label, metric.name(), with_range(metric, spread))
+            })
+        });
     rows.collect()
 }
 

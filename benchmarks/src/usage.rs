@@ -4,6 +4,7 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use covey_tests::processes::pressure::memory_of;
 
 use crate::figures::{Figures, Metric};
 
@@ -43,7 +44,7 @@ impl Meter {
         let (mut busy, mut largest) = (0.0_f64, 0.0_f64);
         for &(process, before) in &self.cpu_before {
             busy = busy.max((cpu(process)? - before) / self.seconds());
-            largest = largest.max(resident(process)?);
+            largest = largest.max(resident(process));
         }
         Ok([(Metric::Busy, busy), (Metric::Resident, largest)].into())
     }
@@ -58,18 +59,13 @@ fn cpu(process: u32) -> Result<f64> {
 }
 
 /// A process's resident bytes.
-pub(crate) fn resident(process: u32) -> Result<f64> {
-    bytes(process, "VmRSS")
+pub(crate) fn resident(process: u32) -> f64 {
+    memory_of(process, "VmRSS") as f64
 }
 
 /// The most bytes that a process has had resident.
-pub(crate) fn peak_resident(process: u32) -> Result<f64> {
-    bytes(process, "VmHWM")
-}
-
-fn bytes(process: u32, name: &str) -> Result<f64> {
-    let size = field(&format!("/proc/{process}/status"), name)?;
-    Ok(size.trim_end_matches(" kB").parse::<f64>()? * 1024.0)
+pub(crate) fn peak_resident(process: u32) -> f64 {
+    memory_of(process, "VmHWM") as f64
 }
 
 /// The first value called `name` in a file of `name: value` lines.

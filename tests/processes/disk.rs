@@ -223,8 +223,8 @@ fn the_sample_of_format_1_opens() {
 #[test]
 fn a_newer_format_is_refused_and_left_untouched() {
     let server = with_sample();
-    fs::write(folder(&server).join("covey.format"), "covey disk format 2\n").unwrap();
+    fs::write(folder(&server).join("covey.format"), "covey disk format 3\n").unwrap();
     let before = files(&folder(&server));
-    server.command(0, &["serve"]).fails_with(&["it has format 2", "run a newer release"]);
+    server.command(0, &["serve"]).fails_with(&["it has format 3", "run a newer release"]);
     assert!(files(&folder(&server)) == before);
 }

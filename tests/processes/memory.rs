@@ -1,30 +1,26 @@
 //! What a node really takes, as the kernel counts it.
 #![cfg(target_os = "linux")]
 
-use std::fs;
+use std::io::Read;
+use std::net::TcpStream;
 
-use covey_tests::processes::{Processes, Redis};
+use covey_tests::processes::pressure::{Crowd, memory_of};
+use covey_tests::processes::{Answer, Processes, Redis, until};
 
 const BUDGET: usize = 64 << 20;
 
 /// The process's highest resident memory that no file backs. The program's own code, whose size
 /// depends on the build, is left out.
 fn peak(process: u32) -> usize {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
-    let bytes = |name| {
-        let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
-        line.trim().trim_end_matches(" kB").parse::<usize>().unwrap() << 10
-    };
-    bytes("VmHWM:") - bytes("RssFile:")
+    memory_of(process, "VmHWM") - memory_of(process, "RssFile")
+}
+
+fn start(nodes: usize) -> Processes {
+    Processes::start_with(crate::COVEY, nodes, &format!("node.memory = '{BUDGET}B'"))
 }
 
 fn write(redis: &mut Redis, size: usize, total: usize) {
-    let (value, pipeline) = ("v".repeat(size), ((256 << 10) / size).clamp(1, 256));
-    for batch in 0..total / size / pipeline {
-        let set = |nth| Redis::encode(&["SET", &format!("a:{size}-{batch}-{nth}"), &value]);
-        redis.send(&Vec::from_iter((0..pipeline).flat_map(set))).unwrap();
-        (0..pipeline).for_each(|_| drop(redis.receive().unwrap()));
-    }
+    redis.flood(&size.to_string(), total / size, size).unwrap();
 }
 
 #[test]
@@ -40,8 +36,7 @@ fn a_request_with_many_patterns_takes_little_memory() {
 
 /// The node's peak as a share of its budget, after ten budgets of one size and one of each other.
 fn share_after(other_sizes: &[usize]) -> f64 {
-    let settings = format!("node.memory = '{BUDGET}B'");
-    let mut cluster = Processes::start_with(crate::COVEY, 1, &settings);
+    let mut cluster = start(1);
     let mut redis = cluster.redis(0);
     write(&mut redis, 4000, 10 * BUDGET);
     other_sizes.iter().for_each(|&size| write(&mut redis, size, BUDGET));
@@ -56,6 +51,96 @@ fn resident_memory_stays_near_the_budget_at_ten_times_overload() {
 
 #[test]
 fn resident_memory_stays_near_the_budget_when_value_sizes_shift() {
-    let share = share_after(&[500, 100_000, 1500, 20_000]);
-    assert!(share < 1.5, "{share}");
+    let share = share_after(&[500, 100_000, 1500, 1_100_000, 20_000]);
+    assert!(share < 1.4, "{share}");
+}
+
+#[test]
+fn crowds_of_large_reads_and_writes_stay_under_twice_the_memory_and_no_call_fails() {
+    let mut cluster = start(2);
+    write(&mut cluster.redis(0), 4000, BUDGET);
+    let reads = Crowd { connections: 200, visits: 1, pipeline: 16, size: 100 << 10, writes: false };
+    let writes = Crowd { connections: 50, pipeline: 1, size: 4 << 20, writes: true, ..reads };
+    [reads, writes].into_iter().for_each(|crowd| crowd.run(cluster.site(0).redis).unwrap());
+    assert!(peak(cluster.process(0).id()) < 2 * BUDGET, "{}", peak(cluster.process(0).id()));
+    until("all room is given back", || {
+        (cluster.status(0)?["memory"]["in_flight"] == 0).then_some(())
+    });
+}
+
+#[test]
+fn clients_that_do_not_read_hold_little_and_still_get_every_reply() {
+    let mut cluster = start(1);
+    cluster.redis(0).flood("page", 1, 100 << 10).unwrap();
+    let mut clients = Vec::from_iter((0..100).map(|_| cluster.redis(0)));
+    let pipeline = Redis::encode(&["GET", "page:0"]).repeat(100);
+    clients.iter_mut().for_each(|client| client.send(&pipeline).unwrap());
+    for client in &mut clients {
+        (0..100).for_each(|_| assert_eq!(client.receive().unwrap().to_string().len(), 100 << 10));
+    }
+    assert!(peak(cluster.process(0).id()) < BUDGET);
+}
+
+#[test]
+fn a_long_pipeline_that_is_written_before_any_reply_is_read_finishes() {
+    let cluster = start(1);
+    let mut redis = cluster.redis(0);
+    redis.flood("k", 1, 300).unwrap();
+    redis.send(&Redis::encode(&["GET", "k:0"]).repeat(400_000)).unwrap();
+    (0..400_000).for_each(|_| assert_eq!(redis.receive().unwrap().to_string().len(), 300));
+}
+
+#[test]
+fn clients_that_stand_still_with_all_the_room_are_closed_and_the_log_names_the_limit() {
+    let cluster = start(1);
+    let _half_sent = [(); 2].map(|()| {
+        let (mut redis, before) =
+            (cluster.redis(0), cluster.status(0).unwrap()["memory"]["in_flight"].clone());
+        redis.send(b"*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$16000000\r\n").unwrap();
+        until("it has its room", || {
+            (cluster.status(0)?["memory"]["in_flight"] != before).then_some(())
+        });
+        redis
+    });
+    assert_eq!(cluster.redis(0).call(&["SET", "small", "1"]).unwrap(), "OK".into());
+    assert!(!cluster.log(0).contains("3/8 of `node.memory`"), "the small call has waited");
+    cluster.redis(0).flood("large", 1, 10 << 20).unwrap();
+    until("the log says why", || cluster.log(0).contains("3/8 of `node.memory`").then_some(()));
+}
+
+/// Starts a node under the shell's `ulimit LIMIT`.
+fn start_with_files(limit: &str) -> Processes {
+    let mut cluster =
+        Processes::plan(crate::COVEY, vec![covey_tests::processes::Site::on_loopback()], 1, "");
+    let mut shell = covey_tests::processes::plain_command("sh");
+    shell.args([
+        "-c",
+        &format!("ulimit {limit} && exec \"$@\""),
+        "sh",
+        crate::COVEY,
+        "serve",
+        "--config",
+    ]);
+    cluster.launch_as(0, shell.arg(cluster.config(0)));
+    cluster.settle();
+    cluster
+}
+
+#[test]
+fn the_limit_on_files_is_raised_and_past_the_hard_one_clients_are_told_so() {
+    let ping = |cluster: &Processes| {
+        let mut redis = cluster.redis(0);
+        assert_eq!(redis.call(&["PING"]).unwrap(), Answer::from("PONG"));
+        redis
+    };
+    let raised = start_with_files("-Sn 128");
+    drop(Vec::from_iter((0..200).map(|_| ping(&raised))));
+
+    let capped = start_with_files("-n 128");
+    let _served = Vec::from_iter((0..96).map(|_| ping(&capped)));
+    let mut refusal = String::new();
+    TcpStream::connect(capped.site(0).redis).unwrap().read_to_string(&mut refusal).unwrap();
+    assert_eq!(refusal, "-ERR max number of clients reached\r\n");
+    assert_eq!(capped.http(0, "/healthz").map(|(code, _)| code), Some(200));
+    assert!(capped.log(0).contains("lowered to 96"));
 }

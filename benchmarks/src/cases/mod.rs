@@ -1,6 +1,7 @@
 //! What is measured, as data.
 
 mod compared;
+mod memory;
 pub(crate) mod operations;
 mod wide;
 
@@ -11,12 +12,14 @@ use covey_load::agent::Cache;
 
 use self::operations::Pass;
 use crate::figures::Metric;
+use crate::hit_ratio::Trace;
+use crate::pressure::Pressure;
 
 /// Every case with the name of its set. Neighbours that use the same cluster share it.
 pub(crate) fn all() -> Vec<(&'static str, Case)> {
     let main = compared::cases().into_iter().map(|case| ("main", case));
     let wide = operations::cases().chain(wide::cases()).map(|case| ("wide", case));
-    main.chain(wide).collect()
+    main.chain(wide).chain(memory::cases().into_iter().map(|case| ("memory", case))).collect()
 }
 
 /// Work that several entrants do in turn.
@@ -106,6 +109,8 @@ pub(crate) enum Setup {
     Sleeping,
     /// The default memory.
     Evicting,
+    /// The least memory.
+    Small,
     /// Little memory, and a disk.
     Spilling,
 }
@@ -116,6 +121,7 @@ impl Setup {
         match self {
             Self::Roomy | Self::Delayed | Self::Sleeping => 4 << 30,
             Self::Evicting => 256 << 20,
+            Self::Small => 16 << 20,
             Self::Spilling => 32 << 20,
         }
     }
@@ -130,8 +136,12 @@ pub(crate) enum Work {
     Idle(Calls),
     /// The bytes that each of this many entries takes.
     Memory(u32),
-    /// A node's peak resident memory through these floods, one after the other.
-    Floods(&'static [Flood]),
+    /// The nodes' peak resident memory.
+    Pressure(Pressure),
+    HitRatio(Trace),
+    /// The longest small call while many entries, or one large hash, are worked on.
+    PausesByEntries,
+    PausesByHash,
     /// The time that a new member needs to settle, and the latency of these calls meanwhile.
     Join(Calls),
     /// The time from starting the nodes to the first write, and their cost when idle.
@@ -140,17 +150,8 @@ pub(crate) enum Work {
 
 impl Work {
     pub(crate) fn needs_fresh_cluster(self) -> bool {
-        matches!(self, Self::Memory(_) | Self::Floods(_) | Self::Join(_) | Self::Start)
+        !matches!(self, Self::Calls(_) | Self::Commands(_) | Self::Pass(_) | Self::Idle(_))
     }
-}
-
-/// Writes of new keys.
-#[derive(Clone, Copy)]
-pub(crate) struct Flood {
-    pub(crate) prefix: &'static str,
-    pub(crate) value_size: usize,
-    /// The values add up to this many times the node's memory.
-    pub(crate) budgets: usize,
 }
 
 /// Calls that an agent makes.

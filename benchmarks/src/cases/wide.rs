@@ -3,19 +3,11 @@
 use covey_load::Load;
 
 use super::Product::{Covey, CoveyServer, Echo};
-use super::{Callers, Calls, Case, Commands, Flood, Layout, READS, Setup, Verb, Work};
-use crate::figures::Metric::{Peak, Rate};
+use super::{Callers, Calls, Case, Commands, Layout, READS, Setup, Verb, Work};
+use crate::figures::Metric::Rate;
 
 const VERBS: [(&str, Calls, Verb); 2] =
     [("get", Calls::GET, Verb::Get), ("put", Calls::PUT, Verb::Set)];
-
-const FLOODS: [Flood; 5] = [
-    Flood { prefix: "a", value_size: 4000, budgets: 10 },
-    Flood { prefix: "b", value_size: 500, budgets: 1 },
-    Flood { prefix: "c", value_size: 100_000, budgets: 1 },
-    Flood { prefix: "d", value_size: 1500, budgets: 1 },
-    Flood { prefix: "e", value_size: 20_000, budgets: 1 },
-];
 
 pub(super) fn cases() -> Vec<Case> {
     let mut cases = Vec::new();
@@ -35,11 +27,6 @@ pub(super) fn cases() -> Vec<Case> {
         cases.extend(VERBS.map(|(name, calls, _)| delayed(name, calls, in_flight)));
     }
     cases.extend([100, 500].map(crowd));
-    cases.extend([
-        floods("steady", "Ten budgets of 4,000-byte values", &FLOODS[..1], 1.2),
-        floods("shift", "The same, then a budget of 500-byte values", &FLOODS[..2], 1.5),
-        floods("shifts", "The same, then one each of 100,000, 1,500 and 20,000", &FLOODS, 1.5),
-    ]);
     cases
 }
 
@@ -128,12 +115,6 @@ fn delayed(verb: &str, calls: Calls, in_flight: u32) -> Case {
         .entrant("embedded", members, calls)
         .entrant("client", servers, calls.by(Callers::Clients(1)));
     if calls.load.writes == 0 { case.entrant("QUIC echo", echo, calls) } else { case }
-}
-
-fn floods(name: &str, title: &str, floods: &'static [Flood], bound: f64) -> Case {
-    Case::new(format!("resident-{name}"), title)
-        .entrant("one node", CoveyServer.times(1).set_up(Setup::Evicting), Work::Floods(floods))
-        .limit(Peak, bound)
 }
 
 fn crowd(clients: u32) -> Case {

@@ -133,7 +133,7 @@ impl<W: Waiter> Engine<W> {
     /// Lets time pass. Tells how soon to call it again.
     pub fn tick(&mut self, now: Instant) -> Duration {
         let (report, busy) = self.data.tick_shards(now);
-        self.control.tick(now, report, self.data.asks(), self.data.is_full());
+        self.control.tick(now, report, self.data.asks(), self.data.headroom());
         self.publish(now);
         self.data.maintain(now);
         self.advance_leaving(now, busy);

@@ -1,5 +1,6 @@
 //! What the core needs from the program around it, and what it tells that program.
 
+use std::any::Any;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -124,6 +125,8 @@ pub enum Notice {
     View(Arc<View>),
     /// Something happened in a cache that this process subscribes to.
     Event(Event),
+    /// Memory that takes long to free. Drop it on another thread.
+    Garbage(Arc<dyn Any + Send + Sync>),
     /// [`Engine::leave`](crate::Engine::leave) is done, or has given up with this error. Flush the
     /// links, then close them.
     Left(Result<(), Error>),

@@ -19,6 +19,7 @@ mod store;
 mod sync;
 mod time;
 
+pub use crate::client::calls::NewCall;
 pub use crate::client::declarations::Declaration;
 pub use crate::client::near::{NearCopy, NearTable};
 pub use crate::control::consensus::paxos::{Acceptor, Round};
@@ -39,9 +40,10 @@ pub use crate::protocol::call::op::{
 pub use crate::protocol::call::reply::{
     Content, Effect, Event, EventKind, Found, Listed, Lookup, Reply,
 };
+pub use crate::protocol::class::ByClass;
 pub use crate::protocol::id::{Ballot, ClusterId, Epoch, NodeId, PartitionId, Version};
 pub use crate::protocol::message::frame::{Inbound, Malformed, Outbound};
-pub use crate::protocol::message::{Lane, Message, PROTOCOL};
+pub use crate::protocol::message::{LARGE, Lane, Message, PROTOCOL};
 pub use crate::protocol::settings::{
     Asks, CacheSettings, ClusterSettings, Declarations, Declared, MAX_CACHE_NAME, MAX_CACHES,
     Source, WhenFull, WhenSplit,
@@ -50,7 +52,7 @@ pub use crate::protocol::slot::{PARTITIONS, SLOTS, cache_of, partition_of, slot_
 pub use crate::protocol::view::disagreement::Disagreement;
 pub use crate::protocol::view::loss::{Cause, Loss};
 pub use crate::protocol::view::{Member, Nodes, Placement, Profile, Role, View};
-pub use crate::store::counters::CacheStats;
+pub use crate::store::counters::{CacheStats, ClassStats};
 pub use crate::store::disk::saved::{Saved, SavedEntry, Saving};
 pub use crate::store::disk::{Charge, Disk, DiskJob, DiskSetup, Fetch};
 pub use crate::time::Instant;

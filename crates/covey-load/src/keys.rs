@@ -24,7 +24,7 @@ pub(crate) fn spell(mut number: u32, key: &mut String) {
 }
 
 /// Draws key numbers at random.
-pub(crate) struct Keys {
+pub struct Keys {
     numbers: Vec<u32>,
     /// The running total of the keys' weights. Empty when all weigh the same.
     totals: Vec<f64>,
@@ -32,7 +32,7 @@ pub(crate) struct Keys {
 
 impl Keys {
     /// With a `zipf` exponent, the n-th of `numbers` weighs `1 / n^zipf`. `None` if there are none.
-    pub(crate) fn new(numbers: Vec<u32>, zipf: Option<f64>) -> Option<Self> {
+    pub fn new(numbers: Vec<u32>, zipf: Option<f64>) -> Option<Self> {
         let totals = zipf.map_or_else(Vec::new, |exponent| {
             let add = |total: &mut f64, rank| {
                 *total += (rank as f64).powf(-exponent);
@@ -43,7 +43,8 @@ impl Keys {
         (!numbers.is_empty()).then_some(Self { numbers, totals })
     }
 
-    pub(crate) fn draw(&self, rng: &mut Rng) -> u32 {
+    /// The next key's number.
+    pub fn draw(&self, rng: &mut Rng) -> u32 {
         let rank = match self.totals.last() {
             None => rng.usize(..self.numbers.len()),
             Some(all) => {

@@ -6,6 +6,6 @@ mod keys;
 mod load;
 mod report;
 
-pub use keys::key;
+pub use keys::{Keys, key};
 pub use load::{Load, Plan, Target};
 pub use report::Report;

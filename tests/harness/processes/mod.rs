@@ -13,6 +13,7 @@ mod caller;
 mod cluster;
 mod daemon;
 mod network;
+pub mod pressure;
 mod redis;
 pub mod register;
 mod site;

@@ -2,6 +2,7 @@
 
 mod caches;
 mod cluster;
+mod full;
 mod generator;
 mod ordering;
 mod safety;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use covey_core::{Action, Condition, Life, Op, Reply, Step};
+use covey_core::{Action, Condition, Life, Op, Query, Reply, Step};
 use covey_sim::{Plan, World, ms};
 
 /// Runs `story` on a settled world for each of a few seeds, and checks the promises after it.
@@ -60,6 +60,12 @@ pub(crate) trait Story {
     fn keep_near(&mut self, host: usize, key: &str);
     /// The hosts of the owner of `key`, of its first backup, and of a node that is neither.
     fn roles(&self, key: &str) -> (usize, usize, usize);
+    /// Writes the keys `name:0` and on, with values of `size` bytes.
+    fn write_many(&mut self, host: usize, name: &str, count: usize, size: usize);
+    /// Reads those keys, and tells how many are missing.
+    fn count_missing(&mut self, host: usize, name: &str, count: usize) -> usize;
+    /// The same from host 3, without using them.
+    fn count_absent(&mut self, name: &str, count: usize) -> usize;
     /// Writes keys to every partition.
     fn fill(&mut self, host: usize);
     /// How many of those keys are missing.
@@ -103,12 +109,29 @@ impl Story for World {
         (holders[0], holders.get(1).copied().unwrap_or(other), other)
     }
 
+    #[track_caller]
+    fn write_many(&mut self, host: usize, name: &str, count: usize, size: usize) {
+        let value = "x".repeat(size);
+        (0..count).for_each(|index| self.write(host, put(&format!("{name}:{index}"), &value)));
+    }
+
+    fn count_missing(&mut self, host: usize, name: &str, count: usize) -> usize {
+        (0..count).filter(|index| self.read(host, &format!("{name}:{index}")).is_none()).count()
+    }
+
+    fn count_absent(&mut self, name: &str, count: usize) -> usize {
+        let look =
+            |index| Op::Inspect { key: format!("{name}:{index}").into(), query: Query::Head };
+        let is_absent = |reply| matches!(reply, Ok(Reply::Entry(lookup)) if lookup.found.is_none());
+        (0..count).filter(|&index| is_absent(self.call(3, look(index)))).count()
+    }
+
     fn fill(&mut self, host: usize) {
         (0..FILLED).for_each(|index| self.write(host, put(&format!("filled:{index}"), "kept")));
     }
 
     fn missing(&mut self, host: usize) -> usize {
-        (0..FILLED).filter(|index| self.read(host, &format!("filled:{index}")).is_none()).count()
+        self.count_missing(host, "filled", FILLED)
     }
 
     #[track_caller]

@@ -3,6 +3,7 @@
 mod cast;
 mod disk;
 mod events;
+mod eviction;
 mod founding;
 mod leaving;
 mod lifetimes;

@@ -1,75 +1,11 @@
-//! What the store keeps when it cannot keep everything.
+//! What the store keeps when it cannot keep everything: the classes of entry, and their limits.
 
-use covey_core::{CacheSettings, Declaration, Error, Life, WhenFull};
+use std::time::Duration;
+
+use covey_core::{Action, CacheSettings, Condition, Declaration, Error, Life, Step, WhenFull};
 use covey_sim::{Plan, World, ms};
-use fastrand::Rng;
 
 use crate::cast::*;
-
-/// Ranks from 0, of which the nth comes in proportion to 1 / (n + 1)^skew.
-fn zipf(keys: usize, skew: f64, mut rng: Rng) -> impl Iterator<Item = usize> {
-    let sums = Vec::from_iter((1..=keys).scan(0.0, |sum, rank| {
-        *sum += (rank as f64).powf(-skew);
-        Some(*sum)
-    }));
-    std::iter::repeat_with(move || {
-        let point = rng.f64() * sums[keys - 1];
-        sums.partition_point(|&sum| sum < point)
-    })
-}
-
-/// The percentage of reads that hit, in Covey and in moka, when every miss is followed by a put.
-fn hit_ratios(capacity: u64, partitions: u16, trace: &[usize]) -> (f64, f64) {
-    let key = |index| format!("a:{index:08}");
-    let mut world = World::settled(Plan { partitions, ..Plan::of(1) });
-    world.write(0, put(&key(0), "value"));
-    let max_size = Some(capacity * world.health(0).caches[0].bytes);
-    world.declare(
-        0,
-        Declaration::Code("a".into(), CacheSettings { max_size, ..CacheSettings::default() }),
-    );
-    let moka = moka::sync::Cache::new(capacity);
-    let (mut ours, mut theirs) = (0, 0);
-    for (step, &index) in trace.iter().enumerate() {
-        match world.read(0, &key(index)) {
-            Some(_) => ours += 1,
-            None => world.write(0, put(&key(index), "value")),
-        }
-        match moka.get(&index) {
-            Some(()) => theirs += 1,
-            None => moka.insert(index, ()),
-        }
-        if step % 32 == 0 {
-            moka.run_pending_tasks();
-        }
-    }
-    assert!(world.health(0).caches[1].entries <= capacity);
-    let percent = |hits: u32| 100.0 * f64::from(hits) / trace.len() as f64;
-    (percent(ours), percent(theirs))
-}
-
-#[test]
-fn the_hit_ratio_is_within_two_points_of_mokas_with_and_without_scans() {
-    const KEYS: usize = 50_000;
-    for (skew, capacity, partitions, scans) in [
-        (0.99, 5000, 16, false),
-        (0.99, 5000, 16, true),
-        (0.8, 2000, 64, true),
-        (0.99, 5000, 1024, false),
-        (0.99, 5000, 1024, true),
-    ] {
-        // Each scan brings twice as many new keys as the cache holds.
-        let scanning = |step: usize| scans && step % (10 * capacity) >= 8 * capacity;
-        let trace = zipf(KEYS, skew, Rng::with_seed(1))
-            .zip(0..200_000)
-            .map(|(key, step)| if scanning(step) { KEYS + step } else { key });
-        let (ours, theirs) = hit_ratios(capacity as u64, partitions, &Vec::from_iter(trace));
-        println!(
-            "skew {skew}, {capacity} entries in {partitions} partitions, scans {scans}: Covey {ours:.1}%, moka {theirs:.1}%"
-        );
-        assert!(ours > theirs - 2.0);
-    }
-}
 
 #[test]
 fn every_node_stays_within_its_memory_at_ten_times_overload() {
@@ -89,12 +25,7 @@ fn every_node_stays_within_its_memory_at_ten_times_overload() {
 
 #[test]
 fn a_busy_cache_cannot_push_out_one_that_rejects() {
-    let reject = Declaration::Code(
-        "kept".into(),
-        CacheSettings { when_full: Some(WhenFull::Reject), ..CacheSettings::default() },
-    );
-    let mut world =
-        World::settled(Plan { memory: 1 << 20, declarations: vec![reject], ..with_client(3) });
+    let mut world = small(3);
     let value = "x".repeat(1000);
     let mut stored = 0;
     let refusal = loop {
@@ -105,9 +36,9 @@ fn a_busy_cache_cannot_push_out_one_that_rejects() {
         }
     };
     (0..3000).for_each(|index| world.write(3, put(&format!("busy:{index}"), &value)));
-    assert_eq!(refusal, Error::Full);
+    assert_eq!(refusal, held_by("kept"));
     assert!(
-        stored > 700 && (0..stored).all(|index| world.read(3, &format!("kept:{index}")).is_some())
+        stored > 500 && (0..stored).all(|index| world.read(3, &format!("kept:{index}")).is_some())
     );
 }
 
@@ -120,4 +51,166 @@ fn the_memory_of_expired_entries_comes_back_on_every_copy_without_a_read() {
     assert!(world.health(1).memory_used > 0);
     world.run(ms(5600));
     assert!((0..3).all(|host| world.health(host).memory_used == 0));
+}
+
+/// Nodes of 1 MiB and a client. The caches `kept` and `other` reject.
+fn small(nodes: usize) -> World {
+    let reject = CacheSettings { when_full: Some(WhenFull::Reject), ..CacheSettings::default() };
+    let declarations = ["kept", "other"].map(|name| Declaration::Code(name.into(), reject)).into();
+    World::settled(Plan { memory: 1 << 20, partitions: 64, declarations, ..with_client(nodes) })
+}
+
+fn held_by(cache: &str) -> Error {
+    Error::OutOfMemory { cache: cache.into() }
+}
+
+/// Writes to `kept` until ten writes in a row are refused, and gives the keys that it has.
+fn fill_kept(world: &mut World, host: usize) -> Vec<String> {
+    let (value, mut keys, mut refused) = ("x".repeat(1000), Vec::new(), 0);
+    for key in (0..).map(|index| format!("kept:{index}")) {
+        match world.call(host, put(&key, &value)) {
+            Ok(_) => (keys.push(key), refused = 0).0,
+            Err(error) => (assert_eq!(error, held_by("kept")), refused += 1).0,
+        }
+        if refused == 10 {
+            break;
+        }
+    }
+    keys
+}
+
+#[test]
+fn locks_counters_and_swapped_values_outlast_any_number_of_pages() {
+    let mut world = small(3);
+    let for_a_while = Action::SetLife(Life::ttl(ms(600_000)));
+    for index in 0..50 {
+        world.write(3, put_if_absent(&format!("lock:{index}"), "mine"));
+        world.write(3, Step::new(format!("lock:{index}").into(), for_a_while.clone()));
+        world.write(3, incr(&format!("count:{index}")));
+        world.write(3, put(&format!("swapped:{index}"), "old"));
+        world.write(
+            3,
+            put(&format!("swapped:{index}"), "new").when(Condition::Equals("old".into())),
+        );
+        // Neither of these is state: one is too large, and the other was last written blindly.
+        world.write(3, put_if_absent(&format!("large:{index}"), &"x".repeat(1025)));
+        world.write(3, incr(&format!("reset:{index}")));
+        world.write(3, put(&format!("reset:{index}"), "0"));
+    }
+    world.write_many(3, "page", 8000, 4000);
+    world.restart(0);
+    world.write_many(3, "more", 8000, 4000);
+    let missing =
+        ["lock", "count", "swapped", "large", "reset"].map(|name| world.count_missing(3, name, 50));
+    assert_eq!(missing, [0, 0, 0, 50, 50]);
+    let classes = world.health(1).classes;
+    assert!(
+        classes.state.bytes > 0 && classes.state.evictions == 0 && classes.cached.evictions > 0
+    );
+}
+
+#[test]
+fn a_flood_of_counters_pushes_out_the_least_recently_touched_and_leaves_half_to_the_cached() {
+    let mut world = small(3);
+    world.write(3, put_if_absent("lock:0", "idle"));
+    world.write(3, put_if_absent("lock:1", "polled"));
+    for index in 0..40_000 {
+        world.write(3, incr(&format!("count:{index}")));
+        if index % 1000 == 0 {
+            assert!(world.call(3, put_if_absent("lock:1", "stolen")).is_ok());
+            assert_eq!(world.read(3, "lock:1").unwrap(), "polled");
+            world.write_many(3, &format!("page{index}"), 20, 4000);
+        }
+    }
+    assert_eq!(world.read(3, "lock:0"), None);
+    assert!((39_000..40_000).all(|index| world.read(3, &format!("count:{index}")).is_some()));
+    let classes = world.health(0).classes;
+    assert!(
+        classes.state.evictions > 0 && classes.cached.bytes > classes.state.bytes * 3 / 4,
+        "{classes:?}"
+    );
+}
+
+#[test]
+fn state_without_a_lifetime_counts_as_cached_after_a_day_without_a_use() {
+    let day = Duration::from_secs(24 * 60 * 60);
+    let mut world = World::settled(Plan { memory: 1 << 20, tick: ms(400), ..Plan::of(1) });
+    world.write(0, incr("left"));
+    world.write(0, put_living("timed", "v", Life::ttl(2 * day)).when(Condition::Missing));
+    world.write(0, incr("used"));
+    world.pause(0, day);
+    world.run(day + ms(5000));
+    world.read(0, "used");
+    world.write_many(0, "page", 1000, 4000);
+    assert_eq!(
+        ["left", "timed", "used"].map(|key| world.read(0, key).is_some()),
+        [false, true, true]
+    );
+}
+
+#[test]
+fn what_may_not_be_evicted_still_fits_and_counters_still_count_when_a_member_goes() {
+    for nodes in [3, 4] {
+        let mut world = small(nodes);
+        let kept = fill_kept(&mut world, nodes);
+        world.kill(0);
+        world.run_until_members(nodes, nodes - 1, ms(3000));
+        world.settle();
+        for count in ["1", "2", "3"] {
+            world.write(nodes, incr("calls"));
+            world.write_many(nodes, &format!("page{count}"), 200, 1000);
+            assert_eq!(world.read(nodes, "calls").unwrap(), count);
+        }
+        assert!(kept.iter().all(|key| world.read(nodes, key).is_some()));
+        assert!((1..nodes).all(|host| world.health(host).memory_used < 900_000));
+    }
+}
+
+#[test]
+fn state_is_limited_to_what_fits_with_a_member_gone() {
+    let mut world = small(3);
+    (0..30_000).for_each(|index| world.write(3, incr(&format!("count:{index}"))));
+    world.run(ms(100));
+    let before = world.count_absent("count", 30_000);
+    world.kill(0);
+    world.run_until_members(3, 2, ms(3000));
+    world.settle();
+    // Tables take some room too, and a share of the partitions is not quite even.
+    let lost = world.count_absent("count", 30_000) - before;
+    assert!(before > 0 && lost < (30_000 - before) / 10, "{before} {lost}");
+}
+
+#[test]
+fn a_full_cache_leaves_room_for_others_and_a_refusal_names_it() {
+    let mut world = small(3);
+    fill_kept(&mut world, 3);
+    world.write_many(3, "other", 20, 1000);
+    world.write_many(3, "page", 2000, 1000);
+    // It would have to be evicted at once.
+    assert_eq!(world.call(3, put("page:0", &"x".repeat(600_000))), Err(held_by("kept")));
+    let refused =
+        |host| world.health(host).caches.iter().map(|cache| cache.refused_writes).sum::<u64>();
+    assert!((0..3).map(refused).sum::<u64>() > 10);
+}
+
+#[test]
+fn an_entry_that_takes_nearly_all_the_room_stays_until_the_next_write() {
+    let mut world = small(3);
+    for round in 0..10 {
+        world.write_many(3, "page", 1000, 1000);
+        world.write_many(3, &format!("large{round}"), 1, 700_000);
+        world.run(ms(200));
+        assert_eq!(world.count_missing(3, &format!("large{round}"), 1), 0);
+    }
+}
+
+#[test]
+fn a_value_that_a_backup_could_not_keep_is_refused() {
+    let mut world = World::new(with_client(2));
+    world.config(1).memory = 1 << 20;
+    (0..3).for_each(|host| world.start(host));
+    world.settle();
+    for index in 0..8 {
+        assert!(world.call(2, put(&format!("a:{index}"), &"x".repeat(2 << 20))).is_err());
+    }
 }

@@ -45,6 +45,30 @@ impl Route {
     }
 }
 
+/// A call as its caller makes it.
+#[derive(Debug)]
+pub struct NewCall {
+    /// What it asks for.
+    pub op: Op,
+    /// When it was made. Its deadline counts from then.
+    pub began: Instant,
+    /// The most bytes of keys and values that the caller has room for. A larger reply is
+    /// [`Reply::Oversized`] instead.
+    pub room: Option<u32>,
+}
+
+impl NewCall {
+    /// A call that takes a reply of any size.
+    pub fn new(op: Op, began: Instant) -> Self {
+        Self { op, began, room: None }
+    }
+
+    /// The most bytes that it and its reply are known to take.
+    pub fn size(&self) -> usize {
+        limits::size_of_op(&self.op) + self.room.unwrap_or(0) as usize
+    }
+}
+
 #[derive(Clone, Copy)]
 enum State {
     /// To be tried at this time, or as soon as the route changes.
@@ -61,6 +85,7 @@ pub(crate) struct Call<W> {
     began: Instant,
     deadline: Instant,
     state: State,
+    room: Option<u32>,
     near: bool,
     /// Whether the last try met a full queue.
     busy: bool,
@@ -90,7 +115,7 @@ impl<W> Call<W> {
     /// Large calls wait longer, since each try sends them whole.
     fn back_off(&mut self, now: Instant, busy: bool) {
         let ticks =
-            u32::from(self.id.attempt.min(6)) / 2 + (limits::size_of_op(&self.op) >> 17) as u32;
+            u32::from(self.id.attempt.min(6)) / 2 + (limits::size_of_op(&self.op) >> 20) as u32;
         (self.state, self.busy) = (State::Due(now + TICK * ticks), busy);
     }
 }
@@ -134,8 +159,7 @@ impl<W> Calls<W> {
     /// Adds a call, due at once, and tells its number.
     pub(crate) fn add(
         &mut self,
-        op: Op,
-        began: Instant,
+        NewCall { op, began, room }: NewCall,
         timeout: Duration,
         near: bool,
     ) -> Result<u64, Error> {
@@ -153,6 +177,7 @@ impl<W> Calls<W> {
             began,
             deadline: began + timeout,
             state,
+            room,
             near,
             busy: false,
             doubt: None,
@@ -216,6 +241,7 @@ impl<W> Calls<W> {
                 .as_millis()
                 .try_into()
                 .unwrap_or(u32::MAX),
+            room: call.room,
             near: call.near,
             write,
         };

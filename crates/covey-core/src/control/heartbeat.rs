@@ -40,7 +40,7 @@ impl ControlPlane {
             leaving: self.leaving.is_some(),
             expects_newcomer: self.leaving.as_ref().is_some_and(|it| it.expects_newcomer),
             wants_change: self.has_news(),
-            full: self.full,
+            headroom: self.headroom,
         })
     }
 

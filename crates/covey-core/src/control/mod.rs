@@ -30,6 +30,7 @@ use self::lifecycle::leaving::{Leaving, Vacancy};
 use self::lifecycle::non_member::{NonMember, Remains};
 use crate::host::{Dial, Observation, Setup};
 use crate::link::Link;
+use crate::protocol::class::Headroom;
 use crate::protocol::id::{ClusterId, Epoch, NodeId};
 use crate::protocol::message::Discarded;
 use crate::protocol::message::{Control, Report};
@@ -96,7 +97,7 @@ pub(crate) struct ControlPlane {
     dropped: Option<(Instant, Duration)>,
     leaving: Option<Leaving>,
     vacancies: Vec<Vacancy>,
-    full: bool,
+    headroom: Headroom,
     pub(crate) outputs: Vec<Output>,
 }
 
@@ -129,7 +130,7 @@ impl ControlPlane {
             dropped: None,
             leaving: None,
             vacancies: Vec::new(),
-            full: false,
+            headroom: Headroom::default(),
             outputs: Vec::new(),
             setup,
         }
@@ -237,7 +238,7 @@ impl ControlPlane {
     }
 
     /// `report` has what the partitions want of the next view, and `asks` are this process's own.
-    pub(crate) fn tick(&mut self, now: Instant, report: Report, asks: AskSet, full: bool) {
+    pub(crate) fn tick(&mut self, now: Instant, report: Report, asks: AskSet, headroom: Headroom) {
         self.detector.notice_pause(now);
         if self.asks.set_own(asks) {
             self.detector.node_links().for_each(|link| self.declare_to(link));
@@ -245,7 +246,7 @@ impl ControlPlane {
         let view = self.view().cloned();
         self.detector.tick(now, view.as_deref());
         self.report = report;
-        self.full = full;
+        self.headroom = headroom;
         match self.lifecycle {
             Lifecycle::Outside(_) => self.tick_outside(now),
             Lifecycle::Member(_) => self.tick_as_member(now),

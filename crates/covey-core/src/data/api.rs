@@ -8,8 +8,9 @@ use bytes::Bytes;
 use fastrand::Rng;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::reclaim::Reclaimer;
+use super::eviction::{Growth, Hands};
 use super::shard::{Common, Shard};
+use crate::client::calls::NewCall;
 use crate::client::declarations::Declaration;
 use crate::host::{Notice, Setup, Waiter};
 use crate::link::Origin;
@@ -36,7 +37,7 @@ pub struct Shards<W> {
     pub(super) refusing: AtomicBool,
     pub(super) max_value: AtomicU64,
     pub(super) largest_value: Arc<AtomicU64>,
-    pub(super) reclaimer: Reclaimer,
+    pub(super) hands: Hands,
 }
 
 impl<W: Waiter> Shards<W> {
@@ -58,7 +59,7 @@ impl<W: Waiter> Shards<W> {
             refusing: AtomicBool::new(false),
             max_value: max_value.into(),
             largest_value: Arc::new(setup.settings.max_value.into()),
-            reclaimer: Reclaimer::default(),
+            hands: Hands::default(),
         }
     }
 
@@ -103,15 +104,20 @@ impl<W: Waiter> Shards<W> {
             .is_ok_and(|partition| self.owned[partition.index()].load(Relaxed))
     }
 
+    /// Whether this node would run a write now, rather than have its caller try again.
+    pub fn takes_writes(&self) -> bool {
+        self.common.shared.takes_writes()
+    }
+
     /// Starts a call. Either it ends at once, or `waiter` is made and finished by the deadline.
     /// It goes to the owner, so [`peek`](Self::peek) before a read.
     pub fn call(
         &self,
         now: Instant,
-        op: Op,
+        call: NewCall,
         waiter: impl FnOnce() -> Option<W>,
     ) -> Option<Result<Reply, Error>> {
-        let partition = match self.admit(&op) {
+        let partition = match self.admit(&call.op) {
             Ok(partition) => partition,
             Err(error) => return Some(Err(error)),
         };
@@ -125,9 +131,9 @@ impl<W: Waiter> Shards<W> {
         {
             return Some(Err(refusal.clone()));
         }
-        let written = shard.calls.is_local().then(|| written_cache(&shard, &op)).flatten();
-        let result = shard.start(now, &self.common, op, waiter);
-        self.after_write(now, partition, shard, written);
+        let growth = shard.calls.is_local().then(|| growth_by(&shard, &call.op)).flatten();
+        let result = shard.start(now, &self.common, call, waiter);
+        self.after_write(now, shard, growth);
         result
     }
 
@@ -176,7 +182,8 @@ impl<W: Waiter> Shards<W> {
     }
 }
 
-/// The id of the cache that `op` adds to.
-pub(super) fn written_cache<W>(shard: &Shard<W>, op: &Op) -> Option<usize> {
-    op.keys().next().filter(|_| op.is_write()).map(|key| shard.partition.catalog.id_of(key))
+/// What `op` may add to the store.
+pub(super) fn growth_by<W>(shard: &Shard<W>, op: &Op) -> Growth {
+    let key = op.keys().next().filter(|_| op.is_write())?;
+    Some((shard.partition.catalog.id_of(key), limits::size_of_op(op)))
 }

@@ -50,7 +50,7 @@ impl<W: Waiter> DataPlane<W> {
             }
         }
         let cache = wanted.first().map(|wanted| shard.partition.catalog.id_of(&wanted.key));
-        self.shards.after_write(now, partition, shard, cache);
+        self.shards.after_write(now, shard, cache.map(|cache| (cache, size_of_wanted(&wanted))));
     }
 
     /// Stops serving, and hands the disk caches to the disk if nobody else can write to them.

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use super::api::Shards;
 use crate::host::{ControlStatus, Waiter};
+use crate::protocol::class::ByClass;
 use crate::protocol::id::{NodeId, PartitionId};
 use crate::protocol::view::View;
-use crate::store::counters::CacheStats;
+use crate::store::counters::{CacheStats, ClassStats};
 use crate::time::Instant;
 
 /// A snapshot of one process's state.
@@ -26,6 +27,8 @@ pub struct Health {
     pub shared_address: Option<String>,
     /// The bytes that its partitions take.
     pub memory_used: u64,
+    /// What each class of entry takes of that, and has lost.
+    pub classes: ByClass<ClassStats>,
     /// The bytes that their values take on the disk.
     pub disk_used: u64,
     /// Each declared cache, after one with an empty name for all other keys.
@@ -61,7 +64,8 @@ impl<W: Waiter> Shards<W> {
             trouble,
             silent,
             shared_address,
-            memory_used: catalog.used.bytes.get(),
+            memory_used: catalog.used.bytes(),
+            classes: catalog.used.classes(),
             disk_used: catalog.tier.as_ref().map_or(0, |tier| tier.used.get()),
             caches: catalog.stats(),
         }

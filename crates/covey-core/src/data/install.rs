@@ -38,6 +38,9 @@ impl<W: Waiter> DataPlane<W> {
         if old.is_some_and(|old| may_hide_events(&old, &view)) {
             common.shared.subscribers.skip(false);
         }
+        let holds_any = view.placements.iter().any(|placement| placement.involves(me));
+        let safe_share = if holds_any { view.safe_share(me) } else { 1.0 };
+        self.catalog.used.safe_budget.set((self.catalog.budget as f64 * safe_share) as u64);
         shards.max_value.store(view.settings.max_value, Relaxed);
         shards.largest_value.fetch_max(view.largest_value, Relaxed);
 

@@ -1,8 +1,34 @@
 //! What the log says of this process's calls and entries.
 
+use std::time::Duration;
+
 use tracing::{info, warn};
 
 use crate::protocol::call::error::Error;
+use crate::store::catalog::Catalog;
+use crate::time::Instant;
+
+/// Tells, once a minute at most, that state has been evicted.
+#[derive(Default)]
+pub(super) struct StateEvictions {
+    told: u64,
+    quiet_until: Instant,
+}
+
+impl StateEvictions {
+    pub(super) fn tell(&mut self, now: Instant, catalog: &Catalog) {
+        let evicted = catalog.used.evictions.state.get() - self.told;
+        if evicted > 0 && now >= self.quiet_until {
+            *self = Self { told: self.told + evicted, quiet_until: now + Duration::from_secs(60) };
+            let most_in = catalog.stats().into_iter().max_by_key(|cache| cache.state_bytes);
+            warn!(
+                evicted,
+                most_in = most_in.map(|cache| cache.name),
+                "evicted locks, counters or other state; give them shorter lives, or raise `memory` or `max_size`"
+            );
+        }
+    }
+}
 
 /// Tells that this node stops with entries that no other member has taken over.
 pub(super) fn abandoned(entries: u64) {

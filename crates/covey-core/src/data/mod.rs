@@ -6,14 +6,15 @@
 
 pub(crate) mod api;
 mod disk;
+mod eviction;
 pub(crate) mod health;
 mod install;
 mod logging;
 pub(crate) mod prefetch;
 mod receive;
-mod reclaim;
 mod shard;
 mod tick;
+mod uses;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -51,8 +52,11 @@ pub(crate) struct DataPlane<W> {
     catalog: Arc<Catalog>,
     /// The first view that had the declarations in the catalog.
     settings_epoch: Epoch,
-    /// The shard that the next tick begins with, so that sweeps are fair.
+    /// The shard that the next tick begins with, so that each gets its turn.
     first_to_tick: usize,
+    /// The last shard whose uses its backups were told.
+    last_reported: usize,
+    state_evictions: logging::StateEvictions,
     /// When the view was installed.
     installed: Instant,
     /// What the last process saved, until the first view decides its fate.
@@ -79,6 +83,7 @@ impl<W: Waiter> DataPlane<W> {
         let shared = Shared {
             lease: SharedInstant::default(),
             uncommitted: Gauge::default(),
+            eviction_lags: AtomicBool::new(false),
             reader_bytes: Gauge::default(),
             reader_budget,
             last_chunk: SharedInstant::default(),
@@ -104,6 +109,8 @@ impl<W: Waiter> DataPlane<W> {
             catalog,
             settings_epoch: Epoch::default(),
             first_to_tick: 0,
+            last_reported: 0,
+            state_evictions: logging::StateEvictions::default(),
             installed: Instant::ZERO,
             saved: saved.flatten(),
             expects_no_others: setup.expected_members == 1,

@@ -4,11 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::DataPlane;
-use super::api::written_cache;
+use super::api::growth_by;
+use crate::client::calls::NewCall;
 use crate::host::{Notice, Waiter};
 use crate::link::{Link, Origin};
 use crate::protocol::call::op::{MAX_KEY, Op};
 use crate::protocol::call::reply::{Event, EventKind};
+use crate::protocol::change::Change;
+use crate::protocol::class::Headroom;
 use crate::protocol::id::PartitionId;
 use crate::protocol::limits;
 use crate::protocol::message::{
@@ -55,11 +58,13 @@ impl<W: Waiter> DataPlane<W> {
         }
     }
 
-    /// A node's heartbeat also carries its clock, and whether it is full.
+    /// A node's heartbeat also carries its clock, and what it has room for.
     pub(crate) fn note_heartbeat(&self, now: Instant, link: &Link, heartbeat: &Heartbeat) {
         link.clock.note(heartbeat.sent, now);
-        let is_full = matches!(heartbeat.join_state, JoinState::Member(health) if health.full);
-        link.replication.full.store(is_full, Relaxed);
+        link.replication.headroom.set(match heartbeat.join_state {
+            JoinState::Member(health) => health.headroom,
+            _ => Headroom::default(),
+        });
     }
 
     pub(crate) fn receive(
@@ -82,9 +87,15 @@ impl<W: Waiter> DataPlane<W> {
                     message,
                     Replication::NeedSnapshot { .. } | Replication::ChunkTaken { .. }
                 );
-                shards
-                    .lock(partition)
-                    .act(now, &shards.common, |it, cx| it.receive(cx, link, message));
+                let mut shard = shards.lock(partition);
+                let changes = message.changes();
+                let cache = changes
+                    .iter()
+                    .find_map(Change::key)
+                    .map(|key| shard.partition.catalog.id_of(key));
+                let growth = cache.map(|cache| (cache, changes.iter().map(Change::size).sum()));
+                shard.act(now, &shards.common, |it, cx| it.receive(cx, link, message));
+                shards.after_write(now, shard, growth);
                 if frees_window {
                     self.send_snapshots(now, link);
                 }
@@ -128,8 +139,8 @@ impl<W: Waiter> DataPlane<W> {
             Ok(()) => owner.run(cx, &origin, header, op),
             Err(error) => cx.answer(&origin, header.id, Answer::Done(Err(error))),
         });
-        let written = written_cache(&shard, op);
-        self.shards.after_write(now, partition, shard, written);
+        let growth = growth_by(&shard, op);
+        self.shards.after_write(now, shard, growth);
         Ok(())
     }
 
@@ -147,6 +158,7 @@ impl<W: Waiter> DataPlane<W> {
                 link.granted
                     .extend(until, || link.send(Near::Renewed { sent, lasts: until - now }));
             }
+            Near::Used(reads) => self.note_near_reads(now, link, &reads),
             Near::Release => link.granted.release(),
             Near::Invalidated { partition, number } => {
                 self.shards
@@ -177,7 +189,12 @@ impl<W: Waiter> DataPlane<W> {
                 if let Some(key) = key.filter(|_| had_copy && written) {
                     let mut shard = self.shards.lock(partition);
                     if shard.partition.catalog.of(&key).settings.refresh == Some(true) {
-                        shard.start(now, &self.shards.common, Op::Get { key }, || None);
+                        shard.start(
+                            now,
+                            &self.shards.common,
+                            NewCall::new(Op::Get { key }, now),
+                            || None,
+                        );
                     }
                 }
             }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use parking_lot::RwLock;
 
-use crate::client::calls::{Calls, Ended};
+use crate::client::calls::{Calls, Ended, NewCall};
 use crate::client::declarations::PendingDeclarations;
 use crate::client::near::NearCache;
 use crate::host::Waiter;
@@ -105,13 +105,14 @@ impl<W: Waiter> Shard<W> {
         &mut self,
         now: Instant,
         common: &Common,
-        op: Op,
+        NewCall { op, began, room }: NewCall,
         waiter: impl FnOnce() -> Option<W>,
     ) -> Option<Result<Reply, Error>> {
         if self.calls.is_local()
             && op.is_write()
             && !common.asks.hold_back(&op)
-            && let Some(result) = self.act(now, common, |it, cx| it.owner(cx)?.write_alone(cx, &op))
+            && let Some(result) =
+                self.act(now, common, |it, cx| it.owner(cx)?.write_alone(cx, &op, room))
         {
             self.count(&op, &result);
             return Some(result);
@@ -124,7 +125,7 @@ impl<W: Waiter> Shard<W> {
             }
             _ => false,
         };
-        let number = match self.calls.add(op, now, common.timeout, near) {
+        let number = match self.calls.add(NewCall { op, began, room }, common.timeout, near) {
             Ok(number) => number,
             Err(error) => return Some(Err(error)),
         };
@@ -169,7 +170,7 @@ impl<W: Waiter> Shard<W> {
                 self.id,
                 key,
                 value.clone(),
-                until,
+                now..until,
                 &link.held,
                 &self.partition.catalog.of(key).counters,
             );
@@ -191,12 +192,8 @@ impl<W: Waiter> Shard<W> {
         {
             // An empty write, which the next tick sends. Its low-water mark lets the owner drop the
             // large recorded reply.
-            _ = self.calls.add(
-                Step::new(key.clone(), Action::Check).into(),
-                now,
-                common.timeout,
-                false,
-            );
+            let call = NewCall::new(Step::new(key.clone(), Action::Check).into(), now);
+            _ = self.calls.add(call, common.timeout, false);
         }
     }
 

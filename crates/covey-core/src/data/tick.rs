@@ -1,17 +1,19 @@
 //! What the passing of time sets off in the shards, and their end.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::{DataPlane, logging};
-use crate::host::Waiter;
+use crate::host::{Notice, Waiter};
 use crate::protocol::call::availability::Availability;
 use crate::protocol::call::error::Error;
+use crate::protocol::class::Headroom;
 use crate::protocol::message::{Near, Report};
 use crate::time::Instant;
 
-/// The most expired entries that one tick removes, so that calls never wait long behind it.
-const SWEEP_EFFORT: usize = 4096;
+/// The most entries that one tick expires or sorts, so that calls never wait long behind it.
+const TICK_EFFORT: usize = 4096;
 
 /// How seldom caught-up replicas are reported while snapshots wait for a slow link. Each report
 /// brings a new view, and views that follow each other at once would fill such a link.
@@ -21,7 +23,7 @@ impl<W: Waiter> DataPlane<W> {
     /// Retries calls and ticks the partitions that are due. Gives their report for the next view,
     /// and tells whether a call or a handover is under way.
     pub(crate) fn tick_shards(&mut self, now: Instant) -> (Report, bool) {
-        let (mut report, mut busy, mut effort) = (Report::default(), false, SWEEP_EFFORT);
+        let (mut report, mut busy, mut effort) = (Report::default(), false, TICK_EFFORT);
         let (shards, first) = (&*self.shards, self.first_to_tick);
         let indexes = (first..shards.all.len()).chain(0..first);
         for index in indexes.filter(|&index| shards.due[index].get() <= now) {
@@ -48,9 +50,16 @@ impl<W: Waiter> DataPlane<W> {
         self.shared().links.read().values().any(|link| link.replication.snapshots.lock().is_slow())
     }
 
-    /// Evicts down to the limits, renews near leases, and tells listeners of their gaps.
-    pub(crate) fn maintain(&self, now: Instant) {
+    /// Evicts down to the limits, passes uses on, renews near leases, and tells listeners of their gaps.
+    pub(crate) fn maintain(&mut self, now: Instant) {
         self.shards.keep_within_limits(now, &self.catalog);
+        self.state_evictions.tell(now, &self.catalog);
+        self.report_near_reads(now);
+        self.report_uses(now);
+        let garbage = std::mem::take(&mut *self.catalog.used.garbage.lock());
+        if !garbage.is_empty() {
+            self.notices().push(Notice::Garbage(Arc::new(garbage)));
+        }
         if let Some(view) = self.shards.view() {
             let links = self.shared().links.read();
             let due =
@@ -60,13 +69,12 @@ impl<W: Waiter> DataPlane<W> {
         self.shared().subscribers.report_gaps(self.notices());
     }
 
-    /// Whether this member has no room for more entries that may not be evicted.
-    pub(crate) fn is_full(&self) -> bool {
-        self.local.is_some() && !self.catalog.node_has_room(0)
+    pub(crate) fn headroom(&self) -> Headroom {
+        self.catalog.headroom()
     }
 
     pub(crate) fn has_entries(&self) -> bool {
-        self.catalog.used.bytes.get() > 0
+        self.catalog.used.tally.bytes().sum() > 0
     }
 
     /// When a part of a snapshot last arrived, here or from here.

@@ -1,11 +1,12 @@
 //! What the replication streams of all partitions on one link have in common: flow control.
 
 use std::collections::VecDeque;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
 use super::window::Window;
+use crate::protocol::class::Headroom;
 use crate::protocol::id::PartitionId;
 use crate::time::SharedInstant;
 
@@ -15,10 +16,35 @@ pub(crate) struct FlowControl {
     pub(crate) snapshots: Mutex<Snapshots>,
     /// When it last acknowledged a write or a part of a snapshot.
     pub(crate) last_ack: SharedInstant,
-    /// Whether it has no room for entries that may not be evicted.
-    pub(crate) full: AtomicBool,
+    /// What it can still take.
+    pub(crate) headroom: SharedHeadroom,
+    /// The victims that it has been asked to evict as their owner, oldest first. Each batch
+    /// counts as gone until it is dropped.
+    pub(crate) shedding: Mutex<VecDeque<Box<dyn Send>>>,
     /// Until when writes to disk caches wait for its disk.
     pub(crate) slow_until: SharedInstant,
+}
+
+/// A [`Headroom`] that callers' threads read without a lock. It starts out boundless.
+#[derive(Default)]
+pub(crate) struct SharedHeadroom {
+    is_full: AtomicBool,
+    /// Below the greatest number.
+    taken: AtomicU64,
+}
+
+impl SharedHeadroom {
+    pub(crate) fn get(&self) -> Headroom {
+        Headroom {
+            protected: !self.is_full.load(Relaxed),
+            cached: u64::MAX - self.taken.load(Relaxed),
+        }
+    }
+
+    pub(crate) fn set(&self, headroom: Headroom) {
+        self.is_full.store(!headroom.protected, Relaxed);
+        self.taken.store(u64::MAX - headroom.cached, Relaxed);
+    }
 }
 
 /// The partitions that wait to be copied over a link.

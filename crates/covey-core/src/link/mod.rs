@@ -97,6 +97,7 @@ impl Link {
     pub(crate) fn close(&self) -> bool {
         self.held.end();
         let was_open = self.open.swap(false, Ordering::AcqRel);
+        self.replication.shedding.lock().clear();
         if was_open {
             self.wire.close();
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -15,6 +16,9 @@ use crate::protocol::message::{Answer, Message, Response, TryId};
 use crate::store::counters::Gauge;
 use crate::time::{Instant, SharedInstant};
 
+/// Past this many bytes of uncommitted writes in a node, more must wait.
+const MAX_UNCOMMITTED: u64 = 32 << 20;
+
 /// What all of a node's partitions share. A call takes none of its locks, unless its cache has
 /// subscribers.
 pub(crate) struct Shared {
@@ -22,6 +26,8 @@ pub(crate) struct Shared {
     pub(crate) lease: SharedInstant,
     /// The bytes of writes that wait for their backups.
     pub(crate) uncommitted: Gauge,
+    /// Whether memory is far over its limit, because writes come faster than eviction.
+    pub(crate) eviction_lags: AtomicBool,
     /// The bytes of the tables of near readers, and their limit.
     pub(crate) reader_bytes: Gauge,
     pub(crate) reader_budget: u64,
@@ -35,6 +41,10 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
+    pub(crate) fn takes_writes(&self) -> bool {
+        self.uncommitted.get() < MAX_UNCOMMITTED && !self.eviction_lags.load(Relaxed)
+    }
+
     pub(crate) fn link(&self, id: NodeId) -> Option<Arc<Link>> {
         self.links.read().get(&id).cloned()
     }

@@ -113,7 +113,7 @@ impl DedupTable {
     }
 
     /// Forgets the callers whose writes have all ended, and tells when to do so next.
-    pub(crate) fn sweep(&mut self, now: Instant) -> Instant {
+    pub(crate) fn expire(&mut self, now: Instant) -> Instant {
         self.callers.retain(|caller| caller.keep_until > now);
         if self.callers.is_empty() {
             self.callers.shrink_to_fit();

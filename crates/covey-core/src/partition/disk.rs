@@ -16,7 +16,6 @@ use crate::protocol::change::Change;
 use crate::protocol::limits::{fits, max_call};
 use crate::protocol::message::{Answer, Header};
 use crate::store::Store;
-use crate::store::catalog::Excess;
 use crate::store::disk::saved::SavedEntry;
 use crate::store::disk::{Then, Tier, Wanted, size_of_wanted};
 use crate::time::Instant;
@@ -88,14 +87,6 @@ fn reads_value(step: &Step) -> bool {
 }
 
 impl Partition {
-    /// Moves about `excess` to the disk, from whatever replicas this node has.
-    pub(super) fn spill(&mut self, cx: &mut Context, excess: Excess, spare_newest: bool) -> bool {
-        self.role.replicas_mut().any(|replica| {
-            let spare_after = replica.store.spare_after(spare_newest);
-            replica.store.spill(excess, spare_after, cx.rng)
-        })
-    }
-
     /// Brings fetched values back into memory. Tells whether none of them is still wanted.
     pub(crate) fn bring_back(
         &mut self,
@@ -122,7 +113,8 @@ impl Partition {
             term.replicator.leave_base(cx);
         }
         self.catalog.tier.iter().for_each(|tier| tier.note_loss());
-        self.catalog.of(key).counters.evictions.add(1);
+        let class = replica.store.get(key).map(|entry| entry.class());
+        class.into_iter().for_each(|class| self.catalog.of(key).counters.evicted(class));
         let removal = Change::Remove { key: key.clone(), cause: EventKind::Evicted };
         replica.store.apply(cx.now, &removal);
         term.replicate(cx, replica, smallvec![removal]);

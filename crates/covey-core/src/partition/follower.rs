@@ -10,7 +10,7 @@ use crate::link::Link;
 use crate::protocol::change::Change;
 use crate::protocol::id::NodeId;
 use crate::protocol::message::{Message, Position, Replication, StreamId};
-use crate::store::catalog::{Catalog, Excess, Relief};
+use crate::store::catalog::Catalog;
 
 /// The one stream from which a follower takes changes. A newer one replaces it, and that is how
 /// followers refuse a former owner.
@@ -70,6 +70,16 @@ impl Follower {
         }
     }
 
+    /// The owner that it follows, and the replica that takes that owner's changes.
+    pub(super) fn followed(&self) -> Option<(NodeId, &Replica)> {
+        match self {
+            Self::Empty | Self::Detached(_) => None,
+            Self::Following(from, replica) | Self::Receiving { from, snapshot: replica, .. } => {
+                Some((from.owner, replica))
+            }
+        }
+    }
+
     fn upstream(&self) -> Option<Upstream> {
         match self {
             Self::Empty | Self::Detached(_) => None,
@@ -123,7 +133,7 @@ impl Follower {
             return;
         }
         snapshot.apply(cx.now, changes);
-        request_room(cx, link, snapshot, changes);
+        warn_if_disk_is_behind(cx, link, snapshot);
         if let Some(seq) = complete_at
             && let Self::Receiving { mut snapshot, old, .. } = mem::take(self)
         {
@@ -150,7 +160,7 @@ impl Follower {
                 // After a new connection the owner resends what it has not seen acknowledged.
                 if replica.position.is_some_and(|last| Some(last.seq) == seq.checked_sub(1)) {
                     replica.advance(cx.now, sender.position(seq), changes);
-                    request_room(cx, link, replica, changes);
+                    warn_if_disk_is_behind(cx, link, replica);
                 }
                 self.acknowledge(cx, link);
             }
@@ -158,31 +168,19 @@ impl Follower {
         }
     }
 
-    pub(super) fn apply_touch(&mut self, cx: &Context, sender: Upstream, touch: &Change) {
+    pub(super) fn apply_touches(&mut self, cx: &Context, sender: Upstream, touches: &[Change]) {
         if let Self::Following(from, replica) | Self::Receiving { from, snapshot: replica, .. } =
             self
             && *from == sender
         {
-            replica.store.apply(cx.now, touch);
+            let is_a_touch =
+                |change: &&Change| matches!(change, Change::Touch { .. } | Change::Used { .. });
+            touches.iter().filter(is_a_touch).for_each(|touch| replica.store.apply(cx.now, touch));
         }
     }
 }
 
-/// † A backup evicts nothing on its own. If `changes` left it short of room, it spills what it
-/// can, and asks the owner to take back about as much as they added.
-fn request_room(cx: &mut Context, link: &Link, replica: &mut Replica, changes: &[Change]) {
-    let added = || {
-        changes.iter().filter(|change| matches!(change, Change::Put { .. } | Change::Fields { .. }))
-    };
-    let latest = replica.store.latest();
-    let excess = added().filter_map(Change::key).find_map(|key| replica.spill_for(cx, key, latest));
-    if let Some(Excess { cache, bytes, relief }) = excess {
-        let bytes = bytes.min(added().map(|change| 2 * change.size() as u64).sum());
-        link.send(Message::Replication(
-            cx.partition,
-            Replication::Shed { cache, bytes, disk: relief == Relief::FreeDisk },
-        ));
-    }
+fn warn_if_disk_is_behind(cx: &Context, link: &Link, replica: &Replica) {
     if replica.store.catalog().tier.as_ref().is_some_and(|tier| tier.is_behind()) {
         link.send(Message::Replication(cx.partition, Replication::DiskBehind));
     }

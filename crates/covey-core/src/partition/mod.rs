@@ -3,6 +3,7 @@
 mod context;
 mod deduplication;
 mod disk;
+mod eviction;
 mod follower;
 pub(crate) mod owner;
 mod receive;
@@ -25,14 +26,14 @@ use crate::protocol::call::op::{Op, Ticket};
 use crate::protocol::id::{ClusterId, Epoch, NodeId};
 use crate::protocol::message::{Answer, Discarded, Header, Report};
 use crate::protocol::view::View;
-use crate::store::catalog::{Catalog, Excess, Relief};
+use crate::store::catalog::Catalog;
 use crate::time::Instant;
 
 /// Expired entries that nobody reads are looked for this often at most.
-const SWEEP_EVERY: Duration = Duration::from_millis(500);
+const EXPIRE_EVERY: Duration = Duration::from_millis(500);
 
 /// The most entries that one tick removes from one partition.
-const SWEEP_AT_ONCE: usize = 512;
+const EXPIRE_AT_ONCE: usize = 512;
 
 /// The view of a member, with that member's id.
 pub(crate) struct LocalView {
@@ -54,8 +55,8 @@ pub(crate) struct Partition {
     role: PartitionRole,
     /// The last term that was handed to this node. The word may come before the view does.
     handed: Option<Handed>,
-    sweep_at: Instant,
-    sweep_dedup_at: Instant,
+    expire_at: Instant,
+    expire_dedup_at: Instant,
 }
 
 impl Partition {
@@ -65,8 +66,8 @@ impl Partition {
             local: None,
             role: PartitionRole::default(),
             handed: None,
-            sweep_at: Instant::ZERO,
-            sweep_dedup_at: Instant::ZERO,
+            expire_at: Instant::ZERO,
+            expire_dedup_at: Instant::ZERO,
         }
     }
 
@@ -152,17 +153,6 @@ impl Partition {
         self.progress(cx);
     }
 
-    /// Evicts or spills about `excess`, and tells whether anything went.
-    pub(crate) fn evict(&mut self, cx: &mut Context, excess: Excess, spare_newest: bool) -> bool {
-        if excess.relief == Relief::Spill {
-            return self.spill(cx, excess, spare_newest);
-        }
-        self.owner(cx).is_some_and(|mut owner| {
-            let spare_after = owner.replica.store.spare_after(spare_newest);
-            owner.evict(cx, excess, spare_after)
-        })
-    }
-
     pub(crate) fn is_serving(&self) -> bool {
         self.role.term().is_some_and(|term| term.serving)
     }
@@ -184,44 +174,52 @@ impl Partition {
         }
     }
 
-    /// Tells when it next has something to do. Sweeps take their cost from `effort`.
+    /// Tells when it next has something to do. Expiry and sorting take their cost from `effort`.
     pub(crate) fn tick(&mut self, cx: &mut Context, effort: &mut usize) -> Instant {
         self.role.term_mut().into_iter().for_each(|term| term.tick(cx));
         self.progress(cx);
-        let sweeps = self.sweep_entries(cx, effort).min(self.sweep_dedup(cx));
-        sweeps.min(match &self.role {
+        let chores = self.expire(cx, effort).min(self.expire_dedup(cx)).min(self.sort(effort));
+        chores.min(match &self.role {
             PartitionRole::Follower(_) => Instant::NEVER,
             PartitionRole::Waiting(term, _) => term.clear_at,
             PartitionRole::Owner(term, _) | PartitionRole::HandingOver(term, ..) => term.due(),
         })
     }
 
-    fn sweep_entries(&mut self, cx: &mut Context, effort: &mut usize) -> Instant {
+    fn sort(&mut self, effort: &mut usize) -> Instant {
+        let sorting = self.role.replicas_mut().filter(|replica| replica.store.is_sorting());
+        sorting
+            .map(|replica| replica.store.sort_some(effort))
+            .last()
+            .map_or(Instant::NEVER, |()| Instant::ZERO)
+    }
+
+    fn expire(&mut self, cx: &mut Context, effort: &mut usize) -> Instant {
         let Some(replica) = self.role.replica().filter(|_| self.is_serving()) else {
             return Instant::NEVER;
         };
-        let due = replica.store.next_expiry().max(self.sweep_at);
+        let due = replica.store.next_expiry().max(self.expire_at);
         if due <= cx.now
             && *effort > 0
             && let Some(mut owner) = self.owner(cx)
         {
-            let removed = owner.expire(cx, SWEEP_AT_ONCE);
+            let removed = owner.expire(cx, EXPIRE_AT_ONCE);
             // Passing over an entry costs far less than removing one.
             *effort = effort.saturating_sub(removed + owner.replica.store.len() / 64);
-            self.sweep_at = if removed < SWEEP_AT_ONCE { cx.now + SWEEP_EVERY } else { cx.now };
+            self.expire_at = if removed < EXPIRE_AT_ONCE { cx.now + EXPIRE_EVERY } else { cx.now };
         }
         due
     }
 
-    fn sweep_dedup(&mut self, cx: &Context) -> Instant {
+    fn expire_dedup(&mut self, cx: &Context) -> Instant {
         let (_, [Some(replica), _]) = self.role.parts_mut() else { return Instant::NEVER };
-        if self.sweep_dedup_at <= cx.now {
-            let due = replica.dedup.sweep(cx.now);
+        if self.expire_dedup_at <= cx.now {
+            let due = replica.dedup.expire(cx.now);
             if due == Instant::NEVER {
                 return due;
             }
-            self.sweep_dedup_at = due;
+            self.expire_dedup_at = due;
         }
-        self.sweep_dedup_at
+        self.expire_dedup_at
     }
 }

@@ -11,7 +11,6 @@ use crate::link::Link;
 use crate::link::flow_control::Urgency;
 use crate::protocol::id::{ClusterId, Epoch, NodeId};
 use crate::protocol::message::{Message, Replication};
-use crate::store::catalog::{Excess, Relief};
 use crate::store::disk::Then;
 
 impl Partition {
@@ -38,11 +37,12 @@ impl Partition {
                     follower.apply_write(cx, link, sender(stream), seq, &changes);
                 }
             }
-            Replication::Touch { stream, touch } => {
+            Replication::Touch { stream, touches } => {
                 if let Some(follower) = self.role.follower_mut() {
-                    follower.apply_touch(cx, sender(stream), &touch);
+                    follower.apply_touches(cx, sender(stream), &touches);
                 }
             }
+            Replication::ShedDone => drop(link.replication.shedding.lock().pop_front()),
 
             // To an owner.
             Replication::NeedSnapshot { stream } => {
@@ -63,10 +63,7 @@ impl Partition {
                 }
                 self.progress(cx);
             }
-            Replication::Shed { cache, bytes, disk } => {
-                let relief = if disk { Relief::FreeDisk } else { Relief::Evict };
-                self.evict(cx, Excess { cache, bytes, relief }, true);
-            }
+            Replication::Shed(victims) => self.shed(cx, link, victims),
             Replication::DiskBehind => link.replication.slow_until.set(cx.now + 5 * TICK),
             Replication::Handover { cluster, owner_since, loads } => {
                 self.handed = Some(Handed { term: (cluster, owner_since), loads });

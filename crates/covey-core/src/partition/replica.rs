@@ -5,10 +5,9 @@ use std::sync::Arc;
 use super::context::Context;
 use super::deduplication::DedupTable;
 use crate::protocol::change::Change;
-use crate::protocol::id::Version;
 use crate::protocol::message::Position;
 use crate::store::Store;
-use crate::store::catalog::{Catalog, Excess, Relief};
+use crate::store::catalog::Catalog;
 use crate::time::Instant;
 
 /// All that is copied with a partition.
@@ -33,23 +32,6 @@ impl Replica {
             self.store.apply(now, change);
             self.dedup.apply(now, change);
         }
-    }
-
-    /// Spills to make room for a write to `key`, but nothing written after `spare_after`. Tells
-    /// what has to be evicted.
-    pub(crate) fn spill_for(
-        &mut self,
-        cx: &mut Context,
-        key: &[u8],
-        spare_after: Version,
-    ) -> Option<Excess> {
-        let cache = self.store.catalog().id_of(key);
-        let excess = self.store.catalog().excess(cache)?;
-        if excess.relief != Relief::Spill {
-            return Some(excess);
-        }
-        self.store.spill(excess, spare_after, cx.rng);
-        self.store.catalog().disk_excess(self.store.catalog().at(cache))
     }
 
     /// Applies the changes of the write at `position`.

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::attachment;
 use super::call::reply::{Event, EventKind, Reply};
+use super::class::Retention;
 
 /// The bytes that a message's framing and small fields take for each key, field or change.
 pub(crate) const OVERHEAD: usize = 48;
@@ -23,6 +24,7 @@ pub(crate) type Edit = (Bytes, Option<Bytes>);
 pub struct CallerId(pub(crate) [u8; 8]);
 
 /// A new state, never a step from the old one, so applying it to a partial snapshot is harmless.
+/// Only `Move` is a step, so a snapshot that is under way sends its hashes again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Change {
     Put {
@@ -30,14 +32,18 @@ pub enum Change {
         #[serde(with = "attachment")]
         value: Bytes,
         life: Remaining,
-        pinned: bool,
+        retention: Retention,
     },
     Fields {
         key: Bytes,
         edits: Vec<Edit>,
         replace: bool,
         life: Remaining,
+        retention: Retention,
     },
+    /// Each hash leaves the first key of a pair, all at once, for the second. Later changes of the
+    /// same write name both keys.
+    Move(Vec<(Bytes, Bytes)>),
     Life {
         key: Bytes,
         life: Remaining,
@@ -55,6 +61,11 @@ pub enum Change {
         left: Duration,
         /// Whether that already allows for reads that a former owner did not tell of.
         rounded: bool,
+    },
+    /// Reads have given an entry these uses.
+    Used {
+        key: Bytes,
+        retention: Retention,
     },
     /// Memory of this cache's keys, or of all keys, has been complete for this long.
     Watermark {
@@ -89,8 +100,10 @@ impl Change {
             | Self::Fields { key, .. }
             | Self::Life { key, .. }
             | Self::Remove { key, .. } => Some(key),
-            Self::Clear { .. }
+            Self::Move(_)
+            | Self::Clear { .. }
             | Self::Touch { .. }
+            | Self::Used { .. }
             | Self::Watermark { .. }
             | Self::Dedup { .. } => None,
         }
@@ -101,7 +114,10 @@ impl Change {
         let payload = match self {
             Self::Put { value, .. } => value.len(),
             Self::Fields { edits, .. } => size_of_edits(edits),
-            Self::Clear { prefix: key } | Self::Touch { key, .. } => key.len(),
+            Self::Move(pairs) => pairs.iter().map(|(from, to)| size_of_field(from, to)).sum(),
+            Self::Clear { prefix: key } | Self::Touch { key, .. } | Self::Used { key, .. } => {
+                key.len()
+            }
             Self::Dedup { reply, .. } => reply.size(),
             Self::Life { .. } | Self::Remove { .. } | Self::Watermark { .. } => 0,
         };
@@ -114,8 +130,10 @@ impl Change {
             Self::Put { key, .. } | Self::Fields { key, .. } => (EventKind::Written, key),
             Self::Remove { key, cause } => (*cause, key),
             Self::Clear { prefix } => (EventKind::Cleared, prefix),
-            Self::Life { .. }
+            Self::Move(_)
+            | Self::Life { .. }
             | Self::Touch { .. }
+            | Self::Used { .. }
             | Self::Watermark { .. }
             | Self::Dedup { .. } => {
                 return None;

@@ -43,6 +43,7 @@ pub(crate) fn check(op: &Op, max_value: u64) -> Result<(), Error> {
         if steps.len() > 1 {
             check_batch(steps)?;
         }
+        check_moves(steps)?;
     }
     fits(size_of_op(op), max_call(max_value), "max_value")
 }
@@ -50,7 +51,7 @@ pub(crate) fn check(op: &Op, max_value: u64) -> Result<(), Error> {
 fn check_step(step: &Step, max_value: u64) -> Result<(), Error> {
     match &step.action {
         Action::Put { value, .. } => fits(value.len(), max_value, "max_value"),
-        Action::Fields { edits, .. } => {
+        Action::Fields { edits, .. } | Action::MoveHash { edits, .. } => {
             if edits.len() > 1 && !distinct(edits.iter().map(|(field, _)| &field[..])) {
                 return Err(invalid("a write names one field twice"));
             }
@@ -76,6 +77,21 @@ fn check_batch(steps: &[Step]) -> Result<(), Error> {
     Ok(())
 }
 
+/// Each hash that moves must leave a key that the write replaces, for one other.
+fn check_moves(steps: &[Step]) -> Result<(), Error> {
+    let mut replaced = None;
+    for step in steps {
+        let Action::MoveHash { from, .. } = &step.action else { continue };
+        let replaced = replaced.get_or_insert_with(|| {
+            BTreeSet::from_iter(steps.iter().filter(|it| it.action.replaces()).map(|it| &it.key))
+        });
+        if !replaced.remove(from) {
+            return Err(invalid("a write moves a hash without replacing the key that it leaves"));
+        }
+    }
+    Ok(())
+}
+
 /// At least the bytes that `op` takes in a message.
 pub(crate) fn size_of_op(op: &Op) -> usize {
     let step_size = |step: &Step| {
@@ -84,6 +100,9 @@ pub(crate) fn size_of_op(op: &Op) -> usize {
             + match &step.action {
                 Action::Put { value, .. } => value.len(),
                 Action::Fields { edits, .. } => size_of_edits(edits),
+                Action::MoveHash { from, edits, .. } => {
+                    from.len() + OVERHEAD + size_of_edits(edits)
+                }
                 _ => 0,
             }
     };

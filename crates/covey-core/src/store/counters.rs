@@ -1,12 +1,16 @@
 //! One cache's counts in one process.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::eviction::heat::{Aging, Turnover};
 use crate::protocol::call::op::{Op, Query};
 use crate::protocol::call::reply::Reply;
+use crate::protocol::class::{ByClass, Class};
 use crate::protocol::settings::CacheSettings;
 
 /// Each thread counts its calls in one of this many places, so that few share a cache line.
@@ -19,6 +23,10 @@ pub(crate) struct Gauge(AtomicU64);
 impl Gauge {
     pub(crate) fn get(&self) -> u64 {
         self.0.load(Relaxed)
+    }
+
+    pub(crate) fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
     }
 
     /// Replaces a share of `old` with one of `new`.
@@ -51,38 +59,89 @@ struct CallCounts {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Usage {
     pub(crate) entries: u64,
-    pub(crate) bytes: u64,
-    pub(crate) pinned_bytes: u64,
+    pub(crate) bytes: ByClass<u64>,
     /// The bytes of those entries whose values could go to the disk.
     pub(crate) spillable: u64,
+    /// The room that their values take there.
+    pub(crate) on_disk: u64,
 }
 
 impl Usage {
     /// Replaces a share of `old` with one of `new`.
     pub(crate) fn shift(&mut self, old: Self, new: Self) {
         self.entries = self.entries - old.entries + new.entries;
-        self.bytes = self.bytes - old.bytes + new.bytes;
-        self.pinned_bytes = self.pinned_bytes - old.pinned_bytes + new.pinned_bytes;
+        self.bytes =
+            ByClass::from_fn(|class| self.bytes[class] - old.bytes[class] + new.bytes[class]);
         self.spillable = self.spillable - old.spillable + new.spillable;
+        self.on_disk = self.on_disk - old.on_disk + new.on_disk;
     }
 }
 
-/// The bytes of all caches together.
+/// The bytes of one cache's entries, or of all.
+#[derive(Debug, Default)]
+pub(crate) struct Tally {
+    bytes: ByClass<Gauge>,
+    /// Of those, the victims that this node has asked their owners to evict.
+    pub(crate) shedding: ByClass<Gauge>,
+    pub(crate) spillable: Gauge,
+}
+
+impl Tally {
+    pub(crate) fn bytes(&self) -> ByClass<u64> {
+        ByClass::from_fn(|class| self.bytes[class].get())
+    }
+
+    /// Without those that are being shed.
+    pub(crate) fn staying(&self) -> ByClass<u64> {
+        ByClass::from_fn(|class| self.bytes[class].get().saturating_sub(self.shedding[class].get()))
+    }
+
+    fn shift(&self, old: Usage, new: Usage) {
+        Class::ALL
+            .into_iter()
+            .for_each(|class| self.bytes[class].shift(old.bytes[class], new.bytes[class]));
+        self.spillable.shift(old.spillable, new.spillable);
+    }
+}
+
+/// What all caches have in common.
 #[derive(Debug, Default)]
 pub(crate) struct Totals {
-    pub(crate) bytes: Gauge,
-    pub(crate) spillable: Gauge,
+    pub(crate) tally: Tally,
+    /// The bytes that stores take beside their entries.
+    pub(crate) overhead: Gauge,
+    /// The part of the budget that would still fit with the largest member gone.
+    pub(crate) safe_budget: Gauge,
+    pub(crate) evictions: ByClass<Gauge>,
+    pub(crate) aging: Aging,
+    /// What would take long to free. The next tick gives it to the host.
+    pub(crate) garbage: Mutex<Vec<Box<dyn Any + Send + Sync>>>,
+}
+
+impl Totals {
+    pub(crate) fn bytes(&self) -> u64 {
+        self.tally.bytes().sum() + self.overhead.get()
+    }
+
+    pub(crate) fn classes(&self) -> ByClass<ClassStats> {
+        let bytes = self.tally.bytes();
+        ByClass::from_fn(|class| ClassStats {
+            bytes: bytes[class],
+            evictions: self.evictions[class].get(),
+        })
+    }
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Counters {
     calls: [CallCounts; STRIPES],
     entries: Gauge,
-    pub(crate) bytes: Gauge,
-    pub(crate) pinned_bytes: Gauge,
-    pub(crate) spillable: Gauge,
-    pub(crate) evictions: Gauge,
+    pub(crate) tally: Tally,
+    /// What a `max_size` adds to the node's turnover, for this cache.
+    pub(crate) turnover: Turnover,
+    evictions: Gauge,
     pub(crate) expirations: Gauge,
+    pub(crate) refused_writes: Gauge,
     pub(crate) node: Arc<Totals>,
 }
 
@@ -93,11 +152,13 @@ impl Counters {
 
     pub(crate) fn shift(&self, old: Usage, new: Usage) {
         self.entries.shift(old.entries, new.entries);
-        self.bytes.shift(old.bytes, new.bytes);
-        self.pinned_bytes.shift(old.pinned_bytes, new.pinned_bytes);
-        self.spillable.shift(old.spillable, new.spillable);
-        self.node.bytes.shift(old.bytes, new.bytes);
-        self.node.spillable.shift(old.spillable, new.spillable);
+        self.tally.shift(old, new);
+        self.node.tally.shift(old, new);
+    }
+
+    pub(crate) fn evicted(&self, class: Class) {
+        self.evictions.add(1);
+        self.node.evictions[class].add(1);
     }
 
     fn stripe(&self) -> &CallCounts {
@@ -135,13 +196,16 @@ impl Counters {
             (sum(|calls| &calls.near_hits), sum(|calls| &calls.near_misses));
         CacheStats {
             entries: self.entries.get(),
-            bytes: self.bytes.get(),
+            bytes: self.tally.bytes().sum(),
+            protected_bytes: self.tally.bytes().protected,
+            state_bytes: self.tally.bytes().state,
             hits: sum(|calls| &calls.hits) + near_hits,
             misses: sum(|calls| &calls.misses) + near_misses,
             near_hits: near_hits + near_misses,
             writes: sum(|calls| &calls.writes),
             evictions: self.evictions.get(),
             expirations: self.expirations.get(),
+            refused_writes: self.refused_writes.get(),
             ..CacheStats::default()
         }
     }
@@ -151,6 +215,7 @@ impl Counters {
 ///
 /// Calls count in the process that made them. Those of remote clients count at the owner too.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct CacheStats {
     /// The cache's name.
     pub name: String,
@@ -160,6 +225,10 @@ pub struct CacheStats {
     pub entries: u64,
     /// The bytes that they take.
     pub bytes: u64,
+    /// The part of that in entries that are never evicted.
+    pub protected_bytes: u64,
+    /// The part in locks, counters and other state.
+    pub state_bytes: u64,
     /// Reads that found a value, near hits included.
     pub hits: u64,
     /// Reads that found none.
@@ -172,4 +241,15 @@ pub struct CacheStats {
     pub evictions: u64,
     /// Entries that this node removed at the end of their life.
     pub expirations: u64,
+    /// Writes that this node refused for lack of room.
+    pub refused_writes: u64,
+}
+
+/// One class's figures in one node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClassStats {
+    /// The bytes of its entries, backups included.
+    pub bytes: u64,
+    /// Its entries that this node evicted.
+    pub evictions: u64,
 }

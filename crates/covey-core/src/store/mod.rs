@@ -3,30 +3,35 @@
 pub(crate) mod catalog;
 pub(crate) mod counters;
 pub(crate) mod disk;
-mod eviction;
+pub(crate) mod eviction;
+pub(crate) mod room;
+pub(crate) mod shedding;
+mod sorting;
 mod table;
 #[cfg(test)]
 mod tests;
-mod walk;
+mod uses;
+pub(crate) mod walk;
 pub(crate) mod watermark;
 
+use std::borrow::Cow;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use fastrand::Rng;
 
 use self::catalog::{Catalog, UNDECLARED};
+use self::eviction::ghosts::Ghosts;
 pub(crate) use self::table::entry::Entry;
 pub(crate) use self::table::fields::Fields;
 use self::table::overflow::Payload;
-use self::table::record::Head;
+use self::table::record::{Head, VERSION_BITS};
 use self::table::{Table, hash_of};
 use self::watermark::Watermark;
 use crate::prefetch::{Depth, prefetch};
 use crate::protocol::call::op::MAX_KEY;
-use crate::protocol::call::reply::EventKind;
 use crate::protocol::change::{Change, Edit};
+use crate::protocol::class::{Class, Retention};
 use crate::protocol::id::Version;
 use crate::protocol::slot::cache_of;
 use crate::time::Instant;
@@ -45,14 +50,14 @@ pub(crate) struct Store {
     watermark: Watermark,
     /// No entry expires earlier.
     next_expiry: Instant,
-    uses_until_halving: usize,
+    ghosts: Ghosts,
     /// What the last reads have to tell the backups.
     touches: Vec<Change>,
 }
 
 impl Store {
     pub(crate) fn new(now: Instant, catalog: Arc<Catalog>, rng: &mut Rng) -> Self {
-        let latest = Version(rng.u64(..1 << 62));
+        let latest = Version(rng.u64(..1 << (VERSION_BITS - 1)));
         Self {
             catalog,
             tables: Vec::new(),
@@ -60,37 +65,13 @@ impl Store {
             removed: [latest; REMOVAL_GROUPS],
             watermark: Watermark::new(now),
             next_expiry: Instant::NEVER,
-            uses_until_halving: 0,
+            ghosts: Ghosts::default(),
             touches: Vec::new(),
         }
     }
 
     pub(crate) fn catalog(&self) -> &Catalog {
         &self.catalog
-    }
-
-    /// Moves entries to the tables that `catalog` gives them.
-    pub(crate) fn adopt(&mut self, catalog: &Arc<Catalog>) {
-        let agreed = self.catalog.agrees_with(catalog);
-        let gains_caches = catalog.len() > agreed;
-        let unsettled = |table: &mut Table| {
-            table.cache >= agreed || (table.cache == UNDECLARED && gains_caches)
-        };
-        let unsettled = Vec::from_iter(self.tables.extract_if(.., unsettled));
-        self.catalog = catalog.clone();
-        // The undeclared table is back in its place before any other's entries look for it.
-        for mut table in unsettled {
-            let stays = table.cache == UNDECLARED;
-            table.move_matching(
-                |key| !stays || catalog.id_of(key) != UNDECLARED,
-                |key, head, value| self.put(key, head, value),
-            );
-            if stays {
-                self.tables.insert(0, table);
-            }
-        }
-        self.drop_empty_tables();
-        self.tables.iter_mut().for_each(|table| table.adopt(catalog));
     }
 
     fn hash(&self, key: &[u8]) -> u32 {
@@ -101,25 +82,36 @@ impl Store {
         self.tables.binary_search_by_key(&cache, |table| table.cache)
     }
 
-    fn put(&mut self, key: &[u8], head: Head, value: Payload) {
-        let (cache, hash) = (self.catalog.id_of(key), self.hash(key));
-        let at = self.table_at(cache).unwrap_or_else(|at| {
+    /// The table of the cache `id`, which is made if need be.
+    fn table_for(&mut self, id: usize) -> usize {
+        self.table_at(id).unwrap_or_else(|at| {
             self.tables.reserve_exact(1);
-            self.tables.insert(at, Table::new(cache, &self.catalog));
+            self.tables.insert(at, Table::new(id, &self.catalog));
             at
-        });
-        self.next_expiry = self.next_expiry.min(head.expires);
-        self.tables[at].put(hash, key, head, value);
+        })
+    }
+
+    /// Stores an entry as it was taken from another key or table.
+    fn insert(&mut self, key: &[u8], head: Head, value: Payload) {
+        let (table, hash) = (self.table_for(self.catalog.id_of(key)), self.hash(key));
+        let bucket = self.tables[table].find(hash, key);
+        self.tables[table].put(hash, bucket, key, head, value);
     }
 
     fn table(&self, cache: usize) -> Option<&Table> {
         self.table_at(cache).ok().map(|at| &self.tables[at])
     }
 
-    /// The tables that can have keys which start with `prefix`.
-    fn tables_under(&self, prefix: &[u8]) -> impl Iterator<Item = &Table> {
-        let only = cache_of(prefix).map(|_| self.catalog.id_of(prefix));
-        self.tables.iter().filter(move |table| only.is_none_or(|only| only == table.cache))
+    /// Whether a table can have keys that start with `prefix`.
+    fn is_under(catalog: &Catalog, prefix: &[u8]) -> impl Fn(&Table) -> bool + use<> {
+        let only = cache_of(prefix).map(|_| catalog.id_of(prefix));
+        move |table| only.is_none_or(|only| only == table.cache) || table.is_sorting()
+    }
+
+    /// Whether every key of a table that is under `prefix` starts with it.
+    fn is_wholly_under(prefix: &[u8], table: &Table) -> bool {
+        let is_a_cache = cache_of(prefix).is_some_and(|name| name.len() + 1 == prefix.len());
+        prefix.is_empty() || (is_a_cache && table.cache != UNDECLARED)
     }
 
     fn drop_empty_tables(&mut self) {
@@ -137,54 +129,15 @@ impl Store {
 
     /// A table, and a bucket in it.
     fn find(&self, key: &[u8]) -> Option<(usize, usize)> {
-        let table = self.table_at(self.catalog.id_of(key)).ok()?;
-        Some((table, self.tables[table].find(self.hash(key), key)?))
+        let hash = self.hash(key);
+        let within = |table: usize| Some((table, self.tables[table].find(hash, key)?));
+        let own = self.table_at(self.catalog.id_of(key)).ok();
+        own.and_then(within).or_else(|| self.is_sorting().then(|| within(0))?)
     }
 
     /// The entry of `key`, even if it has expired: only a committed removal makes it missing.
     pub(crate) fn get(&self, key: &[u8]) -> Option<Entry<'_>> {
         self.find(key).map(|(table, bucket)| self.tables[table].entry(bucket))
-    }
-
-    /// Like `get`, and counts as a use unless the entry has expired.
-    pub(crate) fn read(&mut self, now: Instant, key: &[u8]) -> Option<Entry<'_>> {
-        self.age();
-        let (table, bucket) = self.find(key)?;
-        let mut record = self.tables[table].record_mut(bucket);
-        if !record.has_expired(now) {
-            *record.uses() = eviction::used_again(*record.uses());
-            if record.touch(now, false) {
-                self.touches.extend(self.tables[table].entry(bucket).as_touch(now));
-            }
-        }
-        Some(self.tables[table].entry(bucket))
-    }
-
-    /// All tables age together, so a cache that is no longer used gives way to those that are.
-    fn age(&mut self) {
-        if self.uses_until_halving == 0 {
-            self.tables.iter_mut().for_each(Table::halve_uses);
-            self.uses_until_halving = (self.len() + 1) * eviction::USES_PER_HALVING;
-        }
-        self.uses_until_halving -= 1;
-    }
-
-    /// Lets a near copy of `key` be made, and tells for how long it may be served.
-    pub(crate) fn lend(&mut self, now: Instant, key: &[u8]) -> Option<Duration> {
-        let (table, bucket) = self.find(key)?;
-        let mut record = self.tables[table].record_mut(bucket);
-        if record.has_expired(now) {
-            return Some(Duration::ZERO);
-        }
-        if record.touch(now, true) {
-            self.touches.extend(self.tables[table].entry(bucket).as_touch(now));
-        }
-        let life = self.tables[table].entry(bucket).life(now);
-        life.ttl.into_iter().chain(life.idle.map(|idle| idle / 4)).min()
-    }
-
-    pub(crate) fn take_touches(&mut self) -> impl Iterator<Item = Change> {
-        std::mem::take(&mut self.touches).into_iter()
     }
 
     pub(crate) fn version_of(&self, key: &[u8]) -> Version {
@@ -195,65 +148,49 @@ impl Store {
         self.hash(key) as usize % REMOVAL_GROUPS
     }
 
-    /// Every later change gives its entry a higher version.
-    pub(crate) fn latest(&self) -> Version {
-        self.latest
-    }
-
-    /// The last version that may give way: the latest, unless the newest change is spared.
-    pub(crate) fn spare_after(&self, spare_newest: bool) -> Version {
-        Version(self.latest.0 - u64::from(spare_newest))
-    }
-
     /// Since when an entry for `key` could not have gone missing by loss or by `clear`.
     pub(crate) fn complete_since(&self, key: &[u8]) -> Instant {
         self.watermark.since(key)
     }
 
     pub(crate) fn count(&self, prefix: &[u8]) -> u64 {
-        let cache = self.catalog.id_of(prefix);
-        let whole_cache = cache != UNDECLARED
-            && cache_of(prefix).is_some_and(|name| name.len() + 1 == prefix.len());
-        let count = |table: &Table| match whole_cache || prefix.is_empty() {
+        let count = |table: &Table| match Self::is_wholly_under(prefix, table) {
             true => table.len(),
             false => table.entries().filter(|entry| entry.key().starts_with(prefix)).count(),
         };
-        self.tables_under(prefix).map(count).sum::<usize>() as u64
+        let is_under = Self::is_under(&self.catalog, prefix);
+        self.tables.iter().filter(|table| is_under(table)).map(count).sum::<usize>() as u64
     }
 
     pub(crate) fn apply(&mut self, now: Instant, change: &Change) {
-        self.latest.0 += u64::from(!matches!(change, Change::Dedup { .. } | Change::Touch { .. }));
+        let is_a_write =
+            !matches!(change, Change::Dedup { .. } | Change::Touch { .. } | Change::Used { .. });
+        self.latest.0 += u64::from(is_a_write);
         let version = self.latest;
+        change.key().into_iter().for_each(|key| self.sort(key));
         match change {
             // Only a faulty member sends one, and a record has no room for its length.
             _ if change.key().is_some_and(|key| key.len() > MAX_KEY) => {}
-            Change::Put { key, value, life, pinned } => {
-                self.age();
-                self.put(key, Head::new(now, version, *life, *pinned), Payload::Plain(value));
+            Change::Put { key, value, life, retention } => {
+                let (head, weight) =
+                    (Head::new(now, version, *life), Entry::weight_of(key.len(), value.len()));
+                self.put(now, key, head, *retention, weight, Payload::Plain(Cow::Borrowed(value)));
             }
-            Change::Fields { key, edits, replace, life } => {
-                let head = Head::new(now, version, *life, false);
+            Change::Fields { key, edits, replace, life, retention } => {
+                let head = Head::new(now, version, *life);
                 if *replace || self.get(key).and_then(Entry::fields).is_none() {
                     let fields = Fields::new(self.catalog.hasher.clone());
-                    self.put(key, head, Payload::Hash(fields));
+                    self.put(now, key, head, *retention, 0, Payload::Hash(fields));
                 }
-                self.revise(key, head, edits);
+                self.revise(now, key, head, Some(*retention), edits);
             }
+            Change::Move(pairs) => self.move_hashes(pairs),
             Change::Life { key, life } => {
-                self.revise(key, Head::new(now, version, *life, false), &[])
+                self.revise(now, key, Head::new(now, version, *life), None, &[])
             }
-            Change::Remove { key, cause } => {
+            Change::Remove { key, .. } => {
                 self.removed[self.removal_group(key)] = version;
-                if let Some((table, bucket)) = self.find(key) {
-                    let (hash, table) = (self.hash(key), &mut self.tables[table]);
-                    if *cause == EventKind::Evicted {
-                        table.ghosts.remember(hash, table.entry(bucket).head().uses, table.len());
-                    }
-                    table.remove(bucket);
-                    if table.len() == 0 {
-                        self.drop_empty_tables();
-                    }
-                }
+                self.remove(key);
             }
             Change::Clear { prefix } => {
                 self.removed.fill(version);
@@ -266,6 +203,7 @@ impl Store {
                     self.next_expiry = self.next_expiry.min(now + *left);
                 }
             }
+            Change::Used { key, retention } => self.set_retention(now, key, *retention),
             Change::Watermark { cache, age } => {
                 self.watermark.restart(cache.as_deref(), now - *age)
             }
@@ -273,19 +211,86 @@ impl Store {
         }
     }
 
-    fn revise(&mut self, key: &[u8], head: Head, edits: &[Edit]) {
+    /// Gives `head` the `retention` of a write that adds `growth` to the cache `id`.
+    fn stamp(
+        &mut self,
+        now: Instant,
+        id: usize,
+        head: Head,
+        retention: Retention,
+        growth: u64,
+    ) -> Head {
+        // A snapshot's entries have an age, and are nothing new.
+        if growth > 0
+            && (retention.class, retention.age) == (Class::Cached, 0)
+            && !self.catalog.at(id).rejects()
+        {
+            self.catalog.note_growth(id, growth);
+        }
+        self.next_expiry = self.next_expiry.min(head.expires);
+        Head { class: retention.class, uses: self.catalog.clock(now, id).pack(retention), ..head }
+    }
+
+    fn put(
+        &mut self,
+        now: Instant,
+        key: &[u8],
+        head: Head,
+        retention: Retention,
+        weight: u64,
+        value: Payload,
+    ) {
+        let (id, hash) = (self.catalog.id_of(key), self.hash(key));
+        let table = self.table_for(id);
+        let bucket = self.tables[table].find(hash, key);
+        let old = bucket.map_or(0, |bucket| self.tables[table].entry(bucket).weight());
+        let head = self.stamp(now, id, head, retention, weight.saturating_sub(old));
+        self.tables[table].put(hash, bucket, key, head, value);
+    }
+
+    /// Without a `retention`, the entry keeps its class and gains a use.
+    fn revise(
+        &mut self,
+        now: Instant,
+        key: &[u8],
+        head: Head,
+        retention: Option<Retention>,
+        edits: &[Edit],
+    ) {
+        let Some((table, bucket)) = self.find(key) else { return };
+        let (id, entry) = (self.tables[table].cache, self.tables[table].entry(bucket));
+        let head = Head { unreported: retention.is_none() && entry.is_unreported(), ..head };
+        let clock = self.catalog.clock(now, id);
+        let retention = retention.unwrap_or_else(|| clock.used(clock.retention(entry), 1));
+        let growth = Fields::growth(entry.fields(), edits, Fields::weight_of);
+        let head = self.stamp(now, id, head, retention, growth.max(0) as u64);
+        self.tables[table].revise(bucket, head, edits);
+    }
+
+    fn move_hashes(&mut self, pairs: &[(Bytes, Bytes)]) {
+        let mut take = |key| self.find(key).map(|(table, bucket)| self.tables[table].take(bucket));
+        let taken = Vec::from_iter(pairs.iter().map(|(from, _)| take(from)));
+        for ((_, to), taken) in pairs.iter().zip(taken).filter(|((_, to), _)| to.len() <= MAX_KEY) {
+            self.remove(to);
+            taken.into_iter().for_each(|(head, value)| self.insert(to, head, value));
+        }
+        self.drop_empty_tables();
+    }
+
+    fn remove(&mut self, key: &[u8]) {
         if let Some((table, bucket)) = self.find(key) {
-            self.tables[table].revise(bucket, head, edits);
-            self.next_expiry = self.next_expiry.min(head.expires);
+            self.tables[table].remove(bucket);
+            if self.tables[table].len() == 0 {
+                self.drop_empty_tables();
+            }
         }
     }
 
     fn clear(&mut self, prefix: &[u8]) {
-        let only = cache_of(prefix).map(|_| self.catalog.id_of(prefix));
-        for table in &mut self.tables {
-            if only.is_none_or(|only| only == table.cache) {
-                table.remove_matching(|key| key.starts_with(prefix));
-            }
+        let is_under = Self::is_under(&self.catalog, prefix);
+        self.tables.retain(|table| !(is_under(table) && Self::is_wholly_under(prefix, table)));
+        for table in self.tables.iter_mut().filter(|table| is_under(table)) {
+            table.remove_matching(|key| key.starts_with(prefix));
         }
         self.drop_empty_tables();
     }

@@ -1,13 +1,15 @@
 //! A store beside a plain map.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use ahash::RandomState;
 
-use super::catalog::{Excess, Relief};
 use super::table::index::RANK_BITS;
+use super::walk::Snapshot;
 use super::*;
-use crate::protocol::change::Remaining;
+use crate::protocol::call::reply::EventKind;
+use crate::protocol::change::{CHUNK, Remaining};
 use crate::protocol::settings::Declarations;
 
 const NOW: Instant = Instant::ZERO;
@@ -18,7 +20,7 @@ fn empty_store(rng: &mut Rng) -> Store {
 }
 
 fn put(key: &Bytes, value: Bytes, life: Remaining) -> Change {
-    Change::Put { key: key.clone(), value, life, pinned: false }
+    Change::Put { key: key.clone(), value, life, retention: Retention::new(Class::Cached) }
 }
 
 /// Changes the store and the map alike, with keys and values on both sides of each size limit.
@@ -64,7 +66,10 @@ fn a_store_holds_what_a_map_would_and_counts_what_it_holds() {
         let mut declarations = Declarations::default();
         (0..50).for_each(|name| declarations.declare(&format!("{name}")));
         store.adopt(&Arc::new(store.catalog.with(&declarations)));
-        (0..300).for_each(|_| change_both(&mut store, &mut map, &mut rng));
+        for _ in 0..300 {
+            change_both(&mut store, &mut map, &mut rng);
+            store.sort_some(&mut usize::from(rng.u8(..8) == 0));
+        }
 
         let entry = |key| store.get(key).unwrap();
         assert!(
@@ -76,7 +81,7 @@ fn a_store_holds_what_a_map_would_and_counts_what_it_holds() {
         let counted: u64 = store.catalog.stats().iter().map(|cache| cache.bytes).sum();
         assert_eq!(counted, map.keys().map(|key| entry(key).weight()).sum::<u64>());
         drop(store);
-        assert_eq!(used.bytes.get(), 0);
+        assert_eq!(used.bytes(), 0);
     }
 }
 
@@ -171,24 +176,94 @@ fn removing_and_adding_keys_in_the_order_of_a_walk_keeps_searches_short() {
     }
 }
 
-#[test]
-fn steady_eviction_leaves_the_index_even() {
-    let mut rng = Rng::with_seed(1);
-    let mut store = empty_store(&mut rng);
-    let excess = Excess { cache: None, bytes: 1, relief: Relief::Evict };
-    for number in 0..200_000 {
-        add(&mut store, &format!("{number}").into());
-        if store.len() > 2000 {
-            let victim =
-                store.victim(NOW, excess, store.latest(), &mut rng).unwrap().key().to_vec();
-            remove(&mut store, &victim);
-        }
+/// Each hash's fields.
+fn contents(store: &Store) -> BTreeMap<Vec<u8>, BTreeSet<(Vec<u8>, Bytes)>> {
+    let entries = store.tables.iter().flat_map(Table::entries);
+    let fields = |entry: Entry| {
+        let all = entry.fields().into_iter().flat_map(|fields| &fields.map);
+        all.map(|(field, value)| (field.to_vec(), value.clone())).collect()
+    };
+    entries.map(|entry| (entry.key().to_vec(), fields(entry))).collect()
+}
+
+fn edit(key: &str, edits: impl Iterator<Item = (usize, Option<usize>)>) -> Change {
+    let text = |number: usize| Bytes::from(number.to_string());
+    Change::Fields {
+        key: key.to_owned().into(),
+        edits: edits.map(|(field, value)| (text(field), value.map(text))).collect(),
+        replace: false,
+        life: Remaining::default(),
+        retention: Retention::new(Class::Cached),
     }
-    assert_eq!(store.tables[0].shuffles(), 0);
 }
 
 #[test]
-fn a_sweep_that_stops_short_still_knows_that_entries_have_expired() {
+fn a_snapshot_sends_large_hashes_in_small_parts_while_they_change_and_move() {
+    for seed in 0..20 {
+        let mut rng = Rng::with_seed(seed);
+        let (mut owner, mut learner) = (empty_store(&mut rng), empty_store(&mut rng));
+        let names = ["a", "b", "c", "d"];
+        for name in &names[..3] {
+            owner.apply(NOW, &edit(name, (0..10_000).map(|field| (field, Some(0)))));
+        }
+        let (mut snapshot, mut steps) = (Snapshot::default(), 0);
+        while !snapshot.is_done() {
+            let part = owner.snapshot(NOW, &mut snapshot);
+            assert!(part.iter().map(Change::size).sum::<usize>() < 3 * CHUNK);
+            part.iter().for_each(|change| learner.apply(NOW, change));
+            steps += 1;
+
+            let [from, to] = [(); 2].map(|()| *rng.choice(&names).unwrap());
+            let edits =
+                (0..50).map(|nth| (nth * 200 + rng.usize(..200), rng.bool().then_some(steps)));
+            let mut write = vec![edit(to, edits)];
+            if steps < 10 && from != to && owner.get(from.as_bytes()).is_some() {
+                write.insert(0, Change::Move(vec![(from.into(), to.into())]));
+            }
+            assert!(snapshot.keep_up(&write));
+            write
+                .iter()
+                .for_each(|change| (owner.apply(NOW, change), learner.apply(NOW, change)).0);
+        }
+        assert!(steps > 5 && contents(&owner) == contents(&learner), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_declared_cache_is_whole_while_its_entries_are_still_being_sorted() {
+    let mut store = empty_store(&mut Rng::with_seed(1));
+    (0..20_000).for_each(|number| add(&mut store, &format!("{}:{number}", number % 2).into()));
+    let mut declarations = Declarations::default();
+    declarations.declare("1");
+    store.adopt(&Arc::new(store.catalog.with(&declarations)));
+
+    let (mut listed, mut cursor, mut steps) = (BTreeSet::new(), Some(0), 0);
+    while store.is_sorting() || cursor.is_some() {
+        let mut room = 0..300;
+        let list = |entry: Entry| {
+            room.next().inspect(|_| _ = listed.insert(entry.key().to_vec())).is_some()
+        };
+        cursor = cursor.map(|cursor| store.walk(0, b"1:", cursor, list)).filter(|&next| next != 0);
+        assert_eq!(store.count(b"1:"), 10_000);
+        store.sort_some(&mut 100);
+        steps += 1;
+    }
+    assert!(steps > 20 && listed.len() == 10_000, "{steps} {}", listed.len());
+    assert_eq!(store.catalog.stats()[1].entries, 10_000);
+}
+
+#[test]
+fn clearing_a_large_cache_or_hash_frees_nothing_in_that_step() {
+    let mut store = empty_store(&mut Rng::with_seed(1));
+    (0..10_000).for_each(|number| add(&mut store, &format!("{number}").into()));
+    store.apply(NOW, &edit("hash", (0..1000).map(|field| (field, Some(0)))));
+    remove(&mut store, b"hash");
+    store.apply(NOW, &Change::Clear { prefix: Bytes::new() });
+    assert_eq!((store.catalog.used.bytes(), store.catalog.used.garbage.lock().len()), (0, 2));
+}
+
+#[test]
+fn expiry_that_stops_short_still_knows_that_entries_have_expired() {
     let mut store = empty_store(&mut Rng::with_seed(1));
     let after = |seconds| NOW + Duration::from_secs(seconds);
     for seconds in 1..=1000 {

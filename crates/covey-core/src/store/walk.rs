@@ -1,18 +1,27 @@
 //! Going through a store a piece at a time, while it changes.
 
+use std::collections::VecDeque;
+
 use bytes::Bytes;
 
-use super::Store;
 use super::table::entry::Entry;
 use super::table::index::{RANK_BITS, Rank};
 use super::table::{Mark, Table};
+use super::{Fields, Store};
 use crate::protocol::change::{CHUNK, Change, in_chunks, size_of_field};
+use crate::protocol::class::Retention;
 use crate::time::Instant;
 
 /// The cursor's bits for `Mark::left`. No table is so large that more keys share a rank.
 const LEFT_BITS: u32 = 5;
 const CACHE_BITS: u32 = 11;
 const LAYOUT_BITS: u32 = 12;
+
+/// The most entries that one step passes over because they are not under its prefix.
+const MAX_PASSED: usize = 8192;
+
+/// The most hashes that wait to be sent again.
+const MAX_MOVED: usize = 4096;
 
 /// Where a walk stands: at `mark` in the table of `cache`, and before the later tables. It holds
 /// only for the layout that it was made for, and otherwise starts again.
@@ -44,8 +53,8 @@ impl Cursor {
 }
 
 impl Store {
-    /// Shows `visit` the entries under `prefix` from `cursor` on, until it declines one. Returns
-    /// the cursor that goes on with that entry, or 0 at the end.
+    /// Shows `visit` the entries under `prefix` from `cursor` on, until it declines one or many
+    /// others have been passed. Returns the cursor that goes on from there, or 0 at the end.
     ///
     /// `term` must grow whenever the walk may have been made on another store.
     pub(crate) fn walk(
@@ -62,13 +71,16 @@ impl Store {
         };
         let holds = |from: &Cursor| cursor != 0 && from.layout == layout(self.table(from.cache));
         let from = Some(Cursor::decode(cursor)).filter(holds);
-        for table in self.tables_under(prefix) {
+        let (is_under, mut passed) = (Self::is_under(&self.catalog, prefix), 0..MAX_PASSED);
+        for table in self.tables.iter().filter(|table| is_under(table)) {
             let mark = match from {
                 Some(from) if table.cache < from.cache => continue,
                 Some(from) if table.cache == from.cache => Some(from.mark),
                 _ => None,
             };
-            let passes = |entry: Entry| !entry.key().starts_with(prefix) || visit(entry);
+            let passes = |entry: Entry| {
+                if entry.key().starts_with(prefix) { visit(entry) } else { passed.next().is_some() }
+            };
             if let Some(mark) = table.walk(mark, passes) {
                 return Cursor { layout: layout(Some(table)), cache: table.cache, mark }.encode();
             }
@@ -76,44 +88,104 @@ impl Store {
         0
     }
 
-    /// The changes that rebuild the next entries from `cursor` on, and the cursor after them.
-    /// They end before a value that is on the disk.
-    pub(crate) fn snapshot(&self, now: Instant, cursor: u64) -> (Vec<Change>, u64) {
+    /// The next changes that rebuild this store. They end before a value that is on the disk.
+    pub(crate) fn snapshot(&self, now: Instant, progress: &mut Snapshot) -> Vec<Change> {
         let (mut changes, mut bytes) = (Vec::new(), 0);
+        while bytes < CHUNK
+            && let Some((key, left)) = progress.hashes.pop_front()
+        {
+            let entry = self.get(&key).filter(|entry| entry.fields().is_some());
+            let left = entry.map_or(0, |entry| self.rebuild(now, entry, left, &mut changes));
+            bytes = changes.iter().map(Change::size).sum();
+            if left > 0 {
+                progress.hashes.push_front((key, Some(left)));
+            }
+        }
+        let Some(cursor) = progress.cursor.filter(|_| bytes < CHUNK) else { return changes };
         let cursor = self.walk(0, b"", cursor, |entry| {
             let room = bytes < CHUNK && !entry.is_spilled();
             if room {
                 bytes += entry.weight() as usize;
-                rebuild(now, entry, &mut changes);
-                changes.extend(entry.as_touch(now));
+                let left = self.rebuild(now, entry, None, &mut changes);
+                progress
+                    .hashes
+                    .extend((left > 0).then(|| (Bytes::copy_from_slice(entry.key()), Some(left))));
             }
             room
         });
-        if cursor == 0 {
-            changes.extend(self.watermark.snapshot(now));
-        }
-        (changes, cursor)
+        progress.cursor = Some(cursor).filter(|&cursor| cursor != 0);
+        changes
+    }
+
+    /// The changes that end a snapshot.
+    pub(crate) fn watermarks(&self, now: Instant) -> impl Iterator<Item = Change> {
+        self.watermark.snapshot(now)
+    }
+
+    /// Adds the changes that rebuild an entry, or a part of a hash whose first `left` fields are still
+    /// to be sent. Tells how many are left after it.
+    fn rebuild(
+        &self,
+        now: Instant,
+        entry: Entry,
+        left: Option<usize>,
+        changes: &mut Vec<Change>,
+    ) -> usize {
+        let (key, life) = (Bytes::copy_from_slice(entry.key()), entry.life(now));
+        let retention = self.catalog.clock(now, self.catalog.id_of(&key)).retention(entry);
+        let retention = Retention { age: retention.age.max(1), ..retention };
+        let (change, left) = match entry.fields() {
+            None => {
+                (Change::Put { key, value: entry.value().unwrap_or_default(), life, retention }, 0)
+            }
+            Some(Fields { map, .. }) => {
+                // From the end: a removal moves the last field into the gap, so none that stays is missed.
+                let unsent = &map[..left.unwrap_or(usize::MAX).min(map.len())];
+                let mut parts =
+                    in_chunks(unsent.iter().rev(), |(field, value)| size_of_field(field, value));
+                let part = parts.next().unwrap_or_default().into_iter().rev();
+                let edits =
+                    Vec::from_iter(part.map(|(field, value)| {
+                        (Bytes::copy_from_slice(field), Some(value.clone()))
+                    }));
+                let still_left = unsent.len() - edits.len();
+                (
+                    Change::Fields { key, edits, replace: left.is_none(), life, retention },
+                    still_left,
+                )
+            }
+        };
+        changes.push(change);
+        changes.extend(entry.as_touch(now));
+        left
     }
 }
 
-fn rebuild(now: Instant, entry: Entry, changes: &mut Vec<Change>) {
-    let (key, life) = (Bytes::copy_from_slice(entry.key()), entry.life(now));
-    let Some(fields) = entry.fields() else {
-        changes.push(Change::Put {
-            key,
-            value: entry.value().unwrap_or_default(),
-            life,
-            pinned: entry.is_pinned(),
-        });
-        return;
-    };
-    for (part, fields) in
-        in_chunks(&fields.map, |(field, value)| size_of_field(field, value)).enumerate()
-    {
-        let edits = fields
-            .into_iter()
-            .map(|(field, value)| (Bytes::copy_from_slice(field), Some(value.clone())))
-            .collect();
-        changes.push(Change::Fields { key: key.clone(), edits, replace: part == 0, life });
+/// How far a snapshot has come.
+pub(crate) struct Snapshot {
+    /// `None` once the walk has ended.
+    pub(crate) cursor: Option<u64>,
+    /// The hashes that go in parts, each with how many of its fields are left once it has begun.
+    hashes: VecDeque<(Bytes, Option<usize>)>,
+}
+
+impl Default for Snapshot {
+    fn default() -> Self {
+        Self { cursor: Some(0), hashes: VecDeque::new() }
+    }
+}
+
+impl Snapshot {
+    pub(crate) fn is_done(&self) -> bool {
+        self.cursor.is_none() && self.hashes.is_empty()
+    }
+
+    /// † Notes a live write. The replica may lack a hash that moves, so that is sent from its start.
+    /// Tells whether the snapshot can keep up.
+    pub(crate) fn keep_up(&mut self, changes: &[Change]) -> bool {
+        if let Some(Change::Move(pairs)) = changes.first() {
+            self.hashes.extend(pairs.iter().map(|(_, to)| (to.clone(), None)));
+        }
+        self.hashes.len() <= MAX_MOVED
     }
 }

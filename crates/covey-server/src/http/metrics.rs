@@ -4,7 +4,7 @@ use std::fmt;
 
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
-use covey::status::CacheStats;
+use covey::status::{CacheStats, ClassStats};
 use covey::{Latency, Status};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, text};
@@ -35,6 +35,7 @@ const OF_NODE: &[Metric<Status>] = &[
     ("memory_used_bytes", Gauge, "What its partitions and near copies take.", |s| s.memory.used),
     ("memory_near_bytes", Gauge, "What its near copies take.", |s| s.memory.near),
     ("memory_limit_bytes", Gauge, "Its memory setting.", |s| s.memory.limit),
+    ("memory_in_flight_bytes", Gauge, "What callers' requests and replies have reserved.", |s| s.memory.in_flight),
     ("disk_used_bytes", Gauge, "What its values on the disk take.", |s| s.memory.disk),
 ];
 
@@ -48,6 +49,13 @@ const OF_CACHE: &[Metric<CacheStats>] = &[
     ("cache_writes_total", Counter, "Writes that were applied.", |c| c.writes),
     ("cache_evictions_total", Counter, "Entries that gave way to others.", |c| c.evictions),
     ("cache_expirations_total", Counter, "Entries whose lifetime ended.", |c| c.expirations),
+    ("cache_refused_writes_total", Counter, "Writes that were refused for lack of room.", |c| c.refused_writes),
+];
+
+#[rustfmt::skip]
+const OF_CLASS: &[Metric<ClassStats>] = &[
+    ("class_bytes", Gauge, "What the entries of a class take here.", |c| c.bytes),
+    ("class_evictions_total", Counter, "Entries of a class that gave way.", |c| c.evictions),
 ];
 
 pub(super) fn respond(status: Status) -> Result<impl IntoResponse, StatusCode> {
@@ -67,17 +75,29 @@ impl Collector for Figures {
         for &(name, kind, help, read) in OF_NODE {
             to.encode_descriptor(name, help, None, kind)?.encode_gauge(&(read(status) as i64))?;
         }
-        for &(name, kind, help, read) in OF_CACHE {
-            let mut family = to.encode_descriptor(name, help, None, kind)?;
-            for cache in &status.caches {
-                let labels = [("cache", label(&cache.name))];
-                family.encode_family(&labels)?.encode_gauge(&(read(cache) as i64))?;
-            }
-        }
+        let caches = Vec::from_iter(status.caches.iter().map(|cache| (cache.name.as_str(), cache)));
+        families(&mut to, OF_CACHE, "cache", &caches)?;
+        families(&mut to, OF_CLASS, "class", &status.memory.classes.named())?;
         let help = "How long calls took that waited for another node.";
         let to = to.encode_descriptor("call_duration_seconds", help, None, Histogram)?;
         histogram(to, &status.latency)
     }
+}
+
+/// Writes each of `metrics` for each of `all`, whose names are the values of the label `by`.
+fn families<T>(
+    to: &mut DescriptorEncoder,
+    metrics: &[Metric<T>],
+    by: &str,
+    all: &[(&str, &T)],
+) -> fmt::Result {
+    for &(name, kind, help, read) in metrics {
+        let mut family = to.encode_descriptor(name, help, None, kind)?;
+        for (name, one) in all {
+            family.encode_family(&[(by, label(name))])?.encode_gauge(&(read(one) as i64))?;
+        }
+    }
+    Ok(())
 }
 
 fn histogram(mut to: MetricEncoder, latency: &Latency) -> fmt::Result {

@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 
 use covey::Error;
+use covey::raw::{Raw, Reply};
 
-use super::resp::value::Value;
+use super::resp::value::{MAX_REPLY, Value};
 
 /// How a command ends.
 pub(crate) type Outcome<T = Value> = Result<T, CommandError>;
@@ -24,6 +25,8 @@ pub(crate) enum CommandError {
     NeedsTransaction,
     /// Something that the transaction read has changed, so it starts over.
     Conflict,
+    /// It needs room for this many bytes, and runs again when it has that.
+    Oversized(usize),
 }
 
 pub(crate) const SYNTAX: CommandError = CommandError::refused("ERR syntax error");
@@ -39,8 +42,7 @@ pub(crate) const CROSS_SLOT: CommandError = CommandError::aborted(
 );
 pub(crate) const TOO_LARGE: CommandError =
     CommandError::aborted("ERR the command would hold more than 512 MiB; work on smaller parts");
-/// For a reply of a kind that does not answer the call.
-pub(crate) const UNEXPECTED: CommandError =
+const UNEXPECTED: CommandError =
     CommandError::aborted("ERR the key's owner gave an unexpected reply");
 
 impl CommandError {
@@ -55,6 +57,27 @@ impl CommandError {
     /// A refusal with the code `ERR`.
     pub(crate) fn err(text: impl std::fmt::Display) -> Self {
         Self::Refused(format!("ERR {text}").into())
+    }
+
+    /// For a reply of a kind that does not answer the call.
+    pub(crate) fn instead(reply: &Reply) -> Self {
+        if let &Reply::Oversized(size) = reply {
+            Self::Oversized(size as usize)
+        } else {
+            UNEXPECTED
+        }
+    }
+
+    /// Fails if a command that holds `size` bytes has outgrown the room that `raw` gives it.
+    pub(crate) fn check_room(raw: &Raw, size: usize) -> Outcome<()> {
+        match raw.room {
+            _ if size > MAX_REPLY => Err(TOO_LARGE),
+            // What has grown this far is likely to grow further, and each run starts from the top.
+            Some(room) if size > room as usize => {
+                Err(Self::Oversized(size.saturating_mul(4).min(MAX_REPLY)))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn arity(command: &str) -> Self {
@@ -78,6 +101,7 @@ impl CommandError {
         match self {
             Self::Refused(text) | Self::Aborted(text) => text,
             Self::Failed(error) => format!("{} {error}", code(&error)).into(),
+            Self::Oversized(_) => TOO_LARGE.into_text(),
             Self::Pending | Self::NeedsTransaction | Self::Conflict => {
                 "TRYAGAIN other writes kept changing the keys until the deadline".into()
             }
@@ -91,7 +115,7 @@ fn code(error: &Error) -> &'static str {
         Error::Unavailable(_) | Error::Stopped => "CLUSTERDOWN",
         Error::Timeout | Error::Overloaded => "TRYAGAIN",
         Error::OutcomeUnknown => "UNCERTAIN",
-        Error::Full => "OOM",
+        Error::Full | Error::OutOfMemory { .. } => "OOM",
         Error::Denied(_) => "NOPERM",
         _ => "ERR",
     }

@@ -80,8 +80,12 @@ impl Port {
             let (tls, closing) = (self.tls.clone(), closing.child_token());
             let client = serve_client(stream, id, server.clone(), runner.clone(), tls, closing);
             tokio::spawn(async move {
-                if let Err(error) = client.await {
-                    tracing::debug!(id, %error, "a Redis client's connection ended");
+                match client.await {
+                    Err(why) if why.kind() == io::ErrorKind::OutOfMemory => {
+                        tracing::warn!(id, "closed a Redis client's connection: {why}")
+                    }
+                    Err(error) => tracing::debug!(id, %error, "a Redis client's connection ended"),
+                    Ok(()) => {}
                 }
                 drop(permit);
             });

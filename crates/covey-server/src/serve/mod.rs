@@ -1,5 +1,6 @@
 //! `covey serve`: a node with its Redis and HTTP ports, from its start to its graceful end.
 
+mod file_limit;
 pub(crate) mod systemd;
 
 use std::io::{self, IsTerminal};
@@ -120,6 +121,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let http_listener = bind("HTTP", config.http.listen).await?;
     if let Some(listener) = &redis_listener {
         config.redis.advertise.get_or_insert(listener.local_addr()?);
+        config.redis.max_connections = file_limit::fit_connections(config.redis.max_connections);
     }
     let port = Port::new(&config.redis)?;
     let node = Node::start(config).await?;

@@ -18,6 +18,7 @@ pub use crate::codec::glob::Glob;
 pub use crate::codec::value::unpack;
 use crate::config::Config;
 use crate::driver::Driver;
+pub use crate::process::budget::{Budget, Reservation};
 pub use crate::process::call::Call;
 use crate::process::{May, Part, Process, clock};
 use crate::status::Status;
@@ -29,13 +30,15 @@ pub struct Raw {
     process: Arc<Process>,
     pub(crate) driver: Arc<Driver>,
     get_only: bool,
+    /// The most bytes that a reply may have. A larger one is [`Reply::Oversized`] instead.
+    pub room: Option<u32>,
 }
 
 impl Raw {
     pub(crate) async fn start(config: Config, part: Part) -> Result<Self, Error> {
         let get_only = part != Part::Node && config.client.get_only;
         let driver = Arc::new(Driver::start(config, part).await?);
-        Ok(Self { process: driver.process.clone(), driver, get_only })
+        Ok(Self { process: driver.process.clone(), driver, get_only, room: None })
     }
 
     /// Reads a plain value if this process can do so without waiting: it owns the key or has a
@@ -51,12 +54,17 @@ impl Raw {
             return Call::ended(Err(Error::Denied("this client is `get_only`".into())));
         }
         let unlinked = self.process.is_unlinked().then(|| self.process.obstacles.clone());
-        Call { unlinked, ..self.process.inbox.submit(op) }
+        Call { unlinked, ..self.process.inbox.submit(op, self.room) }
     }
 
     /// Makes the calls that are about to follow faster, by overlapping their waits for memory.
     pub fn prefetch<'a>(&self, batch: impl IntoIterator<Item = Upcoming<'a>>) {
         self.process.shards.prefetch(batch);
+    }
+
+    /// What requests and replies in flight draw on, whichever port they use.
+    pub fn budget(&self) -> &Arc<Budget> {
+        &self.process.budget
     }
 
     /// The view by which calls are routed, once there is one.

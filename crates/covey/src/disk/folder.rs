@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::bail;
 
 /// The version of all that the folder holds. Every release must open the earlier ones.
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 const FORMAT_PREFIX: &str = "covey disk format ";
 
 const FORMAT_FILE: &str = "covey.format";
@@ -44,12 +44,14 @@ impl Folder {
         }
         file.set_permissions(Permissions::from_mode(OWNER_ONLY))?;
         if format != Some(FORMAT) {
-            // Whatever was saved is of no known format.
-            remove(&path.join(MARK_FILE))?;
-            if path.join(RECORDS_FILE).exists() {
-                tracing::warn!("{FORMAT_FILE} is damaged");
+            // Format 2 only adds to format 1. Whatever else was saved is of no known format.
+            if format != Some(1) {
+                remove(&path.join(MARK_FILE))?;
+                if path.join(RECORDS_FILE).exists() {
+                    tracing::warn!("{FORMAT_FILE} is damaged");
+                }
+                file.set_len(0)?;
             }
-            file.set_len(0)?;
             file.write_all_at(format!("{FORMAT_PREFIX}{FORMAT}\n").as_bytes(), 0)?;
             file.sync_all()?;
         }

@@ -125,6 +125,7 @@ impl NetContext {
                     self.hasten_tick();
                 }
                 Notice::Event(event) => self.process.listeners.tell_event(event),
+                Notice::Garbage(garbage) => drop(tokio::task::spawn_blocking(|| drop(garbage))),
                 Notice::Left(outcome) => {
                     _ = outcome.map_err(|error| self.gave_up.set(error));
                     self.left.cancel();

@@ -15,6 +15,7 @@ use super::transport::hello;
 use super::transport::hello::Hello;
 use super::transport::lanes;
 use super::transport::lanes::Lanes;
+use crate::process::budget::Budget;
 use crate::process::{Process, busy_poll, clock};
 
 /// How long a closed link may take to deliver what it was given.
@@ -33,7 +34,7 @@ pub(super) struct Greeted {
 pub(super) fn start(net: &Arc<NetContext>, greeted: Greeted) {
     let Greeted { connection, ours, theirs, access, dialled } = greeted;
     let remote = Remote { id: theirs.id, address: theirs.address, dialled, access };
-    let lanes = Lanes::new(net.process.shards.largest_value());
+    let lanes = Lanes::new(net.process.shards.largest_value(), budget_for(net, &theirs));
     // This process's id and its trust may have changed since the handshake began.
     let is_valid = ours.id == net.engine.lock().id()
         && net.trust().accepts(&hello::chain(&connection))
@@ -48,6 +49,11 @@ pub(super) fn start(net: &Arc<NetContext>, greeted: Greeted) {
     }
     let link = net.engine.lock().connected(clock::now(), remote, Box::new(lanes.clone()));
     tokio::spawn(Arc::new(Running { net: net.clone(), connection, lanes, link, theirs }).run());
+}
+
+/// Only the links to clients draw on the budget.
+fn budget_for<'a>(net: &'a NetContext, theirs: &Hello) -> Option<&'a Arc<Budget>> {
+    theirs.id.is_client().then_some(&net.process.budget)
 }
 
 struct Running {
@@ -120,7 +126,8 @@ impl Running {
             net.handle_notices();
             busy_poll::note_work();
         };
-        if let Err(fault) = lanes::read(stream, &net.process.shards.largest_value(), deliver).await
+        if let Err(fault) =
+            lanes::read(stream, &net.process.shards, budget_for(net, theirs), deliver).await
         {
             let failure = Failure::Refused(fault.to_string());
             self.report(&failure);

@@ -4,8 +4,8 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use covey_core::{Error, Instant, Reply, Waiter};
-use tokio::sync::oneshot;
+use covey_core::{Error, Instant, NewCall, Reply, Shards, Waiter};
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use crate::status::latency::Histogram;
 use crate::status::obstacles::Obstacles;
@@ -25,10 +25,17 @@ impl Call {
     }
 
     /// A call that has to wait, and what ends it. Its time counts in `latency`, if there is one.
-    pub(super) fn pending(began: Instant, latency: Option<&Arc<Histogram>>) -> (Self, Wake) {
+    pub(super) fn pending(
+        began: Instant,
+        latency: Option<&Arc<Histogram>>,
+        permit: Option<OwnedSemaphorePermit>,
+    ) -> (Self, Wake) {
         let (sender, receiver) = oneshot::channel();
         let timed = latency.map(|latency| (began, latency.clone()));
-        (Self { ready: None, waiting: Some(receiver), unlinked: None }, Wake { sender, timed })
+        (
+            Self { ready: None, waiting: Some(receiver), unlinked: None },
+            Wake { sender, timed, permit },
+        )
     }
 }
 
@@ -57,6 +64,8 @@ pub(crate) struct Wake {
     sender: oneshot::Sender<Result<Reply, Error>>,
     /// When the call started, and where its time is counted.
     timed: Option<(Instant, Arc<Histogram>)>,
+    /// A large call's share of the bytes that may be under way.
+    pub(super) permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Waiter for Wake {
@@ -66,5 +75,21 @@ impl Waiter for Wake {
         }
         // The caller may have stopped waiting.
         let _ = self.sender.send(result);
+    }
+}
+
+/// A call that waits to be given to the core.
+pub(super) struct Queued {
+    pub(super) new: NewCall,
+    pub(super) wake: Wake,
+}
+
+impl Queued {
+    pub(super) fn start(self, now: Instant, shards: &Shards<Wake>) {
+        let mut wake = Some(self.wake);
+        let result = shards.call(now, self.new, || wake.take());
+        if let Some((wake, result)) = wake.zip(result) {
+            wake.finish(now, result);
+        }
     }
 }

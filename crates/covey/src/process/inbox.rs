@@ -9,13 +9,15 @@ use std::future::poll_fn;
 use std::mem;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
+use std::time::Duration;
 
-use covey_core::{Error, Instant, Op, PREFETCH_BATCH, Shards, Upcoming, Waiter};
+use covey_core::{Error, LARGE, NewCall, Op, PREFETCH_BATCH, Shards, Upcoming};
 use parking_lot::Mutex;
 use tokio::task::coop::consume_budget;
 use tokio::task::yield_now;
 
-use super::call::{Call, Wake};
+use super::call::{Call, Queued, Wake};
+use super::large_calls::LargeCalls;
 use super::{busy_poll, clock};
 use crate::status::latency::Histogram;
 
@@ -23,12 +25,6 @@ const MAX_CALLS: usize = 1 << 18;
 
 /// The most calls that the driver takes at once.
 const TURN: usize = 1024;
-
-struct Queued {
-    op: Op,
-    began: Instant,
-    wake: Wake,
-}
 
 #[derive(Default)]
 struct Queue {
@@ -41,31 +37,43 @@ struct Queue {
 pub(crate) struct Inbox {
     shards: Arc<Shards<Wake>>,
     queue: Mutex<Queue>,
+    large: LargeCalls,
     /// How long the calls took that had to wait.
     pub(super) latency: Arc<Histogram>,
 }
 
 impl Inbox {
-    pub(super) fn new(shards: Arc<Shards<Wake>>) -> Self {
-        Self { shards, queue: Mutex::default(), latency: Arc::default() }
+    pub(super) fn new(shards: Arc<Shards<Wake>>, timeout: Duration) -> Self {
+        Self {
+            shards,
+            queue: Mutex::default(),
+            large: LargeCalls::new(timeout),
+            latency: Arc::default(),
+        }
     }
 
     /// Starts a call: here if this node owns its key, and otherwise on the driver's thread.
-    pub(crate) fn submit(&self, op: Op) -> Call {
-        let began = clock::now();
+    pub(crate) fn submit(&self, op: Op, room: Option<u32>) -> Call {
         // To wait for another caller says nothing of the cluster's speed.
         let timed = !matches!(op, Op::Load { .. } | Op::Await { .. });
-        let pending = || Call::pending(began, timed.then_some(&self.latency));
-        if self.shards.is_local(&op) {
+        let new = NewCall { op, began: clock::now(), room };
+        let (began, size) = (new.began, new.size());
+        let pending = |permit| Call::pending(began, timed.then_some(&self.latency), permit);
+        let Ok(permit) = (size > LARGE).then(|| self.large.try_enter(size)).transpose() else {
+            let (call, wake) = pending(None);
+            self.large.wait(self.shards.clone(), Queued { new, wake });
+            return call;
+        };
+        if self.shards.is_local(&new.op) {
             let mut waiting = None;
-            let result = self.shards.call(began, op, || {
-                let (call, wake) = pending();
+            let result = self.shards.call(began, new, || {
+                let (call, wake) = pending(permit);
                 waiting = Some(call);
                 Some(wake)
             });
             return waiting.unwrap_or_else(|| Call::ended(result.unwrap_or(Err(Error::Stopped))));
         }
-        let (call, wake) = pending();
+        let (call, wake) = pending(permit);
         let mut queue = self.queue.lock();
         if queue.closed {
             return Call::ended(Err(Error::Stopped));
@@ -73,7 +81,7 @@ impl Inbox {
         if queue.calls.len() >= MAX_CALLS {
             return Call::ended(Err(Error::Overloaded));
         }
-        queue.calls.push_back(Queued { op, began, wake });
+        queue.calls.push_back(Queued { new, wake });
         let driver = queue.driver.take();
         drop(queue);
         driver.into_iter().for_each(Waker::wake);
@@ -89,8 +97,9 @@ impl Inbox {
             let burst = calls.len() == TURN;
             while !calls.is_empty() {
                 let batch = ..calls.len().min(PREFETCH_BATCH);
-                self.shards.prefetch(calls.range(batch).map(|call| Upcoming::from(&call.op)));
-                calls.drain(batch).for_each(|call| self.start(call));
+                self.shards.prefetch(calls.range(batch).map(|call| Upcoming::from(&call.new.op)));
+                let now = clock::now();
+                calls.drain(batch).for_each(|call| call.start(now, &self.shards));
             }
             calls.shrink_to(TURN);
             // Callers that never pause must not keep the lanes and the leases from running.
@@ -101,7 +110,7 @@ impl Inbox {
     /// Starts every call that is queued now.
     pub(crate) fn flush(&self) {
         let calls = mem::take(&mut self.queue.lock().calls);
-        calls.into_iter().for_each(|call| self.start(call));
+        calls.into_iter().for_each(|call| call.start(clock::now(), &self.shards));
     }
 
     /// Flushes the queue, and lets no more calls into it.
@@ -126,13 +135,5 @@ impl Inbox {
             Poll::Ready(())
         })
         .await;
-    }
-
-    fn start(&self, Queued { op, began, wake }: Queued) {
-        let mut wake = Some(wake);
-        let result = self.shards.call(began, op, || wake.take());
-        if let Some((wake, result)) = wake.zip(result) {
-            wake.finish(clock::now(), result);
-        }
     }
 }

@@ -2,10 +2,12 @@
 //!
 //! It owns no socket, so the port is free once that thread has ended, whoever still holds a handle.
 
+pub(crate) mod budget;
 pub(crate) mod busy_poll;
 pub(crate) mod call;
 pub(crate) mod clock;
 pub(crate) mod inbox;
+pub(crate) mod large_calls;
 pub(crate) mod listeners;
 mod near_table;
 
@@ -22,6 +24,7 @@ use covey_core::{
 use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::{Handle, RuntimeMetrics};
 
+use self::budget::Budget;
 use self::call::Wake;
 use self::inbox::Inbox;
 use self::listeners::Listeners;
@@ -78,6 +81,7 @@ pub(crate) struct Process {
     pub(crate) cluster: OnceLock<String>,
     copies: NearCopies,
     pub(crate) inbox: Inbox,
+    pub(crate) budget: Arc<Budget>,
     pub(crate) listeners: Listeners,
     pub(crate) obstacles: Arc<Obstacles>,
     /// The linked nodes to which no lifeline could be made.
@@ -104,7 +108,8 @@ impl Process {
         }
         let name = config.cluster.name.clone().or(address.map(|_| DEFAULT_CLUSTER.into()));
         let process = Self {
-            inbox: Inbox::new(shards.clone()),
+            inbox: Inbox::new(shards.clone(), config.cluster.timeout),
+            budget: Budget::new(config.node.memory),
             shards,
             control_status: Mutex::new(engine.status(clock::now())),
             config,
@@ -160,6 +165,7 @@ impl Process {
         status.memory.near = self.copies.bytes();
         status.memory.used += status.memory.near;
         status.memory.limit = self.config.node.memory;
+        status.memory.in_flight = self.budget.used() as u64;
         status.latency = self.inbox.latency.read();
         status
     }

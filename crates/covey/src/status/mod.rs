@@ -6,7 +6,7 @@ pub(crate) mod obstacles;
 use std::collections::HashSet;
 use std::net::SocketAddr;
 
-pub use covey_core::{CacheStats, Disagreement, Source};
+pub use covey_core::{ByClass, CacheStats, ClassStats, Disagreement, Source};
 use covey_core::{Health, NodeId, Placement, Role, View};
 use serde::{Deserialize, Serialize};
 
@@ -141,6 +141,10 @@ pub struct Memory {
     pub limit: u64,
     /// What its values on the disk take, beside all that.
     pub disk: u64,
+    /// What its callers' requests and replies in flight have reserved, beside all that too.
+    pub in_flight: u64,
+    /// What each class of entry takes, and has lost to eviction.
+    pub classes: ByClass<ClassStats>,
 }
 
 impl Status {
@@ -167,6 +171,7 @@ impl Status {
             memory: Memory {
                 used: health.memory_used,
                 disk: health.disk_used,
+                classes: health.classes,
                 ..Memory::default()
             },
             caches: health.caches,

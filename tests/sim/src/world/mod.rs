@@ -14,8 +14,8 @@ use std::time::Duration;
 use std::{fmt, mem};
 
 use covey_core::{
-    Declaration, Dial, Engine, Error, Health, Instant, NodeId, Notice, Observation, Op, Profile,
-    Reply, Setup, View, partition_of,
+    Declaration, Dial, Engine, Error, Health, Instant, NewCall, NodeId, Notice, Observation, Op,
+    Profile, Reply, Setup, View, partition_of,
 };
 use fastrand::Rng;
 
@@ -305,6 +305,7 @@ impl World {
                     let delay = 2 * self.delay();
                     self.schedule(delay, Event::Dial(host, host_at(address)));
                 }
+                Notice::Garbage(_) => {}
                 Notice::Rejoining => {
                     self.note(format_args!("host {host} rejoins with a new id"));
                     self.referee.rejoined.insert(self.id(host));
@@ -346,7 +347,9 @@ impl World {
             let at_hand =
                 if let Op::Get { key } = &op { engine.shards().peek(now, key) } else { None };
             let at_hand = at_hand.map(|value| Ok(Reply::Value(value)));
-            if let Some(result) = at_hand.or_else(|| engine.shards().call(now, op, waiting)) {
+            if let Some(result) =
+                at_hand.or_else(|| engine.shards().call(now, NewCall::new(op, now), waiting))
+            {
                 results.lock().push((call, result));
             }
         });

@@ -1,25 +1,28 @@
 //! The near cache: which copies a reader asks for, and when it may serve one.
 
 mod front;
+mod reads;
 #[cfg(test)]
 mod tests;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU16};
+use std::sync::atomic::{AtomicBool, AtomicU16};
 use std::time::Duration;
 
 use ahash::RandomState;
 use bytes::Bytes;
 
 use self::front::Front;
+use self::reads::{Reads, Unreported};
 use crate::link::near_lease::HeldLease;
 use crate::protocol::id::PartitionId;
 use crate::store::counters::Counters;
 use crate::sync::AtomicU32;
 use crate::time::Instant;
 
-/// A key with this much heat is worth a copy. Heat takes the low four bits of a cell.
+/// A key with this much demand is worth a copy. Demand takes the low four bits of a cell.
 const HOT: u16 = 15;
 
 /// A copy costs about as much as this many reads from the owner.
@@ -43,7 +46,7 @@ pub struct NearCopy {
     until: Instant,
     held: Arc<HeldLease>,
     generation: u32,
-    hits: AtomicU8,
+    reads: Unreported,
     counters: Arc<Counters>,
 }
 
@@ -53,13 +56,8 @@ impl NearCopy {
         self.value.as_ref().map_or(0, Bytes::len)
     }
 
-    /// Once a copy has paid off, serving it writes nothing that another thread reads. So a small
-    /// value is copied, which is also cheaper than to share it.
+    /// A small value is copied, which is cheaper than to share it between threads.
     fn serve(&self) -> Option<Bytes> {
-        let hits = self.hits.load(Relaxed);
-        if hits < HITS_TO_PAY_OFF {
-            self.hits.store(hits + 1, Relaxed);
-        }
         self.counters.near_hit(self.value.is_some());
         self.value.as_ref().map(|value| {
             if value.len() <= SMALL { Bytes::copy_from_slice(value) } else { value.clone() }
@@ -77,9 +75,10 @@ pub(crate) struct NearCache {
     renewals: AtomicU32,
     /// A counter for each partition. To advance it invalidates all that partition's copies.
     generations: Box<[AtomicU32]>,
-    /// Recent misses by hash: a fingerprint, and the key's heat.
-    heat: Box<[AtomicU16]>,
+    /// Recent misses by hash: a fingerprint, and the key's demand.
+    demand: Box<[AtomicU16]>,
     hasher: RandomState,
+    pub(crate) reads: Reads,
 }
 
 impl NearCache {
@@ -95,8 +94,9 @@ impl NearCache {
             in_use: AtomicBool::new(false),
             renewals: AtomicU32::new(0),
             generations: (0..partitions).map(|_| AtomicU32::new(0)).collect(),
-            heat: (0..cells).map(|_| AtomicU16::new(0)).collect(),
+            demand: (0..cells).map(|_| AtomicU16::new(0)).collect(),
             hasher,
+            reads: Reads::default(),
         }
     }
 
@@ -116,6 +116,7 @@ impl NearCache {
                 && copy.generation == self.generation(partition);
             // A renewal vouches only for copies that were still in the map when it came.
             if valid && renewals == self.renewals.load(SeqCst) {
+                self.reads.note(now, key, &copy.reads);
                 found = Some(copy.serve());
             }
         });
@@ -128,9 +129,9 @@ impl NearCache {
     pub(crate) fn wants(&self, key: &[u8], refreshed: bool) -> bool {
         let Some((cell, fingerprint)) = self.cell(key) else { return false };
         let seen = cell.load(Relaxed);
-        let heat = if seen & !HOT == fingerprint { HOT.min((seen & HOT) + 1) } else { HOT - 1 };
-        cell.store(fingerprint | heat, Relaxed);
-        heat == HOT || refreshed
+        let demand = if seen & !HOT == fingerprint { HOT.min((seen & HOT) + 1) } else { HOT - 1 };
+        cell.store(fingerprint | demand, Relaxed);
+        demand == HOT || refreshed
     }
 
     pub(crate) fn keep(
@@ -138,7 +139,7 @@ impl NearCache {
         partition: PartitionId,
         key: &[u8],
         value: Option<Bytes>,
-        until: Instant,
+        Range { start: now, end: until }: Range<Instant>,
         held: &Arc<HeldLease>,
         counters: &Arc<Counters>,
     ) {
@@ -149,7 +150,7 @@ impl NearCache {
             until,
             held: held.clone(),
             generation: self.generation(partition),
-            hits: AtomicU8::new(0),
+            reads: Unreported::new(now),
             counters: counters.clone(),
         };
         self.copies.insert(key, Arc::new(copy));
@@ -158,7 +159,7 @@ impl NearCache {
     /// Tells whether there was a copy.
     pub(crate) fn invalidate(&self, key: &[u8]) -> bool {
         let Some(copy) = self.copies.remove(key) else { return false };
-        if copy.hits.load(Relaxed) < HITS_TO_PAY_OFF
+        if !copy.reads.has_served(HITS_TO_PAY_OFF)
             && let Some((cell, fingerprint)) = self.cell(key)
         {
             cell.store(fingerprint, Relaxed);
@@ -181,7 +182,7 @@ impl NearCache {
 
     fn cell(&self, key: &[u8]) -> Option<(&AtomicU16, u16)> {
         let hash = self.hasher.hash_one(key);
-        let index = (hash as u32).checked_rem(self.heat.len() as u32)?;
-        Some((&self.heat[index as usize], (hash >> 48) as u16 & !HOT))
+        let index = (hash as u32).checked_rem(self.demand.len() as u32)?;
+        Some((&self.demand[index as usize], (hash >> 48) as u16 & !HOT))
     }
 }

@@ -52,7 +52,7 @@ impl Reader {
             PARTITION,
             KEY,
             Some(value.into()),
-            Instant::NEVER,
+            Instant::ZERO..Instant::NEVER,
             &self.lease,
             &Arc::default(),
         );

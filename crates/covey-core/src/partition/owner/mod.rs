@@ -8,6 +8,7 @@ pub(crate) mod term;
 pub(crate) mod write;
 
 use std::ops::ControlFlow;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 
@@ -20,17 +21,12 @@ use crate::link::Origin;
 use crate::protocol::call::error::Error;
 use crate::protocol::call::op::{Op, Query};
 use crate::protocol::call::reply::{EventKind, Reply};
-use crate::protocol::change::{CHUNK, Change, Changes, in_chunks};
-use crate::protocol::id::Version;
+use crate::protocol::change::{Change, Changes, in_chunks};
 use crate::protocol::message::{Answer, Header, WriteId};
-use crate::store::catalog::{Excess, Relief};
 use crate::time::Instant;
 
 /// The most replies that wait in one partition.
 const MAX_DEFERRED: usize = 65_536;
-
-/// Past this many bytes of uncommitted writes in a node, more are refused.
-const MAX_UNCOMMITTED: u64 = 32 << 20;
 
 /// A partition that is being served, for the length of one call.
 pub(crate) struct Owner<'a> {
@@ -93,19 +89,22 @@ impl Owner<'_> {
         {
             return answer;
         }
-        let (store, loads) = (&mut self.replica.store, &mut self.term.loads);
+        let (store, loads, since) =
+            (&mut self.replica.store, &mut self.term.loads, self.term.since);
         let result = match op {
             Op::Get { key } => read::value(store.read(cx.now, key)).map(Reply::Value),
-            Op::Inspect { key, query } => read::inspect(cx.now, store, key, query, self.max_value),
+            Op::Inspect { key, query } => {
+                read::inspect(cx.now, store, since, key, query, self.max_value)
+            }
             Op::Count { prefix, .. } => Ok(Reply::Count(store.count(prefix))),
             Op::Scan { prefix, cursor, limit, values, .. } => {
-                Ok(read::scan(store, self.term.since, prefix, *cursor, *limit, *values))
+                Ok(read::scan(store, since, prefix, *cursor, *limit, *values))
             }
             Op::Write(_) | Op::Clear { .. } => return Some(self.write_once(cx, header, op)),
             Op::Load { key, unusable }
                 if store.get(key).is_some_and(|entry| Some(entry.version()) != *unusable) =>
             {
-                read::inspect(cx.now, store, key, &Query::Value, self.max_value)
+                read::inspect(cx.now, store, since, key, &Query::Value, self.max_value)
             }
             Op::Await { key, version } if store.version_of(key) != *version => Ok(Reply::Again),
             Op::Load { key, .. } | Op::Await { key, .. } if !loads.has_room(key) => {
@@ -123,7 +122,14 @@ impl Owner<'_> {
                 Ok(Reply::Again)
             }
         };
-        Some(Answer::Done(result))
+        Some(Answer::Done(result.map(|reply| {
+            let size = reply.size() as u64;
+            if header.room.is_some_and(|room| size > room.into()) {
+                Reply::Oversized(size)
+            } else {
+                reply
+            }
+        })))
     }
 
     /// Runs a write unless an earlier try of it has run, or may have.
@@ -135,9 +141,7 @@ impl Owner<'_> {
             Seen::Never if id.resend_by.is_some_and(|deadline| deadline <= cx.now) => {
                 Answer::NotApplied
             }
-            Seen::Never if cx.shared.uncommitted.get() < MAX_UNCOMMITTED => {
-                Answer::Done(self.write(cx, header, id, op))
-            }
+            Seen::Never if cx.shared.takes_writes() => Answer::Done(self.write(cx, header, id, op)),
             Seen::Never | Seen::NoRoom => Answer::Busy,
         }
     }
@@ -150,9 +154,9 @@ impl Owner<'_> {
         op: &Op,
     ) -> Result<Reply, Error> {
         let mut changes = Changes::new();
-        let reply = self.apply(cx, id.began.unwrap_or(cx.now), op, &mut changes)?;
+        let reply = self.apply(cx, id.began.unwrap_or(cx.now), header.room, op, &mut changes)?;
         // A write that did nothing needs no recorded reply: to run it again is to run it once.
-        if !matches!(reply, Reply::Unmet(_)) {
+        if reply.is_applied() {
             let dedup = Change::Dedup {
                 caller: id.caller,
                 number: header.id.number,
@@ -173,13 +177,15 @@ impl Owner<'_> {
         &mut self,
         cx: &mut Context,
         op: &Op,
+        room: Option<u32>,
     ) -> Option<Result<Reply, Error>> {
-        if !self.term.is_alone() || self.replica.store.catalog().tier.is_some() {
+        let has_disk = self.replica.store.catalog().tier.is_some();
+        if !self.term.is_alone() || has_disk || cx.shared.eviction_lags.load(Relaxed) {
             return None;
         }
         self.expire_for(cx, op);
         let mut changes = Changes::new();
-        let result = self.apply(cx, cx.now, op, &mut changes);
+        let result = self.apply(cx, cx.now, room, op, &mut changes);
         if result.is_ok() && !changes.is_empty() {
             self.term.replicate(cx, self.replica, changes);
         }
@@ -191,32 +197,26 @@ impl Owner<'_> {
         &mut self,
         cx: &mut Context,
         began: Instant,
+        room: Option<u32>,
         op: &Op,
         changes: &mut Changes,
     ) -> Result<Reply, Error> {
         let store = &self.replica.store;
         let reply = match op {
             Op::Write(steps) => {
-                let (loads, backup_full) = (&self.term.loads, self.term.replicator.any_full());
+                let (loads, backups) = (&self.term.loads, self.term.replicator.headroom());
                 let (now, max_value) = (cx.now, self.max_value);
-                Planner { now, began, store, loads, max_value, backup_full }.plan(steps, changes)?
+                Planner { now, began, store, loads, max_value, room, backups }
+                    .plan(steps, changes)?
             }
             _ => {
                 changes.extend(op.keys().map(|prefix| Change::Clear { prefix: prefix.clone() }));
                 Reply::Count(op.keys().map(|prefix| store.count(prefix)).sum())
             }
         };
-        if matches!(reply, Reply::Unmet(_)) {
-            return Ok(reply);
-        }
-        let before = store.latest();
-        self.replica.apply(cx.now, changes);
-        self.replica.last_write = Some(cx.now);
-        // Evictions join the write, so that its backups are never short of the room that they make.
-        for key in op.keys() {
-            if let Some(excess) = self.replica.spill_for(cx, key, before) {
-                self.evict_into(cx, excess, before, changes);
-            }
+        if reply.is_applied() {
+            self.replica.apply(cx.now, changes);
+            self.replica.last_write = Some(cx.now);
         }
         Ok(reply)
     }
@@ -226,7 +226,7 @@ impl Owner<'_> {
         if cx.now < self.replica.store.next_expiry() {
             return;
         }
-        if let Op::Count { .. } | Op::Scan { .. } | Op::Clear { .. } = op {
+        if op.is_wide() {
             self.expire(cx, usize::MAX);
         } else {
             let expired = |key: &&Bytes| {
@@ -254,46 +254,6 @@ impl Owner<'_> {
             }
             self.replica.apply(cx.now, &changes);
             self.term.replicate(cx, self.replica, changes.into());
-        }
-    }
-
-    /// Evicts about `excess`, but nothing written after `spare_after`. Tells whether any went.
-    pub(crate) fn evict(&mut self, cx: &mut Context, excess: Excess, spare_after: Version) -> bool {
-        let mut changes = Changes::new();
-        self.evict_into(cx, excess, spare_after, &mut changes);
-        let any = !changes.is_empty();
-        if any {
-            self.term.replicate(cx, self.replica, changes);
-        }
-        any
-    }
-
-    fn evict_into(
-        &mut self,
-        cx: &mut Context,
-        excess: Excess,
-        spare_after: Version,
-        changes: &mut Changes,
-    ) {
-        let (store, mut freed, mut size) = (&mut self.replica.store, 0, 0);
-        while freed < excess.bytes
-            && size < CHUNK
-            && let Some(victim) = store.victim(cx.now, excess, spare_after, cx.rng)
-        {
-            let counters = &store.catalog().of(victim.key()).counters;
-            let (cause, count) = match victim.has_expired(cx.now) {
-                true => (EventKind::Expired, &counters.expirations),
-                false => (EventKind::Evicted, &counters.evictions),
-            };
-            count.add(1);
-            freed += match victim.spilled().zip(store.catalog().tier.as_ref()) {
-                Some((value, tier)) if excess.relief == Relief::FreeDisk => tier.room_of(value),
-                _ => victim.weight(),
-            };
-            let removal = Change::Remove { key: Bytes::copy_from_slice(victim.key()), cause };
-            size += removal.size();
-            store.apply(cx.now, &removal);
-            changes.push(removal);
         }
     }
 }

@@ -15,6 +15,9 @@ use crate::time::Instant;
 /// A page of entries or fields ends once it has this many bytes.
 pub(crate) const PAGE_BYTES: usize = 8 * CHUNK;
 
+/// The most fields in a page, so that to copy one is a short step.
+const PAGE_FIELDS: u32 = 128 * 1024;
+
 pub(crate) fn value(entry: Option<Entry>) -> Result<Option<Bytes>, Error> {
     entry.map(|entry| entry.value().ok_or(Error::WrongKind)).transpose()
 }
@@ -22,6 +25,7 @@ pub(crate) fn value(entry: Option<Entry>) -> Result<Option<Bytes>, Error> {
 pub(crate) fn inspect(
     now: Instant,
     store: &mut Store,
+    owner_since: Epoch,
     key: &[u8],
     query: &Query,
     max_value: u64,
@@ -30,7 +34,7 @@ pub(crate) fn inspect(
     let entry = if *query == Query::Head { store.get(key) } else { store.read(now, key) };
     let found = entry.map(|entry| {
         let content = match entry.fields() {
-            Some(fields) => hash(fields, query, max_value)?,
+            Some(fields) => hash(fields, owner_since, query, max_value)?,
             None => Content::Plain {
                 len: entry.value_len() as u64,
                 value: (*query == Query::Value).then(|| entry.value()).flatten(),
@@ -42,7 +46,7 @@ pub(crate) fn inspect(
     Ok(Reply::Entry(Box::new(Lookup { version, found: found.transpose()? })))
 }
 
-fn hash(all: &Fields, query: &Query, max_value: u64) -> Result<Content, Error> {
+fn hash(all: &Fields, owner_since: Epoch, query: &Query, max_value: u64) -> Result<Content, Error> {
     let (mut fields, mut cursor, mut bytes) = (Vec::new(), 0, 0);
     match query {
         Query::Head | Query::Value => {}
@@ -59,9 +63,14 @@ fn hash(all: &Fields, query: &Query, max_value: u64) -> Result<Content, Error> {
         Query::Page { cursor: from, limit } => {
             let len = all.map.len() as u64;
             let page = if *limit == u32::MAX { max_value as usize } else { PAGE_BYTES };
-            cursor = if *from == 0 { len } else { len.min(*from) };
-            for (field, value) in
-                all.map[..cursor as usize].iter().rev().take((*limit).max(1) as usize)
+            // Each replica has its fields in an order of its own, so a cursor holds for one term.
+            let term = owner_since.0 % (1 << 20);
+            let goes_on = *from != 0 && from >> u32::BITS == term;
+            cursor = if goes_on { len.min(u64::from(*from as u32)) } else { len };
+            for (field, value) in all.map[..cursor as usize]
+                .iter()
+                .rev()
+                .take((*limit).clamp(1, PAGE_FIELDS) as usize)
             {
                 if bytes >= page {
                     break;
@@ -71,6 +80,7 @@ fn hash(all: &Fields, query: &Query, max_value: u64) -> Result<Content, Error> {
                 cursor -= 1;
             }
             fields.reverse();
+            cursor |= if cursor == 0 { 0 } else { term << u32::BITS };
         }
     }
     Ok(Content::Hash { len: all.map.len() as u64, fields, cursor })

@@ -1,8 +1,9 @@
 //! An owner's side of its streams to backups and to new replicas.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
 
 use crate::host::TICK;
 use crate::link::Link;
@@ -11,9 +12,11 @@ use crate::partition::context::Context;
 use crate::partition::replica::Replica;
 use crate::prefetch::{prefetch_front, prefetch_whole};
 use crate::protocol::change::{CHUNK, Change, Changes, in_chunks};
+use crate::protocol::class::Headroom;
 use crate::protocol::id::{ClusterId, Epoch, NodeId};
 use crate::protocol::message::{Message, Position, Replication, StreamId};
 use crate::store::disk::{Then, size_of_wanted};
+use crate::store::walk::Snapshot;
 use crate::time::Instant;
 
 /// What one part of a snapshot counts for in a link's window, however small it is.
@@ -27,8 +30,8 @@ enum Stage {
     Opening(Instant),
     /// It waits its turn for a snapshot.
     Queued,
-    /// It gets the snapshot from this cursor on, and live writes.
-    Snapshot(u64),
+    /// It gets the snapshot, and live writes.
+    Snapshot,
     /// The whole snapshot is sent. From here on, commits wait for it.
     Sealing,
     InSync,
@@ -39,6 +42,8 @@ struct FollowerState {
     link: Option<Arc<Link>>,
     stream: StreamId,
     stage: Stage,
+    /// How far its snapshot has come, while one is being sent.
+    snapshot: Option<Box<Snapshot>>,
     /// Whether the view has it as a backup.
     listed: bool,
     /// The last write that it is known to have.
@@ -136,6 +141,7 @@ impl Replicator {
                     link,
                     stream,
                     stage,
+                    snapshot: None,
                     listed,
                     acked: 0,
                     owing_since: None,
@@ -147,7 +153,7 @@ impl Replicator {
 
     fn restart(&mut self, cx: &Context, at: usize) {
         self.stream.number += 1;
-        self.all[at].stream = self.stream;
+        (self.all[at].stream, self.all[at].snapshot) = (self.stream, None);
         self.open(cx, at);
     }
 
@@ -175,8 +181,24 @@ impl Replicator {
         self.all.iter().filter_map(|follower| follower.link.as_ref())
     }
 
-    pub(crate) fn any_full(&self) -> bool {
-        self.links().any(|link| link.replication.full.load(Relaxed))
+    /// What all its followers can still take.
+    pub(crate) fn headroom(&self) -> Headroom {
+        self.links().map(|link| link.replication.headroom.get()).fold(
+            Headroom::default(),
+            |all, one| Headroom {
+                protected: all.protected && one.protected,
+                cached: all.cached.min(one.cached),
+            },
+        )
+    }
+
+    pub(crate) fn uncommitted_keys(&self) -> BTreeSet<Bytes> {
+        self.log
+            .iter()
+            .flat_map(|changes| changes.iter())
+            .filter_map(Change::key)
+            .cloned()
+            .collect()
     }
 
     /// Whether a follower has lately said that its disk is behind.
@@ -193,7 +215,8 @@ impl Replicator {
     pub(crate) fn append(&mut self, cx: &Context, changes: Arc<Changes>) {
         self.seq += 1;
         for at in 0..self.all.len() {
-            let follower = &self.all[at];
+            let follower = &mut self.all[at];
+            let keeps_up = follower.snapshot.as_mut().is_none_or(|it| it.keep_up(&changes));
             let write = Replication::Write {
                 stream: follower.stream,
                 seq: self.seq,
@@ -202,8 +225,8 @@ impl Replicator {
             match (follower.stage, &follower.link) {
                 (Stage::Sealing | Stage::InSync, _) => follower.send(cx, write),
                 // Nothing slows writers down for a learner, so one that falls behind starts again.
-                (Stage::Snapshot(_), Some(link))
-                    if !link.offer(Message::Replication(cx.partition, write)) =>
+                (Stage::Snapshot, Some(link))
+                    if !keeps_up || !link.offer(Message::Replication(cx.partition, write)) =>
                 {
                     self.restart(cx, at)
                 }
@@ -290,16 +313,16 @@ impl Replicator {
         }
     }
 
-    /// Tells the followers of a read that has put off an entry's end.
-    pub(crate) fn touch(&self, cx: &Context, touch: &Change) {
+    /// Tells the followers what reads have done to entries.
+    pub(crate) fn touch(&self, cx: &Context, touches: &[Change]) {
         for follower in &self.all {
-            if let (Stage::Snapshot(_) | Stage::Sealing | Stage::InSync, Some(link)) =
+            if let (Stage::Snapshot | Stage::Sealing | Stage::InSync, Some(link)) =
                 (follower.stage, &follower.link)
             {
-                let (stream, touch) = (follower.stream, Box::new(touch.clone()));
+                let (stream, touches) = (follower.stream, touches.to_vec());
                 link.offer(Message::Replication(
                     cx.partition,
-                    Replication::Touch { stream, touch },
+                    Replication::Touch { stream, touches },
                 ));
             }
         }
@@ -315,12 +338,11 @@ impl Replicator {
     ) -> Option<(usize, bool)> {
         let committed = self.committed();
         let follower = self.all.iter_mut().find(|follower| follower.id == link.id())?;
-        let cursor = match follower.stage {
-            Stage::Queued => 0,
-            Stage::Snapshot(cursor) => cursor,
-            _ => return None,
-        };
-        if let Some(tier) = &replica.store.catalog().tier {
+        if follower.stage == Stage::Queued {
+            (follower.stage, follower.snapshot) = (Stage::Snapshot, Some(Box::default()));
+        }
+        let snapshot = follower.snapshot.as_mut().filter(|_| follower.stage == Stage::Snapshot)?;
+        if let Some((tier, cursor)) = replica.store.catalog().tier.as_ref().zip(snapshot.cursor) {
             let wanted = replica.store.wanted_ahead(0, b"", cursor, usize::MAX, CHUNK);
             if !wanted.is_empty() {
                 let cost = size_of_wanted(&wanted);
@@ -328,13 +350,11 @@ impl Replicator {
                 return Some((cost, false));
             }
         }
-        let (mut changes, cursor) = replica.store.snapshot(cx.now, cursor);
-        let more = cursor != 0;
-        if more {
-            follower.stage = Stage::Snapshot(cursor);
-        } else {
-            changes.extend(replica.dedup.snapshot(cx.now));
-            (follower.stage, follower.acked) = (Stage::Sealing, committed);
+        let mut changes = replica.store.snapshot(cx.now, snapshot);
+        let more = !snapshot.is_done();
+        if !more {
+            changes.extend(replica.store.watermarks(cx.now).chain(replica.dedup.snapshot(cx.now)));
+            (follower.stage, follower.acked, follower.snapshot) = (Stage::Sealing, committed, None);
         }
         let (mut chunks, mut cost) = (in_chunks(changes, Change::size).peekable(), 0);
         while let Some(changes) = chunks.next() {

@@ -120,8 +120,12 @@ impl Term {
     }
 
     /// † Backups see no reads, so they are told when one has moved an idle entry's end far enough.
+    /// The uses that reads add go the same way.
     pub(crate) fn pass_on_touches(&self, cx: &Context, replica: &mut Replica) {
-        replica.store.take_touches().for_each(|touch| self.replicator.touch(cx, &touch));
+        let touches = replica.store.take_touches();
+        if !touches.is_empty() {
+            self.replicator.touch(cx, &touches);
+        }
     }
 
     /// † No reply leaves, not even a read's, before the writes that it may have seen are committed.

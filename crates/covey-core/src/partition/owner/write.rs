@@ -10,13 +10,14 @@ use super::read;
 use crate::protocol::call::error::Error;
 use crate::protocol::call::op::{Action, Condition, Life, Limit, Step};
 use crate::protocol::call::reply::{Effect, EventKind, Reply};
-use crate::protocol::change::{Change, Changes, Edit, Remaining};
+use crate::protocol::change::{Change, Changes, Remaining};
+use crate::protocol::class::{Class, Headroom, MAX_STATE, Retention};
 use crate::protocol::limits::fits;
 use crate::store::catalog::CacheInfo;
 use crate::store::{Entry, Fields, Store};
 use crate::time::{Instant, at_least};
 
-/// How far a hash may outgrow `max_value`. A snapshot queues it whole, so a lane must hold it.
+/// How far a hash may outgrow `max_value`. Its table of fields grows in one step, which must stay short.
 const HASH_ALLOWANCE: u64 = 112 << 20;
 
 /// The state in which a write is judged. Nothing that it touches has expired.
@@ -27,8 +28,16 @@ pub(crate) struct Planner<'a> {
     pub(crate) store: &'a Store,
     pub(crate) loads: &'a Loads,
     pub(crate) max_value: u64,
-    /// Whether a backup has no room for more entries that may not be evicted.
-    pub(crate) backup_full: bool,
+    /// The most bytes that the reply may have.
+    pub(crate) room: Option<u32>,
+    pub(crate) backups: Headroom,
+}
+
+/// A step, with its key's entry and the id of its cache.
+struct Target<'a> {
+    step: &'a Step,
+    entry: Option<Entry<'a>>,
+    cache: usize,
 }
 
 impl Planner<'_> {
@@ -44,13 +53,22 @@ impl Planner<'_> {
             effects.push(Effect { existed: entry.is_some(), previous, number: 0 });
         }
         fits(fetched, self.max_value, "max_value")?;
+        if self.room.is_some_and(|room| fetched > room as usize) {
+            return Ok(Reply::Oversized(fetched as u64));
+        }
         if !met {
             return Ok(Reply::Unmet(effects));
         }
-        let mut growth = 0;
+        let moves = steps.iter().filter_map(|step| match &step.action {
+            Action::MoveHash { from, .. } => Some((from.clone(), step.key.clone())),
+            _ => None,
+        });
+        let (moves, mut protected) = (Vec::from_iter(moves), 0);
+        changes.extend((!moves.is_empty()).then_some(Change::Move(moves)));
         for ((step, entry), effect) in steps.iter().zip(entries).zip(&mut effects) {
-            if let Some(change) = self.change(step, entry, effect)? {
-                self.check_room(&change, entry, &mut growth)?;
+            let target = Target { step, entry, cache: self.store.catalog().id_of(&step.key) };
+            if let Some(change) = self.change(&target, effect)? {
+                self.check_room(&target, &change, &mut protected)?;
                 changes.push(change);
             }
         }
@@ -71,23 +89,18 @@ impl Planner<'_> {
         }
     }
 
-    fn change(
-        &self,
-        step: &Step,
-        entry: Option<Entry>,
-        effect: &mut Effect,
-    ) -> Result<Option<Change>, Error> {
+    fn change(&self, target: &Target, effect: &mut Effect) -> Result<Option<Change>, Error> {
+        let &Target { step, entry, .. } = target;
         let key = step.key.clone();
-        let resolve =
-            |life: Life, entry| self.resolve(self.store.catalog().of(&step.key), life, entry);
+        let put = |value: Bytes, life, pinned| {
+            let class =
+                if pinned { Class::Protected } else { class_of(step.stateful, value.len()) };
+            let (life, retention) = (self.resolve(target, life), self.retention(target, class));
+            Change::Put { key: step.key.clone(), value, life, retention }
+        };
         Ok(Some(match &step.action {
             Action::Check => return Ok(None),
-            Action::Put { value, life, pinned } => Change::Put {
-                key,
-                value: value.clone(),
-                life: resolve(*life, entry),
-                pinned: *pinned,
-            },
+            Action::Put { value, life, pinned } => put(value.clone(), *life, *pinned),
             // Removing a missing key still voids a load of it.
             Action::Remove if entry.is_none() && !self.loads.is_loading(&key) => return Ok(None),
             Action::Remove => Change::Remove { key, cause: EventKind::Removed },
@@ -96,36 +109,58 @@ impl Planner<'_> {
                     entry.map_or(Ok(0), integer)?.checked_add(*by).ok_or(Error::Overflow)?;
                 let value =
                     Bytes::copy_from_slice(itoa::Buffer::new().format(effect.number).as_bytes());
-                let life = resolve(if entry.is_some() { Life::KEEP } else { *life }, entry);
-                Change::Put { key, value, life, pinned: entry.is_some_and(Entry::is_pinned) }
+                let pinned = entry.is_some_and(|entry| entry.class() == Class::Protected);
+                put(value, if entry.is_some() { Life::KEEP } else { *life }, pinned)
             }
             Action::SetLife(_) if entry.is_none() => return Ok(None),
-            Action::SetLife(life) => Change::Life { key, life: resolve(*life, entry) },
-            Action::Fields { edits, replace, life } => {
-                let old = entry
-                    .filter(|_| !replace)
-                    .map(|entry| entry.fields().ok_or(Error::WrongKind))
-                    .transpose()?;
-                let had = |field: &[u8]| old.is_some_and(|old| old.map.contains_key(field));
-                effect.number = edits
-                    .iter()
-                    .map(|(field, value)| i64::from(value.is_some()) - i64::from(had(field)))
-                    .sum();
-                match old.map_or(0, |old| old.map.len() as i64) + effect.number {
-                    0 if entry.is_none() => return Ok(None),
-                    0 => Change::Remove { key, cause: EventKind::Removed },
-                    _ => Change::Fields {
-                        key,
-                        edits: edits.clone(),
-                        replace: old.is_none(),
-                        life: resolve(*life, entry),
-                    },
+            Action::SetLife(life) => Change::Life { key, life: self.resolve(target, *life) },
+            Action::Fields { edits, life, .. } | Action::MoveHash { edits, life, .. } => {
+                let base = self.base(target);
+                let old = base.map(|base| base.fields().ok_or(Error::WrongKind)).transpose()?;
+                effect.number = Fields::growth(old, edits, |_, _| 1);
+                if old.map_or(0, |old| old.map.len() as i64) + effect.number == 0 {
+                    return Ok(entry
+                        .or(base)
+                        .map(|_| Change::Remove { key, cause: EventKind::Removed }));
+                }
+                let growth =
+                    Fields::growth(old, edits, |field, value| (field.len() + value.len()) as u64);
+                let len = old.map_or(0, |old| old.len).saturating_add_signed(growth as isize);
+                // A write to some fields leaves the others, which may be a quota.
+                let stateful =
+                    step.stateful || base.is_some_and(|base| base.class() == Class::State);
+                let (life, retention) =
+                    (self.resolve(target, *life), self.retention(target, class_of(stateful, len)));
+                Change::Fields {
+                    key,
+                    edits: edits.clone(),
+                    replace: old.is_none(),
+                    life,
+                    retention,
                 }
             }
         }))
     }
 
-    fn resolve(&self, cache: &CacheInfo, life: Life, entry: Option<Entry>) -> Remaining {
+    /// The entry whose fields a step edits.
+    fn base<'a>(&'a self, target: &Target<'a>) -> Option<Entry<'a>> {
+        match &target.step.action {
+            Action::MoveHash { from, .. } => self.store.get(from),
+            action => target.entry.filter(|_| !action.replaces()),
+        }
+    }
+
+    fn retention(&self, target: &Target, class: Class) -> Retention {
+        self.store.retention_after_write(
+            self.now,
+            target.cache,
+            &target.step.key,
+            target.entry,
+            class,
+        )
+    }
+
+    fn resolve(&self, target: &Target, life: Life) -> Remaining {
         let one = |limit, setting: Option<Duration>, from_files: Option<Duration>, kept| {
             let limit = match (limit, kept) {
                 (Limit::Keep, Some(kept)) => kept,
@@ -137,58 +172,54 @@ impl Planner<'_> {
             limit.filter(|&limit| limit != Duration::MAX)
         };
         let (CacheInfo { settings, from_files, .. }, kept) =
-            (cache, entry.map(|entry| entry.life(self.now)));
+            (self.store.catalog().at(target.cache), target.entry.map(|entry| entry.life(self.now)));
         Remaining {
             ttl: one(life.ttl, settings.ttl, from_files.ttl, kept.map(|kept| kept.ttl)),
             idle: one(life.idle, settings.idle, from_files.idle, kept.map(|kept| kept.idle)),
         }
     }
 
-    /// Refuses an entry that could never fit, and one for which no eviction could make room.
+    /// Refuses an entry that could never fit, and one for which there is no room now. `protected`
+    /// counts what the write adds to the protected entries.
     fn check_room(
         &self,
+        target: &Target,
         change: &Change,
-        old: Option<Entry>,
-        growth: &mut u64,
+        protected: &mut u64,
     ) -> Result<(), Error> {
-        let (key, weight, pinned) = match change {
-            Change::Put { key, value, pinned, .. } => {
-                (key, Entry::weight_of(key.len(), value.len()), *pinned)
+        let (weight, class) = match change {
+            Change::Put { key, value, retention, .. } => {
+                (Entry::weight_of(key.len(), value.len()), retention.class)
             }
-            Change::Fields { key, edits, replace, .. } => {
-                (key, weight_after(key, old.filter(|_| !replace), edits), false)
+            Change::Fields { key, edits, retention, .. } => {
+                let base = self.base(target);
+                let growth = Fields::growth(base.and_then(Entry::fields), edits, Fields::weight_of);
+                let weight = base.map_or(Entry::weight_of(key.len(), 0), Entry::weight);
+                (weight.saturating_add_signed(growth), retention.class)
             }
             _ => return Ok(()),
         };
         let catalog = self.store.catalog();
-        let cache = catalog.of(key);
+        let cache = catalog.at(target.cache);
         fits(weight as usize, cache.settings.max_size.unwrap_or(u64::MAX), "max_size")?;
         fits(weight as usize, catalog.budget, "memory")?;
         fits(weight as usize, self.max_value.saturating_add(HASH_ALLOWANCE), "max_value")?;
-        if pinned || cache.rejects() {
-            *growth += weight.saturating_sub(
-                old.filter(|old| old.is_pinned() || cache.rejects()).map_or(0, Entry::weight),
-            );
-            if *growth > 0 && (self.backup_full || !catalog.has_room(cache, *growth)) {
-                return Err(Error::Full);
+        let is_protected = |class| class == Class::Protected || cache.rejects();
+        let old = target.entry.filter(|old| is_protected(old.class()) == is_protected(class));
+        match weight.saturating_sub(old.map_or(0, Entry::weight)) {
+            0 => Ok(()),
+            growth if is_protected(class) => {
+                *protected += growth;
+                catalog.admit(cache, Class::Protected, *protected, self.backups)
             }
+            _ => catalog.admit(cache, class, weight, self.backups),
         }
-        Ok(())
     }
 }
 
-fn weight_after(key: &[u8], old: Option<Entry>, edits: &[Edit]) -> u64 {
-    let weight = |field: &[u8], value: Option<&Bytes>| {
-        value.map_or(0, |value| Fields::weight_of(field, value))
-    };
-    let fields = old.and_then(Entry::fields);
-    edits.iter().fold(
-        old.map_or(Entry::weight_of(key.len(), 0), Entry::weight),
-        |total, (field, value)| {
-            total + weight(field, value.as_ref())
-                - weight(field, fields.and_then(|fields| fields.map.get(&field[..])))
-        },
-    )
+/// The class of an entry with `len` bytes that is not protected.
+fn class_of(stateful: bool, len: usize) -> Class {
+    if stateful && len <= MAX_STATE { Class::State } else { Class::Cached }
 }
 
 /// Only a number's one plain spelling counts, as in Redis: no sign but `-`, and no leading zero.

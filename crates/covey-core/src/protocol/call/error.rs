@@ -22,9 +22,19 @@ pub enum Error {
     /// Too many calls are waiting.
     #[error("too many calls are waiting for the key's owner; try again more slowly")]
     Overloaded,
-    /// There is no room, and what takes the room may not be evicted.
-    #[error("the cache is full of entries that may not be evicted; raise `max_size` or `memory`")]
+    /// The cache has reached its own `max_size`, and what takes the room may not be evicted.
+    #[error("the cache is full of entries that may not be evicted; raise its `max_size`")]
     Full,
+    /// A node's `memory` has no room for the write, and what takes the room may not be evicted.
+    #[error(
+        "memory is full, and {} holds the most that may not be evicted; shorten those entries' \
+         lives, or raise `memory`",
+        holder(cache)
+    )]
+    OutOfMemory {
+        /// The cache that holds the most of it, or an empty name for keys outside every declared cache.
+        cache: String,
+    },
     /// The key is over the limit.
     #[error("the key has {size} bytes, and the limit is {limit}")]
     KeyTooLarge {
@@ -79,6 +89,13 @@ pub enum Error {
     Stopped,
 }
 
+fn holder(cache: &str) -> String {
+    match cache {
+        "" => "the keyspace outside the declared caches".into(),
+        name => format!("the cache {name:?}"),
+    }
+}
+
 /// As it would be derived, but without a key: `unwrap` and many logs print this form.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -88,6 +105,7 @@ impl fmt::Debug for Error {
             Self::OutcomeUnknown => f.write_str("OutcomeUnknown"),
             Self::Overloaded => f.write_str("Overloaded"),
             Self::Full => f.write_str("Full"),
+            Self::OutOfMemory { cache } => write!(f, "OutOfMemory {{ cache: {cache:?} }}"),
             Self::KeyTooLarge { size, limit } => {
                 write!(f, "KeyTooLarge {{ size: {size}, limit: {limit} }}")
             }

@@ -51,6 +51,11 @@ impl Op {
         matches!(self, Self::Write(_) | Self::Clear { .. })
     }
 
+    /// Whether it may go through a whole partition.
+    pub(crate) fn is_wide(&self) -> bool {
+        matches!(self, Self::Clear { .. } | Self::Count { .. } | Self::Scan { .. })
+    }
+
     pub(crate) fn is_replay_check(&self) -> bool {
         matches!(self, Self::Write(steps) if steps.iter().any(|step| matches!(step.when, Condition::Unseen(_))))
     }
@@ -105,24 +110,29 @@ pub struct Step {
     pub action: Action,
     /// Whether to return the plain value that the key had. A hash then fails the write.
     pub fetch: bool,
+    /// Whether the caller acts on what the key held, as it does with a lock or a quota. A small
+    /// entry then outlasts cached ones.
+    pub stateful: bool,
 }
 
 impl Step {
     /// An unconditional step.
     pub fn new(key: Bytes, action: Action) -> Self {
-        Self { key, when: Condition::Always, action, fetch: false }
+        let stateful = matches!(action, Action::Incr { .. });
+        Self { key, when: Condition::Always, action, fetch: false, stateful }
     }
 
     /// Makes the write depend on `condition`.
     #[must_use]
     pub fn when(self, condition: Condition) -> Self {
-        Self { when: condition, ..self }
+        let depends = !matches!(condition, Condition::Always | Condition::Loading(_));
+        Self { when: condition, stateful: self.stateful || depends, ..self }
     }
 
     /// Asks for the value that the key had.
     #[must_use]
     pub fn fetch(self) -> Self {
-        Self { fetch: true, ..self }
+        Self { fetch: true, stateful: true, ..self }
     }
 }
 
@@ -175,9 +185,23 @@ pub enum Action {
     /// Sets (`Some`) and removes (`None`) fields of a hash, which exists while it has any. With
     /// `replace`, whatever the key held goes first. No field may be named twice.
     Fields { edits: Vec<(Bytes, Option<Bytes>)>, replace: bool, life: Life },
+    /// Takes over the hash of the key `from`, however large, and then edits it. Another step must
+    /// remove or replace `from`.
+    MoveHash { from: Bytes, edits: Vec<(Bytes, Option<Bytes>)>, life: Life },
 }
 
 impl Action {
+    /// Whether nothing of what the key held is left after it.
+    pub(crate) fn replaces(&self) -> bool {
+        matches!(
+            self,
+            Self::Put { .. }
+                | Self::Remove
+                | Self::Fields { replace: true, .. }
+                | Self::MoveHash { .. }
+        )
+    }
+
     /// Stores a plain value that may be evicted.
     pub fn put(value: Bytes, life: Life) -> Self {
         Self::Put { value, life, pinned: false }

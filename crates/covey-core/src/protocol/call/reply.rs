@@ -34,9 +34,17 @@ pub enum Reply {
     Load(Ticket),
     /// There is nothing to tell: look again.
     Again,
+    /// Nothing was done, because the reply would have this many bytes. That is more than the room
+    /// which the caller named.
+    Oversized(u64),
 }
 
 impl Reply {
+    /// Whether a write with this reply changed something.
+    pub(crate) fn is_applied(&self) -> bool {
+        !matches!(self, Self::Unmet(_) | Self::Oversized(_))
+    }
+
     /// The bytes of the keys and values in it.
     pub(crate) fn size(&self) -> usize {
         let len = |value: &Option<Bytes>| value.as_ref().map_or(0, Bytes::len);
@@ -55,7 +63,7 @@ impl Reply {
             Self::Page { entries, .. } => {
                 entries.iter().map(|entry| entry.key.len() + len(&entry.value)).sum()
             }
-            Self::Count(_) | Self::Load(_) | Self::Again => 0,
+            Self::Count(_) | Self::Load(_) | Self::Again | Self::Oversized(_) => 0,
         }
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::protocol::class::Headroom;
 use crate::protocol::id::{Ballot, ClusterId, Epoch, NodeId, PartitionId};
 use crate::protocol::settings::{AskSet, ClusterSettings};
 use crate::protocol::view::{Profile, View};
@@ -105,8 +106,7 @@ pub struct MemberHealth {
     pub(crate) expects_newcomer: bool,
     /// It has something to report.
     pub(crate) wants_change: bool,
-    /// It has no room for more entries that may not be evicted.
-    pub(crate) full: bool,
+    pub(crate) headroom: Headroom,
 }
 
 /// What a replica was when its node discarded it, which a joiner tells its next cluster.

@@ -145,6 +145,11 @@ impl Inbound {
         self.limit = max_message(max_value);
     }
 
+    /// The bytes that the message which is coming in is known to have.
+    pub fn awaited(&self) -> usize {
+        self.attached_len as usize + self.header.map_or(0, |header| (header & !ATTACHMENT) as usize)
+    }
+
     /// Consumes `chunk` up to the end of the next message. `None` means that it is used up.
     pub fn next(&mut self, chunk: &mut &[u8]) -> Result<Option<Message>, Malformed> {
         while let Some(header) = self.header(chunk) {

@@ -23,7 +23,7 @@ pub(crate) use self::replication::{Position, Replication, StreamId};
 use super::call::error::Error;
 use super::call::op::Op;
 use super::call::reply::{Event, Reply};
-use super::change::CallerId;
+use super::change::{CallerId, Change};
 use super::id::{ClusterId, Epoch, PartitionId};
 use super::limits;
 use crate::time::Instant;
@@ -32,7 +32,7 @@ use crate::time::Instant;
 pub const PROTOCOL: u16 = 2;
 
 /// Values over this size travel apart from small calls, and are not kept near.
-pub(crate) const LARGE: usize = 64 * 1024;
+pub const LARGE: usize = 64 * 1024;
 
 /// One of a connection's ordered streams, from the most urgent. Order holds only within a lane.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +84,18 @@ impl Message {
             Self::Replication(..) => Lane::Replication,
         }
     }
+
+    /// Whether it may take a millisecond to handle. A driver lets its other work run after each.
+    pub fn is_slow(&self) -> bool {
+        match self {
+            Self::Request(request) => request.op.is_wide(),
+            Self::Replication(_, Replication::Chunk { .. }) => true,
+            Self::Replication(_, Replication::Write { changes, .. }) => {
+                matches!(changes.first(), Some(Change::Clear { .. }))
+            }
+            _ => false,
+        }
+    }
 }
 
 impl From<Control> for Message {
@@ -122,6 +134,8 @@ pub struct Header {
     pub(crate) settings_epoch: Epoch,
     /// The milliseconds until the caller gives up.
     pub(crate) timeout_ms: u32,
+    /// The most bytes of keys and values that the caller has room for in a reply.
+    pub(crate) room: Option<u32>,
     /// Whether the caller would keep a near copy.
     pub(crate) near: bool,
     pub(crate) write: Option<WriteId>,
@@ -190,6 +204,8 @@ pub enum Near {
     },
     /// The reader will not trust its copies again.
     Release,
+    /// How many reads the near copies of these keys have served.
+    Used(Vec<(Bytes, u8)>),
     Subscribe {
         prefix: Bytes,
         on: bool,

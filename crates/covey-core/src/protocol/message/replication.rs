@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::protocol::call::op::Ticket;
 use crate::protocol::change::{Change, Changes};
+use crate::protocol::class::Class;
 use crate::protocol::id::{ClusterId, Epoch};
 
 /// One owner's stream of changes to one replica.
@@ -50,23 +51,21 @@ pub enum Replication {
         seq: u64,
         changes: Arc<Changes>,
     },
-    /// A [`Change::Touch`], which is no write: nothing waits for it, and it may be lost.
+    /// What reads have done to entries: `Change::Touch` and `Change::Used`. It is no write, so
+    /// nothing waits for it, and it may be lost.
     Touch {
         stream: StreamId,
-        touch: Box<Change>,
+        touches: Vec<Change>,
     },
     /// The replica is complete, and has every write up to `seq`.
     Ack {
         stream: StreamId,
         seq: u64,
     },
-    /// The replica is short of memory, for one cache (by its index in the view) or overall. With
-    /// `disk`, it is short of room on its disk.
-    Shed {
-        cache: Option<usize>,
-        bytes: u64,
-        disk: bool,
-    },
+    /// The replica is short of room, and has chosen these victims.
+    Shed(Vec<(Bytes, Class)>),
+    /// Answers each `Shed`, after the write that evicts its victims.
+    ShedDone,
     /// The replica's disk cannot keep up, so writes to disk caches should pause.
     DiskBehind,
     /// The former owner is done, so the owner of this term need not wait out its lease.
@@ -76,4 +75,15 @@ pub enum Replication {
         /// The loads that are still running.
         loads: Vec<(Bytes, Ticket)>,
     },
+}
+
+impl Replication {
+    /// What it has its receiver store.
+    pub(crate) fn changes(&self) -> &[Change] {
+        match self {
+            Self::Chunk { changes, .. } => changes,
+            Self::Write { changes, .. } => changes,
+            _ => &[],
+        }
+    }
 }

@@ -9,6 +9,7 @@ use super::*;
 use crate::protocol::call::op::{Action, Condition, Life, Limit, Query, Step, Ticket};
 use crate::protocol::call::reply::{Content, Effect, EventKind, Found, Listed, Lookup};
 use crate::protocol::change::{Change, Remaining};
+use crate::protocol::class::{Class, Headroom, Retention};
 use crate::protocol::id::{Ballot, NodeId, Version};
 use crate::protocol::settings::{
     Ask, AskSet, Asks, CacheSettings, ClusterSettings, Declarations, Source, WhenFull, WhenSplit,
@@ -110,8 +111,8 @@ fn view() -> Arc<View> {
 fn controls() -> Vec<Control> {
     let (knows, ballot) = (Some((CLUSTER, Epoch(2))), Ballot { round: 3, proposer: id(4) });
     let member = |flags: u8| {
-        let [holds_data, able, lacks_quorum, leaving, expects_newcomer, wants_change, full] =
-            std::array::from_fn(|place| (place as u8 + 1) & flags != 0);
+        let [holds_data, able, lacks_quorum, leaving, expects_newcomer, wants_change, protected] =
+            std::array::from_fn(|index| (index as u8 + 1) & flags != 0);
         let (members, founded) = (1, secs(2));
         let member = MemberHealth {
             members,
@@ -122,7 +123,7 @@ fn controls() -> Vec<Control> {
             leaving,
             expects_newcomer,
             wants_change,
-            full,
+            headroom: Headroom { protected, cached: 3 },
         };
         JoinState::Member(member)
     };
@@ -190,6 +191,10 @@ fn ops() -> Vec<Op> {
             Condition::Loading(Ticket(1)),
             Action::Fields { edits: vec![(KEY, Some(VALUE))], replace: true, life: Life::KEEP },
         ),
+        (
+            Condition::Always,
+            Action::MoveHash { from: VALUE, edits: vec![(KEY, None)], life: Life::KEEP },
+        ),
     ];
     let queries = [
         Query::Head,
@@ -232,10 +237,12 @@ fn answers() -> Vec<Answer> {
         Reply::Page { entries: vec![Listed { key: KEY, hash: true, value: None }], cursor: 1 },
         Reply::Load(Ticket(1)),
         Reply::Again,
+        Reply::Oversized(1),
     ];
     // Those that an owner can answer with.
     let errors = [
         Error::Full,
+        Error::OutOfMemory { cache: "cache".into() },
         Error::KeyTooLarge { size: 1, limit: 2 },
         Error::ValueTooLarge { size: 1, limit: 2, setting: "setting".into() },
         Error::WrongKind,
@@ -257,6 +264,7 @@ fn nears() -> Vec<Near> {
         Near::Renew { sent: at(1) },
         Near::Renewed { sent: at(1), lasts: secs(2) },
         Near::Release,
+        Near::Used(vec![(KEY, 2)]),
         Near::Subscribe { prefix: KEY, on: true },
         Near::CatchUp,
         Near::QuietFor(secs(1)),
@@ -269,9 +277,12 @@ fn nears() -> Vec<Near> {
 fn replications() -> Vec<Replication> {
     let life = Remaining { ttl: Some(secs(1)), idle: Some(secs(2)) };
     let touch = Change::Touch { key: KEY, left: secs(1), rounded: true };
+    let retention = Retention { class: Class::State, heat: 2, age: 3 };
+    let touches = vec![touch, Change::Used { key: KEY, retention }];
     let changes = vec![
-        Change::Put { key: KEY, value: VALUE, life, pinned: true },
-        Change::Fields { key: KEY, edits: vec![(VALUE, None)], replace: true, life },
+        Change::Put { key: KEY, value: VALUE, life, retention },
+        Change::Fields { key: KEY, edits: vec![(VALUE, None)], replace: true, life, retention },
+        Change::Move(vec![(KEY, VALUE)]),
         Change::Life { key: KEY, life },
         Change::Remove { key: KEY, cause: EventKind::Evicted },
         Change::Clear { prefix: KEY },
@@ -291,9 +302,10 @@ fn replications() -> Vec<Replication> {
         Replication::Write { stream: STREAM, seq: 5, changes: Arc::new(changes[..1].into()) },
         Replication::Chunk { stream: STREAM, changes, complete_at: Some(5) },
         Replication::ChunkTaken { bytes: 1 },
-        Replication::Touch { stream: STREAM, touch: touch.into() },
+        Replication::Touch { stream: STREAM, touches },
         Replication::Ack { stream: STREAM, seq: 5 },
-        Replication::Shed { cache: Some(2), bytes: 3, disk: true },
+        Replication::Shed(Class::ALL.map(|class| (KEY, class)).into()),
+        Replication::ShedDone,
         Replication::DiskBehind,
         Replication::Handover {
             cluster: CLUSTER,
@@ -310,6 +322,7 @@ fn messages() -> impl Iterator<Item = Message> {
         owner_since: Epoch(2),
         settings_epoch: Epoch(3),
         timeout_ms: 4,
+        room: Some(5),
         near: true,
         write: Some(WriteId {
             caller: CALLER,

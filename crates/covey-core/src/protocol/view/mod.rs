@@ -179,6 +179,24 @@ impl View {
         members.min_by_key(|(bytes, _)| *bytes)
     }
 
+    /// The part of its memory that `member` can fill with entries which must still fit once the
+    /// largest member has gone, as a fraction.
+    pub(crate) fn safe_share(&self, member: NodeId) -> f64 {
+        let holders = self.members.iter().filter(|member| member.holds_data());
+        let mut memories = Vec::from_iter(holders.map(|member| member.profile.memory as f64));
+        memories.sort_by(f64::total_cmp);
+        memories.truncate(memories.len().max(2) - 1);
+        // No member holds two replicas of a partition, so the largest may not all be filled.
+        let replicas = memories.len().min(1 + usize::from(self.settings.backups));
+        let without = |largest: usize| {
+            memories[..memories.len() - largest].iter().sum::<f64>() / (replicas - largest) as f64
+        };
+        let capacity = (0..replicas).map(without).fold(f64::INFINITY, f64::min);
+        let partitions = self.placements.iter().filter(|one| one.involves(member)).count();
+        let own = self.member(member).map_or(0.0, |member| member.profile.memory as f64);
+        (capacity * partitions as f64 / self.placements.len() as f64 / own).min(1.0)
+    }
+
     /// How many partitions should have their replicas in more zones, or on more hosts, than the
     /// members' memory allows.
     pub fn unspread(&self) -> usize {

@@ -115,6 +115,8 @@ pub(crate) struct Tier {
     limit: u64,
     /// The room of the values that entries refer to.
     pub(crate) used: Gauge,
+    /// Of that, the victims that this node has asked their owners to evict.
+    pub(crate) shedding: Gauge,
     backlog: Arc<Gauge>,
     next_id: AtomicU64,
     lost: AtomicU64,
@@ -125,12 +127,8 @@ impl Tier {
     pub(crate) fn open(DiskSetup { disk, limit, saved }: DiskSetup) -> (Arc<Self>, Option<Saved>) {
         let spilled = || saved.iter().flat_map(Saved::spilled);
         let next_id = spilled().map(|value| value.id.saturating_add(1)).max().unwrap_or(0).into();
-        let used = Gauge::default();
-        used.add(spilled().map(|value| disk.room_for(value.len.into())).sum());
-        (
-            Arc::new(Self { disk, limit, used, backlog: Arc::default(), next_id, lost: 0.into() }),
-            saved,
-        )
+        let (used, shedding, backlog) = Default::default();
+        (Arc::new(Self { disk, limit, used, shedding, backlog, next_id, lost: 0.into() }), saved)
     }
 
     /// No value may push out most of the others.
@@ -176,14 +174,12 @@ impl Tier {
 
     pub(crate) fn write(&self, value: Bytes) -> Spilled {
         let spilled = Spilled { id: self.next_id.fetch_add(1, Relaxed), len: value.len() as u32 };
-        self.used.add(self.room_of(spilled));
         let charge = self.charge(value.len());
         self.disk.submit(DiskJob::Write(spilled.id, value, charge));
         spilled
     }
 
     pub(crate) fn forget(&self, value: Spilled) {
-        self.used.sub(self.room_of(value));
         self.disk.submit(DiskJob::Forget(value.id));
     }
 

@@ -32,14 +32,26 @@ pub struct SavedEntry {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum SavedValue {
-    Plain { value: Bytes, pinned: bool },
+    Plain {
+        value: Bytes,
+        pinned: bool,
+    },
     Spilled(Spilled),
     Hash(Vec<(Bytes, Bytes)>),
+    /// The value of an entry that is state. Format 1 has none.
+    State(Box<Self>),
+}
+
+impl SavedValue {
+    /// The value itself, whether or not it is state.
+    pub(crate) fn bare(&self) -> &Self {
+        if let Self::State(value) = self { value } else { self }
+    }
 }
 
 impl SavedEntry {
     pub(crate) fn spilled(&self) -> Option<Spilled> {
-        if let SavedValue::Spilled(spilled) = self.value { Some(spilled) } else { None }
+        if let &SavedValue::Spilled(spilled) = self.value.bare() { Some(spilled) } else { None }
     }
 
     /// The entry as it is `age` later, unless it has expired by then.
@@ -50,9 +62,9 @@ impl SavedEntry {
     }
 
     pub(crate) fn size(&self) -> usize {
-        let value = match &self.value {
+        let value = match self.value.bare() {
             SavedValue::Plain { value, .. } => value.len(),
-            SavedValue::Spilled(_) => 0,
+            SavedValue::Spilled(_) | SavedValue::State(_) => 0,
             SavedValue::Hash(fields) => {
                 fields.iter().map(|(field, value)| size_of_field(field, value)).sum()
             }

@@ -1,20 +1,17 @@
 //! Moving values to the disk and back, and saving a store for a restart.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
-use fastrand::Rng;
 
 use super::Wanted;
 use super::saved::{SavedEntry, SavedValue};
 use crate::protocol::change::{Change, Remaining};
-use crate::protocol::id::Version;
+use crate::protocol::class::{Class, Retention};
 use crate::store::Store;
-use crate::store::catalog::Excess;
 use crate::store::table::entry::Entry;
 use crate::store::table::overflow::Payload;
 use crate::time::Instant;
-
-/// How many entries of each cache are compared for one spill.
-const SAMPLE: usize = 16;
 
 fn wanted(entry: Entry) -> Option<Wanted> {
     let value = entry.spilled()?;
@@ -22,34 +19,9 @@ fn wanted(entry: Entry) -> Option<Wanted> {
 }
 
 impl Store {
-    /// Moves about `excess` to the disk, but nothing written after `spare_after`. Tells whether
-    /// anything went.
-    pub(crate) fn spill(&mut self, excess: Excess, spare_after: Version, rng: &mut Rng) -> bool {
-        let mut freed = 0;
-        while freed < excess.bytes
-            && let Some((table, bucket)) = self.least_used(excess.cache, spare_after, rng)
-        {
-            freed += self.tables[table].spill(bucket);
-        }
-        freed > 0
-    }
-
-    fn least_used(
-        &self,
-        cache: Option<usize>,
-        spare_after: Version,
-        rng: &mut Rng,
-    ) -> Option<(usize, usize)> {
-        let tables = self.tables.iter().filter(|table| {
-            table.usage.spillable > 0 && cache.is_none_or(|cache| cache == table.cache)
-        });
-        let sample = tables.flat_map(|table| {
-            let may_go = |entry: &Entry| {
-                entry.can_spill(table.largest_spilled) && entry.version().0 <= spare_after.0
-            };
-            table.skim(rng).filter(may_go).take(SAMPLE)
-        });
-        self.find(sample.min_by_key(|entry| (entry.head().uses, entry.version().0))?.key())
+    /// Moves the value of `key` to the disk.
+    pub(crate) fn spill(&mut self, key: &[u8]) {
+        self.find(key).into_iter().for_each(|(table, bucket)| self.tables[table].spill(bucket));
     }
 
     /// The value of `key`, if it is on the disk.
@@ -80,6 +52,7 @@ impl Store {
     /// Brings a value back into memory, unless its entry has changed. Tells whether the entry
     /// is left without its value for good.
     pub(crate) fn bring_back(&mut self, wanted: &Wanted, value: Option<Bytes>) -> bool {
+        self.sort(&wanted.key);
         let Some((table, bucket)) = self.find(&wanted.key) else { return false };
         let entry = self.tables[table].entry(bucket);
         let Some(value) = value.filter(|value| value.len() == wanted.value.len as usize) else {
@@ -88,16 +61,16 @@ impl Store {
         // It may have come back for another call meanwhile, and gone again under a new id. To
         // fetch it once more would let only one of its readers through each time.
         if entry.is_spilled() && entry.version() == wanted.version {
-            self.tables[table].swap_value(bucket, Payload::Plain(&value));
+            self.tables[table].swap_value(bucket, Payload::Plain(Cow::Owned(value)));
         }
         false
     }
 
     /// The living entries of its disk caches.
     pub(crate) fn save(&self, now: Instant) -> Vec<SavedEntry> {
-        let tables = self.tables.iter().filter(|table| self.catalog.at(table.cache).uses_disk());
+        let entries = self.tables.iter().flat_map(|table| table.entries());
         let entries =
-            tables.flat_map(|table| table.entries()).filter(|entry| !entry.has_expired(now));
+            entries.filter(|it| self.catalog.of(it.key()).uses_disk() && !it.has_expired(now));
         let save = |entry: Entry| {
             let value = match (entry.spilled(), entry.fields()) {
                 (Some(spilled), _) => SavedValue::Spilled(spilled),
@@ -110,9 +83,11 @@ impl Store {
                 ),
                 _ => SavedValue::Plain {
                     value: entry.value().unwrap_or_default(),
-                    pinned: entry.is_pinned(),
+                    pinned: entry.class() == Class::Protected,
                 },
             };
+            let value =
+                if entry.class() == Class::State { SavedValue::State(value.into()) } else { value };
             let (Remaining { ttl, idle }, left) =
                 (entry.life(now), entry.head().expires.remaining(now));
             SavedEntry { key: Bytes::copy_from_slice(entry.key()), value, ttl, idle, left }
@@ -120,22 +95,27 @@ impl Store {
         entries.map(save).collect()
     }
 
-    /// Adds an entry that was saved `age` ago.
+    /// Adds an entry that was saved.
     pub(crate) fn restore(&mut self, now: Instant, entry: SavedEntry) {
-        let (spilled, key) = (entry.spilled(), entry.key.clone());
-        let life = Remaining { ttl: entry.ttl, idle: entry.idle };
-        let change = match entry.value {
-            SavedValue::Plain { value, pinned } => Change::Put { key, value, life, pinned },
-            SavedValue::Spilled(_) => Change::Put { key, value: Bytes::new(), life, pinned: false },
-            SavedValue::Hash(fields) => {
-                let edits = fields.into_iter().map(|(field, value)| (field, Some(value))).collect();
-                Change::Fields { key, edits, replace: true, life }
+        let (key, life) = (entry.key.clone(), Remaining { ttl: entry.ttl, idle: entry.idle });
+        let retention = Retention::new(match entry.value {
+            SavedValue::Plain { pinned: true, .. } => Class::Protected,
+            SavedValue::State(_) => Class::State,
+            _ => Class::Cached,
+        });
+        let change = match entry.value.bare() {
+            SavedValue::Plain { value, .. } => {
+                Change::Put { key, value: value.clone(), life, retention }
             }
+            SavedValue::Hash(fields) => {
+                let edits =
+                    fields.iter().cloned().map(|(field, value)| (field, Some(value))).collect();
+                Change::Fields { key, edits, replace: true, life, retention }
+            }
+            _ => Change::Put { key, value: Bytes::new(), life, retention },
         };
         self.apply(now, &change);
-        if let Some(spilled) = spilled
-            && let Some((table, bucket)) = self.find(&entry.key)
-        {
+        if let Some((spilled, (table, bucket))) = entry.spilled().zip(self.find(&entry.key)) {
             self.tables[table].swap_value(bucket, Payload::Spilled(spilled));
         }
     }

@@ -8,8 +8,10 @@ use super::overflow::{Large, Overflow, weight_of_plain};
 use super::pages::{Pages, with_dead_share};
 use super::record::{Form, HEAD_LEN, Head, Record};
 use crate::protocol::change::{Change, Remaining};
+use crate::protocol::class::{ByClass, Class};
 use crate::protocol::id::Version;
 use crate::store::counters::Usage;
+use crate::store::disk::Tier;
 use crate::store::disk::saved::Spilled;
 use crate::time::Instant;
 
@@ -36,11 +38,15 @@ impl<'a> Entry<'a> {
         INDEX_SHARE + with_dead_share(self.record.len()) + self.large().map_or(0, Large::weight)
     }
 
-    pub(crate) fn usage(self, largest_spilled: usize) -> Usage {
-        let bytes = self.weight();
-        let only_if = |counts: bool| if counts { bytes } else { 0 };
-        let spillable = only_if(largest_spilled > 0 && self.can_spill(largest_spilled));
-        Usage { entries: 1, bytes, pinned_bytes: only_if(self.is_pinned()), spillable }
+    pub(crate) fn usage(self, tier: Option<&Tier>) -> Usage {
+        let weight = self.weight();
+        let spillable = tier.is_some_and(|tier| self.can_spill(tier.largest_value()));
+        Usage {
+            entries: 1,
+            bytes: ByClass::only(self.class(), weight),
+            spillable: if spillable { weight } else { 0 },
+            on_disk: tier.and_then(|tier| Some(tier.room_of(self.spilled()?))).unwrap_or(0),
+        }
     }
 
     pub(crate) fn head(self) -> Head {
@@ -87,8 +93,21 @@ impl<'a> Entry<'a> {
         if let Large::Hash(fields) = self.large()? { Some(fields) } else { None }
     }
 
-    pub(crate) fn is_pinned(self) -> bool {
-        self.head().pinned
+    /// The class that its last write gave it. In a cache that rejects, it is protected all the same.
+    pub(crate) fn class(self) -> Class {
+        self.record.class()
+    }
+
+    pub(crate) fn uses(self) -> u32 {
+        self.record.uses()
+    }
+
+    pub(crate) fn is_unreported(self) -> bool {
+        self.record.is_unreported()
+    }
+
+    pub(crate) fn expires(self) -> Instant {
+        self.record.expires()
     }
 
     pub(crate) fn is_spilled(self) -> bool {
@@ -101,7 +120,7 @@ impl<'a> Entry<'a> {
 
     pub(crate) fn can_spill(self, largest: usize) -> bool {
         !self.is_spilled()
-            && !self.is_pinned()
+            && self.class() != Class::Protected
             && (MIN_SPILLED..=largest).contains(&self.value_len())
     }
 

@@ -13,15 +13,32 @@ const FIELD_SHARE: usize = 96;
 pub(crate) struct Fields {
     pub(crate) map: IndexMap<Box<[u8]>, Bytes, RandomState>,
     bytes: u64,
+    /// The lengths of all its fields and values.
+    pub(crate) len: usize,
 }
 
 impl Fields {
     pub(crate) fn new(hasher: RandomState) -> Box<Self> {
-        Box::new(Self { map: IndexMap::with_hasher(hasher), bytes: 0 })
+        Box::new(Self { map: IndexMap::with_hasher(hasher), bytes: 0, len: 0 })
+    }
+
+    /// Moves its fields to a new hash.
+    pub(crate) fn take(&mut self) -> Box<Self> {
+        let mut taken = Self::new(self.map.hasher().clone());
+        std::mem::swap(self, &mut taken);
+        taken
     }
 
     pub(crate) fn weight_of(field: &[u8], value: &[u8]) -> u64 {
         FIELD_SHARE as u64 + allocation(field.len()) + allocation(value.len())
+    }
+
+    /// What `edits` add to the hash `old`, when `size` measures each field.
+    pub(crate) fn growth(old: Option<&Self>, edits: &[Edit], size: fn(&[u8], &[u8]) -> u64) -> i64 {
+        let size =
+            |field: &[u8], value: Option<&Bytes>| value.map_or(0, |it| size(field, it) as i64);
+        let had = |field: &[u8]| size(field, old.and_then(|old| old.map.get(field)));
+        edits.iter().map(|(field, value)| size(field, value.as_ref()) - had(field)).sum()
     }
 
     pub(crate) fn weight(&self) -> u64 {
@@ -32,11 +49,15 @@ impl Fields {
         let old = match value {
             Some(value) => {
                 self.bytes += Self::weight_of(field, value);
+                self.len += field.len() + value.len();
                 self.map.insert(field[..].into(), owned(value))
             }
             None => self.map.swap_remove(&field[..]),
         };
-        self.bytes -= old.map_or(0, |old| Self::weight_of(field, &old));
+        if let Some(old) = old {
+            self.bytes -= Self::weight_of(field, &old);
+            self.len -= field.len() + old.len();
+        }
         if self.map.len() < self.map.capacity() / 4 {
             self.map.shrink_to_fit();
         }

@@ -9,8 +9,6 @@
 
 use std::ops::Range;
 
-use fastrand::Rng;
-
 use super::pages::Address;
 use crate::prefetch::prefetch;
 
@@ -81,21 +79,6 @@ impl Index {
         let start = home + self.cells[home..].iter().take_while(|&&cell| cell < least).count();
         let same = |&&cell: &&u64| cell != EMPTY && Rank::of_cell(cell) == rank;
         start..start + self.cells[start..].iter().take_while(same).count()
-    }
-
-    /// The buckets that are taken, from a random one on and round. Each is as likely to be first,
-    /// or else evictions would leave the ranks ever more uneven.
-    pub(crate) fn sample(&self, rng: &mut Rng) -> impl Iterator<Item = usize> + use<'_> {
-        let first = loop {
-            if self.len == 0 {
-                break 0;
-            }
-            let bucket = rng.usize(..self.end());
-            if self.cells[bucket] != EMPTY {
-                break bucket;
-            }
-        };
-        self.taken(first..self.end()).chain(self.taken(0..first))
     }
 
     /// The buckets in `range` that are taken.

@@ -7,26 +7,32 @@ pub(crate) mod overflow;
 pub(crate) mod pages;
 pub(crate) mod record;
 
+use std::borrow::Cow;
+use std::mem;
 use std::sync::Arc;
 
 use ahash::RandomState;
-use fastrand::Rng;
 
 use self::entry::Entry;
 use self::index::{Index, Rank};
 use self::overflow::{Large, Overflow, Payload, Pointer};
-use self::pages::{Address, Pages};
+use self::pages::{Address, Chore, Pages};
 use self::record::{Draft, Form, Head, Record, RecordMut};
 use super::catalog::Catalog;
 use super::counters::{Counters, Usage};
 use super::disk::Tier;
-use super::eviction::{Ghosts, used_again};
+use super::room::Relief;
 use crate::prefetch::Depth;
 use crate::protocol::change::Edit;
+use crate::protocol::class::{ByClass, Class};
 use crate::time::Instant;
 
 /// About what a table takes beside its entries. It counts against the node's memory alone.
 const TABLE_WEIGHT: u64 = 400;
+
+/// A table with more pages, or a hash with more fields, is freed on another thread.
+const FEW_PAGES: usize = 4;
+const FEW_FIELDS: usize = 256;
 
 /// A `bucket` here is one in the index. It holds until the next insertion or removal.
 pub(crate) struct Table {
@@ -34,11 +40,12 @@ pub(crate) struct Table {
     pub(crate) cache: usize,
     index: Index,
     pages: Pages,
-    /// The largest value that may go to the disk, or 0.
-    pub(crate) largest_spilled: usize,
     counters: Arc<Counters>,
-    pub(crate) usage: Usage,
-    pub(crate) ghosts: Ghosts,
+    /// Its cache's settings: whether every entry is protected, and whether values go to the disk.
+    rejects: bool,
+    spills: bool,
+    /// What its entries take, whatever those settings are.
+    usage: Usage,
     overflow: Overflow,
     hasher: RandomState,
     tier: Option<Arc<Tier>>,
@@ -58,15 +65,15 @@ pub(crate) fn hash_of(hasher: &RandomState, key: &[u8]) -> u32 {
 
 impl Table {
     pub(crate) fn new(cache: usize, catalog: &Catalog) -> Self {
-        catalog.used.bytes.add(TABLE_WEIGHT);
+        catalog.used.overhead.add(TABLE_WEIGHT);
         Self {
             cache,
             index: Index::default(),
             pages: Pages::default(),
-            largest_spilled: catalog.largest_spilled(cache),
             counters: catalog.at(cache).counters.clone(),
+            rejects: catalog.at(cache).rejects(),
+            spills: catalog.spills(cache),
             usage: Usage::default(),
-            ghosts: Ghosts::default(),
             overflow: Overflow::default(),
             hasher: catalog.hasher.clone(),
             tier: catalog.tier.clone(),
@@ -75,19 +82,45 @@ impl Table {
 
     /// Takes note of its cache's new settings.
     pub(crate) fn adopt(&mut self, catalog: &Catalog) {
-        let largest = catalog.largest_spilled(self.cache);
-        if largest != self.largest_spilled {
-            let spillable = self.entries().map(|entry| entry.usage(largest).spillable).sum();
-            self.largest_spilled = largest;
-            self.account(self.usage, Usage { spillable, ..self.usage });
-        }
+        let old = self.counted(self.usage);
+        (self.rejects, self.spills) =
+            (catalog.at(self.cache).rejects(), catalog.spills(self.cache));
+        self.counters.shift(old, self.counted(self.usage));
+    }
+
+    /// What `usage` counts as, under its cache's settings.
+    fn counted(&self, usage: Usage) -> Usage {
+        let protected = || ByClass::only(Class::Protected, usage.bytes.sum());
+        let bytes = if self.rejects { protected() } else { usage.bytes };
+        Usage { bytes, spillable: if self.spills { usage.spillable } else { 0 }, ..usage }
+    }
+
+    fn usage_of(&self, address: Address) -> Usage {
+        self.entry_at(address).usage(self.tier.as_deref())
     }
 
     fn account(&mut self, old: Usage, new: Usage) {
         if old != new {
             self.usage.shift(old, new);
-            self.counters.shift(old, new);
+            self.counters.shift(self.counted(old), self.counted(new));
+            self.tier.iter().for_each(|tier| tier.used.shift(old.on_disk, new.on_disk));
         }
+    }
+
+    /// Whether it may have an entry that can go this way.
+    pub(crate) fn has_relief(&self, relief: Relief) -> bool {
+        let Usage { bytes, spillable, on_disk, .. } = self.counted(self.usage);
+        match relief {
+            Relief::EvictCached => bytes.cached + bytes.state > 0,
+            Relief::EvictState => bytes.state > 0,
+            Relief::Spill => spillable > 0,
+            Relief::FreeDisk => on_disk > 0 && !self.rejects,
+        }
+    }
+
+    /// The largest value that may go to the disk, or 0.
+    pub(crate) fn largest_spilled(&self) -> usize {
+        self.tier.as_ref().filter(|_| self.spills).map_or(0, |tier| tier.largest_value())
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -118,21 +151,15 @@ impl Table {
 
     /// In no order that a key's hash would tell.
     pub(crate) fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
-        self.entries_from(0)
+        self.entries_from(Address::default()).map(|(_, entry)| entry)
     }
 
-    fn entries_from(&self, page: usize) -> impl Iterator<Item = Entry<'_>> {
-        self.pages.records(page).map(|(_, record)| self.entry_of(record))
-    }
-
-    /// Every entry, from a random one on. Neighbours have nothing in common.
-    pub(crate) fn sample(&self, rng: &mut Rng) -> impl Iterator<Item = Entry<'_>> + use<'_> {
-        self.index.sample(rng).map(|bucket| self.entry(bucket))
-    }
-
-    /// Every entry, from a random page on. Neighbours are of one age, and far cheaper to pass over.
-    pub(crate) fn skim(&self, rng: &mut Rng) -> impl Iterator<Item = Entry<'_>> + use<'_> {
-        self.entries_from(rng.usize(..=self.pages.count()))
+    /// In the order of their pages, which is the cheapest.
+    pub(crate) fn entries_from(
+        &self,
+        first: Address,
+    ) -> impl Iterator<Item = (Address, Entry<'_>)> {
+        self.pages.records(first).map(|(address, record)| (address, self.entry_of(record)))
     }
 
     /// Shows `visit` the entries from `from` on, until it declines one. Returns that one's mark.
@@ -181,48 +208,62 @@ impl Table {
         }
     }
 
-    pub(crate) fn halve_uses(&mut self) {
-        self.pages.change_all(|mut record| *record.uses() /= 2);
-        self.ghosts.halve();
-    }
-
-    /// Stores an entry in place of any other with its key. That counts as a use.
-    pub(crate) fn put(&mut self, hash: u32, key: &[u8], head: Head, value: Payload) {
-        let bucket = self.find(hash, key);
-        let uses = match bucket {
-            Some(bucket) => self.entry(bucket).head().uses,
-            None => head.uses.max(self.ghosts.remembered(hash)),
-        };
-        let head = Head { uses: used_again(uses), ..head };
-        if let Some(bucket) = bucket {
-            return self.replace(bucket, key, head, value);
+    /// Gives an entry new uses. If they come from a read, the backups are to be told.
+    pub(crate) fn set_uses(&mut self, bucket: usize, uses: u32, by_a_read: bool) {
+        let address = self.index.address(bucket);
+        let was_listed = self.pages.get(address).is_unreported();
+        self.pages.get_mut(address).set_uses(uses, by_a_read);
+        if by_a_read && !was_listed {
+            self.pages.list(Chore::Report, address);
         }
+    }
+
+    /// Shows `report` one page's entries with unreported uses. Tells whether there was such a page.
+    pub(crate) fn report_page(&mut self, mut report: impl FnMut(Entry)) -> bool {
+        let Some(addresses) = self.pages.next_for(Chore::Report) else { return false };
+        for address in addresses {
+            let entry = self.entry_at(address);
+            if entry.is_unreported() {
+                let uses = entry.uses();
+                report(entry);
+                self.pages.get_mut(address).set_uses(uses, false);
+            }
+        }
+        true
+    }
+
+    /// Stores an entry, in place of the one with its key that is in `bucket`.
+    pub(crate) fn put(
+        &mut self,
+        hash: u32,
+        bucket: Option<usize>,
+        key: &[u8],
+        head: Head,
+        mut value: Payload,
+    ) {
+        let old = bucket.map(|bucket| (bucket, self.usage_of(self.index.address(bucket))));
+        bucket.into_iter().for_each(|bucket| self.release(self.index.address(bucket)));
         let room = &mut Pointer::default();
-        let (form, body) = self.overflow.lodge(value, &mut self.pages, room);
-        let address = self.pages.add(&Draft { head, key, form, body });
+        let (form, body) = self.overflow.lodge(&mut value, &mut self.pages, room);
+        let draft = &Draft { head, key, form, body };
+        if let Some((bucket, old)) = old {
+            return self.rewrite(bucket, old, draft);
+        }
+        let address = self.pages.add(draft);
         self.index.insert(hash, address);
-        self.account(Usage::default(), self.entry_at(address).usage(self.largest_spilled));
+        self.account(Usage::default(), self.usage_of(address));
     }
 
-    fn replace(&mut self, bucket: usize, key: &[u8], head: Head, value: Payload) {
-        let old = self.entry(bucket).usage(self.largest_spilled);
-        self.release(self.index.address(bucket));
-        let room = &mut Pointer::default();
-        let (form, body) = self.overflow.lodge(value, &mut self.pages, room);
-        self.rewrite(bucket, old, &Draft { head, key, form, body });
-    }
-
-    /// Gives an entry another value, and leaves its version and its lifetime alone.
+    /// Gives an entry another value, and leaves all else alone.
     pub(crate) fn swap_value(&mut self, bucket: usize, value: Payload) {
         let (key, head) = (self.entry(bucket).key().to_vec(), self.entry(bucket).head());
-        self.replace(bucket, &key, head, value);
+        self.put(hash_of(&self.hasher, &key), Some(bucket), &key, head, value);
     }
 
-    /// Gives an entry a new version and lifetime and, if it is a hash, edits its fields.
+    /// Gives an entry a new head and, if it is a hash, edits its fields.
     pub(crate) fn revise(&mut self, bucket: usize, head: Head, edits: &[Edit]) {
         let entry = self.entry(bucket);
-        let (old, was) = (entry.usage(self.largest_spilled), entry.record.draft());
-        let head = Head { uses: used_again(was.head.uses), pinned: was.head.pinned, ..head };
+        let (old, was) = (self.usage_of(self.index.address(bucket)), entry.record.draft());
         let (form, key_len, bytes) = (was.form, was.key.len(), [was.key, was.body].concat());
         if let Some(number) = overflow::number_of(entry.record)
             && let Some(fields) = self.overflow.fields_mut(number)
@@ -248,17 +289,14 @@ impl Table {
             self.index.repoint(bucket, self.pages.add(draft));
         }
         self.tidy();
-        self.account(old, self.entry(bucket).usage(self.largest_spilled));
+        self.account(old, self.usage_of(self.index.address(bucket)));
     }
 
-    /// Moves a value to the disk, and tells how much memory that freed.
-    pub(crate) fn spill(&mut self, bucket: usize) -> u64 {
-        let weight = self.entry(bucket).weight();
+    /// Moves a value to the disk.
+    pub(crate) fn spill(&mut self, bucket: usize) {
         if let Some((tier, value)) = self.tier.as_ref().zip(self.entry(bucket).value()) {
             self.swap_value(bucket, Payload::Spilled(tier.write(value)));
         }
-        // The caller counts on progress.
-        weight.saturating_sub(self.entry(bucket).weight()).max(1)
     }
 
     pub(crate) fn remove(&mut self, bucket: usize) {
@@ -267,47 +305,70 @@ impl Table {
     }
 
     pub(crate) fn remove_matching(&mut self, matches: impl Fn(&[u8]) -> bool) {
-        self.unlink_matching(matches, Self::release);
-    }
-
-    /// Takes out every entry whose key `matches`, for `put` to store elsewhere.
-    pub(crate) fn move_matching(
-        &mut self,
-        matches: impl Fn(&[u8]) -> bool,
-        mut put: impl FnMut(&[u8], Head, Payload),
-    ) {
-        self.unlink_matching(matches, |table, address| {
-            let plain = table.entry_at(address).value().unwrap_or_default();
-            let value = match (table.take_overflow(address), table.entry_at(address).spilled()) {
-                (Some(Large::Hash(fields)), _) => Payload::Hash(fields),
-                (_, Some(spilled)) => Payload::Spilled(spilled),
-                _ => Payload::Plain(&plain),
-            };
-            let record = table.pages.get(address);
-            put(record.key(), record.head(), value);
-        });
-    }
-
-    fn unlink_matching(
-        &mut self,
-        matches: impl Fn(&[u8]) -> bool,
-        mut dispose: impl FnMut(&mut Self, Address),
-    ) {
-        let matching = self.pages.records(0).filter(|(_, record)| matches(record.key()));
+        let matching = self.pages.records(Address::default()).filter(|(_, it)| matches(it.key()));
         for address in Vec::from_iter(matching.map(|(address, _)| address)) {
-            let hash = hash_of(&self.hasher, self.pages.get(address).key());
-            self.unlink(self.index.bucket_of(hash, address), &mut dispose);
+            self.unlink(self.bucket_at(address), Self::release);
         }
         self.tidy();
     }
 
+    /// Takes an entry out, to be stored elsewhere. A hash or a spilled value is not copied.
+    pub(crate) fn take(&mut self, bucket: usize) -> (Head, Payload<'static>) {
+        let taken = self.unlink(bucket, Self::detach);
+        self.tidy();
+        taken
+    }
+
+    /// Notes that any entry may belong to another cache now.
+    pub(crate) fn start_sorting(&mut self) {
+        self.pages.list_all(Chore::Sort);
+    }
+
+    pub(crate) fn is_sorting(&self) -> bool {
+        self.pages.awaits(Chore::Sort)
+    }
+
+    /// Takes out one page's entries whose keys are `misplaced`, and tells how many it looked at.
+    pub(crate) fn sort_page(
+        &mut self,
+        misplaced: impl Fn(&[u8]) -> bool,
+        taken: &mut Vec<(Vec<u8>, Head, Payload<'static>)>,
+    ) -> usize {
+        let addresses = self.pages.next_for(Chore::Sort).unwrap_or_default();
+        for &address in &addresses {
+            let key = self.pages.get(address).key();
+            if let Some(key) = misplaced(key).then(|| key.to_vec()) {
+                let (head, value) = self.unlink(self.bucket_at(address), Self::detach);
+                taken.push((key, head, value));
+            }
+        }
+        self.tidy();
+        addresses.len()
+    }
+
+    fn bucket_at(&self, address: Address) -> usize {
+        self.index.bucket_of(hash_of(&self.hasher, self.pages.get(address).key()), address)
+    }
+
     /// Ends an entry, and leaves what its record points to for `dispose`. No record moves.
-    fn unlink(&mut self, bucket: usize, dispose: impl FnOnce(&mut Self, Address)) {
+    fn unlink<T>(&mut self, bucket: usize, dispose: impl FnOnce(&mut Self, Address) -> T) -> T {
         let address = self.index.address(bucket);
-        self.account(self.entry(bucket).usage(self.largest_spilled), Usage::default());
-        dispose(self, address);
+        self.account(self.usage_of(address), Usage::default());
+        let disposed = dispose(self, address);
         self.index.remove(bucket);
         self.pages.kill(address);
+        disposed
+    }
+
+    fn detach(&mut self, address: Address) -> (Head, Payload<'static>) {
+        let entry = self.entry_at(address);
+        let (head, plain, spilled) = (entry.head(), entry.value(), entry.spilled());
+        let value = match (self.take_overflow(address), spilled) {
+            (Some(Large::Hash(fields)), _) => Payload::Hash(fields),
+            (_, Some(spilled)) => Payload::Spilled(spilled),
+            _ => Payload::Plain(Cow::Owned(plain.unwrap_or_default())),
+        };
+        (head, value)
     }
 
     /// Lets go of what a record points to.
@@ -315,7 +376,11 @@ impl Table {
         if let Some((value, tier)) = self.entry_at(address).spilled().zip(self.tier.as_ref()) {
             tier.forget(value);
         }
-        self.take_overflow(address);
+        if let Some(Large::Hash(fields)) = self.take_overflow(address)
+            && fields.map.len() > FEW_FIELDS
+        {
+            self.counters.node.garbage.lock().push(fields);
+        }
     }
 
     fn take_overflow(&mut self, address: Address) -> Option<Large> {
@@ -337,10 +402,31 @@ impl Table {
 
 impl Drop for Table {
     fn drop(&mut self) {
-        self.counters.shift(self.usage, Usage::default());
-        self.counters.node.bytes.sub(TABLE_WEIGHT);
+        let tier = self.tier.clone().filter(|_| self.usage.on_disk > 0);
+        self.account(self.usage, Usage::default());
+        self.counters.node.overhead.sub(TABLE_WEIGHT);
+        let is_large = self.pages.count() > FEW_PAGES || !self.overflow.is_empty();
+        let remains = Remains { pages: mem::take(&mut self.pages), tier };
+        if is_large {
+            let rest = (mem::take(&mut self.index), mem::take(&mut self.overflow));
+            self.counters.node.garbage.lock().push(Box::new((remains, rest)));
+        }
+    }
+}
+
+/// The pages of a table that has gone, whose values the disk may still have.
+struct Remains {
+    pages: Pages,
+    tier: Option<Arc<Tier>>,
+}
+
+impl Drop for Remains {
+    fn drop(&mut self) {
         if let Some(tier) = &self.tier {
-            self.entries().filter_map(Entry::spilled).for_each(|value| tier.forget(value));
+            let records = self.pages.records(Address::default());
+            records
+                .filter_map(|(_, it)| overflow::spilled(it))
+                .for_each(|value| tier.forget(value));
         }
     }
 }

@@ -1,5 +1,7 @@
 //! The values that do not fit in their entry's record, which holds a pointer in their place.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 use slab::Slab;
 
@@ -20,7 +22,7 @@ const MAX_CUT: usize = 512 * 1024;
 
 /// A value on its way into a table.
 pub(crate) enum Payload<'a> {
-    Plain(&'a Bytes),
+    Plain(Cow<'a, Bytes>),
     Hash(Box<Fields>),
     Spilled(Spilled),
 }
@@ -81,6 +83,10 @@ pub(crate) fn spilled(record: Record) -> Option<Spilled> {
 pub(crate) struct Overflow(Slab<Large>);
 
 impl Overflow {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(crate) fn get(&self, number: usize) -> &Large {
         &self.0[number]
     }
@@ -92,17 +98,19 @@ impl Overflow {
     /// Takes in a value if it must, and returns the form and the body of its entry's record.
     pub(crate) fn lodge<'a>(
         &mut self,
-        value: Payload<'a>,
+        value: &'a mut Payload,
         pages: &mut Pages,
         room: &'a mut Pointer,
     ) -> (Form, &'a [u8]) {
         let large = match value {
-            Payload::Plain(value) if value.len() <= MAX_INLINE => return (Form::Inline, value),
-            Payload::Plain(value) if value.len() <= MAX_CUT => self.cut(value, pages),
-            Payload::Plain(value) => Large::Whole(value.clone()),
-            Payload::Hash(fields) => Large::Hash(fields),
+            Payload::Plain(value) => match value.len() {
+                ..=MAX_INLINE => return (Form::Inline, value),
+                len if len <= MAX_CUT => self.cut(value, pages),
+                _ => Large::Whole(Bytes::clone(value)),
+            },
+            Payload::Hash(fields) => Large::Hash(fields.take()),
             Payload::Spilled(Spilled { id, len }) => {
-                *room = pointer(id, len);
+                *room = pointer(*id, *len);
                 return (Form::Spilled, room);
             }
         };

@@ -4,6 +4,7 @@
 //! records moved there too, and is freed. So an allocator sees mostly one size, whatever the
 //! values' sizes, and no step moves more than a page.
 
+use std::collections::VecDeque;
 use std::mem;
 
 use smallvec::SmallVec;
@@ -23,7 +24,7 @@ pub(crate) fn with_dead_share(len: usize) -> u64 {
 }
 
 /// A page's number, above an offset in it.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Address(pub(crate) u64);
 
 impl Address {
@@ -40,15 +41,27 @@ impl Address {
     }
 }
 
+/// Work that a page's records are waiting for. It is done a page at a time.
+#[derive(Clone, Copy)]
+pub(crate) enum Chore {
+    /// To tell the backups of their uses.
+    Report,
+    /// To go to a cache that has been declared since they were written.
+    Sort,
+}
+
 struct Page {
     bytes: Vec<u8>,
-    dead: usize,
+    dead: u32,
+    /// For each [`Chore`], whether it is listed for it.
+    listed: [bool; 2],
     /// No record in it expires earlier.
     next_expiry: Instant,
 }
 
 impl Page {
-    const EMPTY: Self = Self { bytes: Vec::new(), dead: 0, next_expiry: Instant::NEVER };
+    const EMPTY: Self =
+        Self { bytes: Vec::new(), dead: 0, listed: [false; 2], next_expiry: Instant::NEVER };
 
     /// The living records, if this is page `number`.
     fn records(&self, number: usize) -> impl Iterator<Item = (Address, Record<'_>)> {
@@ -71,6 +84,8 @@ pub(crate) struct Pages {
     open: Option<usize>,
     /// Those in which records have died since the last [`Self::tidy`].
     untidy: SmallVec<[usize; 2]>,
+    /// For each [`Chore`], the pages that wait for it.
+    chores: [VecDeque<u32>; 2],
 }
 
 impl Pages {
@@ -82,11 +97,11 @@ impl Pages {
         RecordMut::new(&mut self.all[address.page()].bytes[address.offset()..])
     }
 
-    /// The record of every entry, from page `first` on and round.
-    pub(crate) fn records(&self, first: usize) -> impl Iterator<Item = (Address, Record<'_>)> {
-        let numbers = (first..self.all.len()).chain(0..first);
+    /// The record of every entry, from `first` on. That need not be where a record starts.
+    pub(crate) fn records(&self, first: Address) -> impl Iterator<Item = (Address, Record<'_>)> {
+        let numbers = first.page()..self.all.len();
         let records = numbers.flat_map(|number| self.all[number].records(number));
-        records.filter(|(_, record)| record.form() != Form::Piece)
+        records.filter(move |(at, record)| at.0 >= first.0 && record.form() != Form::Piece)
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -103,6 +118,32 @@ impl Pages {
     pub(crate) fn overwrite(&mut self, address: Address, draft: &Draft) {
         draft.write(&mut self.all[address.page()].bytes[address.offset()..]);
         self.note_expiry(address);
+        if draft.head.unreported {
+            self.list(Chore::Report, address);
+        }
+    }
+
+    /// Notes that the page of `address` waits for `chore`.
+    pub(crate) fn list(&mut self, chore: Chore, address: Address) {
+        if !mem::replace(&mut self.all[address.page()].listed[chore as usize], true) {
+            self.chores[chore as usize].push_back(address.page() as u32);
+        }
+    }
+
+    pub(crate) fn list_all(&mut self, chore: Chore) {
+        (0..self.all.len()).for_each(|page| self.list(chore, Address::new(page, 0)));
+    }
+
+    pub(crate) fn awaits(&self, chore: Chore) -> bool {
+        !self.chores[chore as usize].is_empty()
+    }
+
+    /// Takes a page off the list for `chore`, and gives the addresses of its entries.
+    pub(crate) fn next_for(&mut self, chore: Chore) -> Option<Vec<Address>> {
+        let number = self.chores[chore as usize].pop_front()? as usize;
+        self.all[number].listed[chore as usize] = false;
+        let entries = self.all[number].records(number).filter(|(_, it)| it.form() != Form::Piece);
+        Some(entries.map(|(address, _)| address).collect())
     }
 
     /// Takes note that a record may now expire earlier.
@@ -144,7 +185,7 @@ impl Pages {
     }
 
     pub(crate) fn kill(&mut self, address: Address) {
-        self.all[address.page()].dead += self.get(address).len();
+        self.all[address.page()].dead += self.get(address).len() as u32;
         self.get_mut(address).kill();
         if self.untidy.last() != Some(&address.page()) {
             self.untidy.push(address.page());
@@ -154,11 +195,16 @@ impl Pages {
     /// Frees the pages that are dead enough. `moved` is told each survivor's old and new address.
     pub(crate) fn tidy(&mut self, mut moved: impl FnMut(Record, Address, Address)) {
         for number in mem::take(&mut self.untidy) {
-            if self.all[number].dead > self.all[number].bytes.len() / 4 {
-                let old = mem::replace(&mut self.all[number], Page::EMPTY);
+            if self.all[number].dead as usize > self.all[number].bytes.len() / 4 {
+                let listed = self.all[number].listed;
+                let old = mem::replace(&mut self.all[number], Page { listed, ..Page::EMPTY });
                 self.open.take_if(|open| *open == number);
                 for (from, record) in old.records(number) {
-                    moved(record, from, self.add(&record.draft()));
+                    let to = self.add(&record.draft());
+                    if listed[Chore::Sort as usize] {
+                        self.list(Chore::Sort, to);
+                    }
+                    moved(record, from, to);
                 }
                 self.free.push(number);
             }

@@ -3,35 +3,38 @@
 //! | Bytes | Hold |
 //! |---|---|
 //! | 8 | when it expires |
-//! | 8 | its version |
+//! | 6 | its version |
 //! | 4 | the lengths of its key and its body |
-//! | 1 | how often it was used lately |
-//! | 1 | its form, and flags |
+//! | 4 | how often and how lately it was used |
+//! | 1 | its form, its class, and flags |
 //! | 16, with an idle limit | that limit, and its deadline |
 //! | the rest | its key, then its body |
 
 use std::time::Duration;
 
 use crate::protocol::change::Remaining;
+use crate::protocol::class::Class;
 use crate::protocol::id::Version;
 use crate::time::Instant;
 
 const EXPIRES: usize = 0;
 const VERSION: usize = 8;
-const LENGTHS: usize = 16;
-const USES: usize = 20;
-const FLAGS: usize = 21;
-pub(crate) const HEAD_LEN: usize = 22;
+const LENGTHS: usize = 14;
+const USES: usize = 18;
+const FLAGS: usize = 22;
+pub(crate) const HEAD_LEN: usize = 23;
+pub(crate) const VERSION_BITS: u32 = 8 * (LENGTHS - VERSION) as u32;
 const IDLE_LEN: usize = 16;
 
 /// A body's length takes this many bits, and a key's the rest.
 const BODY_BITS: u32 = 14;
 
 const FORM: u8 = 0b11;
-const PINNED: u8 = 1 << 2;
-const IDLE: u8 = 1 << 3;
-const DEAD: u8 = 1 << 4;
-const ROUNDED: u8 = 1 << 5;
+const CLASS_SHIFT: u8 = 2;
+const IDLE: u8 = 1 << 4;
+const DEAD: u8 = 1 << 5;
+const ROUNDED: u8 = 1 << 6;
+const UNREPORTED: u8 = 1 << 7;
 
 /// Backups know an idle entry's end to within this part of its idle limit.
 const IDLE_STEPS: u32 = 8;
@@ -57,8 +60,11 @@ pub(crate) struct Head {
     /// Its idle limit, and its deadline.
     pub(crate) idle: Option<(Duration, Instant)>,
     pub(crate) version: Version,
-    pub(crate) uses: u8,
-    pub(crate) pinned: bool,
+    pub(crate) class: Class,
+    /// As its cache's clock packs them.
+    pub(crate) uses: u32,
+    /// Whether it has been read since the backups were last told its uses.
+    pub(crate) unreported: bool,
     /// Whether `expires` has been rounded up since its last use, by a new owner.
     pub(crate) rounded: bool,
 }
@@ -69,22 +75,16 @@ impl Head {
         expires: Instant::NEVER,
         idle: None,
         version: Version(0),
+        class: Class::Cached,
         uses: 0,
-        pinned: false,
+        unreported: false,
         rounded: false,
     };
 
-    pub(crate) fn new(now: Instant, version: Version, life: Remaining, pinned: bool) -> Self {
+    pub(crate) fn new(now: Instant, version: Version, life: Remaining) -> Self {
         let deadline = now.after(life.ttl);
         let idle = life.idle.map(|idle| (idle, deadline));
-        Self {
-            expires: deadline.min(now.after(life.idle)),
-            idle,
-            version,
-            uses: 0,
-            pinned,
-            rounded: false,
-        }
+        Self { expires: deadline.min(now.after(life.idle)), idle, version, ..Self::NONE }
     }
 
     pub(crate) fn life(&self, now: Instant) -> Remaining {
@@ -115,10 +115,14 @@ impl Draft<'_> {
         };
         let flag = |flag, set: bool| if set { flag } else { 0 };
         put(&head.expires.to_bits().to_le_bytes());
-        put(&head.version.0.to_le_bytes());
+        put(&head.version.0.to_le_bytes()[..LENGTHS - VERSION]);
         put(&((key.len() << BODY_BITS | body.len()) as u32).to_le_bytes());
         let idle = flag(IDLE, head.idle.is_some()) | flag(ROUNDED, head.rounded);
-        put(&[head.uses, form as u8 | flag(PINNED, head.pinned) | idle]);
+        put(&head.uses.to_le_bytes());
+        put(&[form as u8
+            | (head.class as u8) << CLASS_SHIFT
+            | idle
+            | flag(UNREPORTED, head.unreported)]);
         if let Some((idle, deadline)) = head.idle {
             put(&(Instant::ZERO + idle).to_bits().to_le_bytes());
             put(&deadline.to_bits().to_le_bytes());
@@ -184,6 +188,22 @@ impl<'a> Record<'a> {
         }
     }
 
+    pub(crate) fn class(self) -> Class {
+        match self.0[FLAGS] >> CLASS_SHIFT & 0b11 {
+            0 => Class::Cached,
+            1 => Class::State,
+            _ => Class::Protected,
+        }
+    }
+
+    pub(crate) fn uses(self) -> u32 {
+        u32::from_le_bytes(self.field(USES))
+    }
+
+    pub(crate) fn is_unreported(self) -> bool {
+        self.has(UNREPORTED)
+    }
+
     pub(crate) fn is_alive(self) -> bool {
         !self.has(DEAD)
     }
@@ -197,9 +217,10 @@ impl<'a> Record<'a> {
         Head {
             expires: self.expires(),
             idle: self.has(IDLE).then(idle),
-            version: Version(u64::from_le_bytes(self.field(VERSION))),
-            uses: self.0[USES],
-            pinned: self.has(PINNED),
+            version: Version(u64::from_le_bytes(self.field(VERSION)) % (1 << VERSION_BITS)),
+            class: self.class(),
+            uses: self.uses(),
+            unreported: self.is_unreported(),
             rounded: self.has(ROUNDED),
         }
     }
@@ -217,16 +238,13 @@ impl<'a> RecordMut<'a> {
         Self(bytes)
     }
 
-    pub(crate) fn uses(&mut self) -> &mut u8 {
-        &mut self.0[USES]
+    pub(crate) fn set_uses(&mut self, uses: u32, unreported: bool) {
+        self.0[USES..FLAGS].copy_from_slice(&uses.to_le_bytes());
+        self.0[FLAGS] = self.0[FLAGS] & !UNREPORTED | if unreported { UNREPORTED } else { 0 };
     }
 
     pub(crate) fn kill(&mut self) {
         self.0[FLAGS] |= DEAD;
-    }
-
-    pub(crate) fn has_expired(&self, now: Instant) -> bool {
-        Record(self.0).expires() <= now
     }
 
     /// Starts its idle time again. With `near`, it gains the quarter for which a near copy may be

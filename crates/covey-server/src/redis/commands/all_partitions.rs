@@ -7,7 +7,7 @@ use covey::raw::{
 
 use super::hashes::{Fields, Sample, scanned};
 use super::scan::{Search, WIDTH};
-use crate::redis::error::{CommandError, Outcome, SYNTAX, UNEXPECTED, quote};
+use crate::redis::error::{CommandError, Outcome, SYNTAX, quote};
 use crate::redis::execute::merge::{Merge, Parts};
 use crate::redis::resp::argument::{ScanOptions, lower, scan_cursor};
 use crate::redis::resp::request::Args;
@@ -100,10 +100,9 @@ pub(crate) async fn exists(raw: Raw, args: Args) -> Outcome {
 }
 
 pub(crate) async fn kind(raw: Raw, args: Args) -> Outcome {
-    let search = Search { prefix: prefix_of(&args[0]), values: false };
     Ok(Value::status(match own_entry(&raw, &args[0]).await? {
         Some(Content::Plain { .. }) => "string",
-        None if search.page(&raw, 0, 1).await?.0.is_empty() => "none",
+        None if count(&raw, prefix_of(&args[0])).await? == Value::Integer(0) => "none",
         _ => "hash",
     }))
 }
@@ -112,7 +111,7 @@ pub(crate) async fn kind(raw: Raw, args: Args) -> Outcome {
 async fn own_entry(raw: &Raw, name: &Bytes) -> Outcome<Option<Content>> {
     match raw.call(Op::Inspect { key: name.clone(), query: Query::Head }).await? {
         Reply::Entry(lookup) => Ok(lookup.found.map(|found| found.content)),
-        _ => Err(UNEXPECTED),
+        other => Err(CommandError::instead(&other)),
     }
 }
 
@@ -144,11 +143,18 @@ async fn clear(raw: &Raw, prefix: Bytes) -> Outcome {
 async fn sum(raw: &Raw, merge: Merge, op: impl Fn(PartitionId) -> Op) -> Outcome {
     let mut parts = Parts::default();
     for first in (0..PARTITIONS).step_by(WIDTH.into()) {
-        let calls = Vec::from_iter((first..first + WIDTH).map(|id| raw.call(op(PartitionId(id)))));
+        let mut calls = Vec::new();
+        for id in first..first + WIDTH {
+            calls.push(raw.call(op(PartitionId(id))));
+            // Local partitions answer without waiting, and other clients need the thread.
+            if id % 8 == 7 {
+                tokio::task::yield_now().await;
+            }
+        }
         for call in calls {
             let part = match call.await {
                 Ok(Reply::Count(count)) => Ok(count.into()),
-                Ok(_) => Err(UNEXPECTED),
+                Ok(other) => Err(CommandError::instead(&other)),
                 Err(error) => Err(error.into()),
             };
             parts.add(merge, part);
@@ -156,8 +162,6 @@ async fn sum(raw: &Raw, merge: Merge, op: impl Fn(PartitionId) -> Op) -> Outcome
         if parts.has_failed() {
             break;
         }
-        // Local partitions answer without waiting, and other clients need the thread.
-        tokio::task::yield_now().await;
     }
     parts.finish(merge)
 }

@@ -41,7 +41,7 @@ fn field(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome<Option<Bytes>> {
 }
 
 /// Every field, as of one moment.
-pub(super) fn whole(keys: &mut dyn Keyspace, key: &Bytes) -> Outcome<Fields> {
+fn whole(keys: &mut dyn Keyspace, key: &Bytes) -> Outcome<Fields> {
     let read = read(keys, key, Query::Page { cursor: 0, limit: u32::MAX })?;
     if read.cursor != 0 {
         // A transaction reads all pages, and checks that the hash did not change between them.

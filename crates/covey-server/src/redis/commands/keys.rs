@@ -5,7 +5,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use covey::raw::{Action, Content, Life, Limit, Query, Step};
 
-use super::hashes;
 use crate::redis::error::{CommandError, Outcome, quote};
 use crate::redis::execute::keyspace::{Keyspace, is_cache};
 use crate::redis::resp::argument::{Clock, integer, lower, unix_time};
@@ -54,11 +53,7 @@ fn relocate(keys: &mut dyn Keyspace, from: &Bytes, to: &Bytes, overwrite: bool) 
         Content::Hash { .. } if is_cache(keys.raw(), to) => {
             return Err(CommandError::err(format_args!("'{}' is a declared cache", quote(to))));
         }
-        Content::Hash { .. } => {
-            let fields = hashes::whole(keys, from)?.into_iter();
-            let edits = fields.map(|(name, value)| (name, Some(value))).collect();
-            Action::Fields { edits, replace: true, life }
-        }
+        Content::Hash { .. } => return keys.move_hash(from, to, life).map(|()| true),
     };
     keys.write(Step::new(to.clone(), action))?;
     keys.write(Step::new(from.clone(), Action::Remove))?;

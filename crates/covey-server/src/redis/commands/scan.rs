@@ -1,11 +1,12 @@
 //! Listing entries across partitions, under one cursor that a client can hold.
 
+use std::time::{Duration, Instant};
+
 use bytes::Bytes;
 use covey::raw::{Listed, Op, PARTITIONS, PartitionId, Raw, Reply};
 use indexmap::IndexMap;
 
-use crate::redis::error::{Outcome, TOO_LARGE, UNEXPECTED};
-use crate::redis::resp::value::MAX_REPLY;
+use crate::redis::error::{CommandError, Outcome};
 
 /// The most partitions that are asked at once.
 pub(crate) const WIDTH: u16 = 64;
@@ -16,6 +17,13 @@ const PAGE: u32 = 1_000;
 /// A page ends once it has this many bytes.
 const PAGE_BYTES: usize = 16 << 20;
 
+/// Or once it has taken this long.
+const PAGE_TIME: Duration = Duration::from_millis(250);
+
+const TOO_SLOW: CommandError = CommandError::aborted(
+    "ERR there are too many entries to list within `cluster.timeout`; use SCAN or HSCAN",
+);
+
 /// A listing of the entries whose keys start with `prefix`.
 ///
 /// Its cursor is a partition's own cursor times [`PARTITIONS`], plus that partition.
@@ -25,7 +33,7 @@ pub(crate) struct Search {
 }
 
 impl Search {
-    /// Lists at least `count` entries from `cursor` on, if there are that many, and returns where
+    /// Lists at least `count` entries from `cursor` on, if that many are soon found, and returns where
     /// to go on from.
     pub(crate) async fn page(
         &self,
@@ -37,7 +45,8 @@ impl Search {
         let (mut next, mut within) = ((cursor % partitions) as u16, cursor / partitions);
         let (mut found, mut size, mut width) = (Vec::new(), 0, 1);
         let is_enough = |found: &Vec<_>, size| found.len() >= count as usize || size > PAGE_BYTES;
-        while next < PARTITIONS && !is_enough(&found, size) {
+        let deadline = Instant::now() + PAGE_TIME;
+        while next < PARTITIONS && !is_enough(&found, size) && Instant::now() < deadline {
             let calls = Vec::from_iter((next..PARTITIONS.min(next + width)).map(|id| {
                 raw.call(Op::Scan {
                     partition: PartitionId(id),
@@ -48,10 +57,14 @@ impl Search {
                 })
             }));
             // Few partitions are asked at first, since one may be enough.
-            width = WIDTH.min(width * 2);
+            width = (width * 2).min(if self.values { WIDTH / 8 } else { WIDTH });
             for call in calls {
-                let Reply::Page { entries, cursor } = call.await? else { return Err(UNEXPECTED) };
+                let reply = call.await?;
+                let Reply::Page { entries, cursor } = reply else {
+                    return Err(CommandError::instead(&reply));
+                };
                 size += entries.iter().map(size_of_entry).sum::<usize>();
+                CommandError::check_room(raw, size)?;
                 found.extend(entries);
                 within = cursor;
                 if within != 0 {
@@ -68,14 +81,14 @@ impl Search {
         Ok((found, within * partitions + u64::from(next % PARTITIONS)))
     }
 
-    /// Lists each `wanted` entry once.
+    /// Lists each `wanted` entry once, or fails at the deadline.
     pub(crate) async fn all(
         &self,
         raw: &Raw,
         wanted: impl Fn(&Listed) -> bool,
     ) -> Outcome<Vec<Listed>> {
         let mut all = IndexMap::with_hasher(ahash::RandomState::new());
-        let (mut cursor, mut size) = (0, 0);
+        let (mut cursor, mut size, deadline) = (0, 0, Instant::now() + raw.timeout());
         loop {
             let found;
             (found, cursor) = self.page(raw, cursor, PAGE).await?;
@@ -83,11 +96,12 @@ impl Search {
                 size += size_of_entry(&entry);
                 all.insert(entry.key.clone(), entry);
             }
-            if size > MAX_REPLY {
-                return Err(TOO_LARGE);
-            }
+            CommandError::check_room(raw, size)?;
             if cursor == 0 {
                 return Ok(all.into_values().collect());
+            }
+            if Instant::now() > deadline {
+                return Err(TOO_SLOW);
             }
         }
     }

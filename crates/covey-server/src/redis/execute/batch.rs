@@ -78,7 +78,8 @@ impl Runner {
         Self { raw, scripts: Scripts::new(), turns: Turns::new() }
     }
 
-    pub(crate) async fn run(self: Arc<Self>, batch: Batch) -> Outcome {
+    /// `raw` says how much room the batch has.
+    pub(crate) async fn run(self: Arc<Self>, raw: Raw, batch: Arc<Batch>) -> Outcome {
         let deadline = Instant::now() + self.raw.timeout();
         let alone = self.raw.view().is_some_and(|view| view.members.len() == 1);
         let mut turn = match batch.keys.first() {
@@ -89,7 +90,7 @@ impl Runner {
             None => None,
         };
         loop {
-            match self.attempt(&batch, deadline).await {
+            match self.attempt(&raw, &batch, deadline).await {
                 Err(CommandError::Conflict) if Instant::now() < deadline => {}
                 outcome => return outcome,
             }
@@ -98,9 +99,9 @@ impl Runner {
         }
     }
 
-    async fn attempt(&self, batch: &Batch, deadline: Instant) -> Outcome {
+    async fn attempt(&self, raw: &Raw, batch: &Batch, deadline: Instant) -> Outcome {
         // The commit is outside the deadline: only its own answer tells whether it ran.
-        let prepared = timeout_at(deadline, self.prepare(batch)).await;
+        let prepared = timeout_at(deadline, self.prepare(raw, batch)).await;
         let Some((transaction, outcome)) = prepared.unwrap_or(Err(covey::Error::Timeout.into()))?
         else {
             return Ok(Value::NilArray);
@@ -110,8 +111,8 @@ impl Runner {
     }
 
     /// Runs the commands, unless a watched key has changed.
-    async fn prepare(&self, batch: &Batch) -> Outcome<Option<(Transaction, Outcome)>> {
-        let mut transaction = Transaction::new(self.raw.clone());
+    async fn prepare(&self, raw: &Raw, batch: &Batch) -> Outcome<Option<(Transaction, Outcome)>> {
+        let mut transaction = Transaction::new(raw.clone());
         let watched = batch.watched.as_deref().unwrap_or_default();
         // A script may name keys that it never touches, and those must not cause a conflict.
         let is_script = matches!(batch.items[..], [Item::Script(_)]);
@@ -123,6 +124,7 @@ impl Runner {
         }
         let mut replies = Parts::default();
         for item in &batch.items {
+            transaction.in_script = matches!(item, Item::Script(_));
             let outcome = match item {
                 Item::Plan(plan) => plan.run_in(&mut transaction).await,
                 Item::Script(script) => {

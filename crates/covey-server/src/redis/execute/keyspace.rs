@@ -10,9 +10,9 @@ use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
 use covey::Error;
-use covey::raw::{Call, Effect, Found, Op, Query, Raw, Reply, Step};
+use covey::raw::{Call, Effect, Found, Life, Op, Query, Raw, Reply, Step};
 
-use crate::redis::error::{CommandError, Outcome, UNEXPECTED};
+use crate::redis::error::{CommandError, Outcome};
 
 /// A command on keys of one slot. Its arguments have the arity that the table gives it.
 pub(crate) type Handler = fn(&mut dyn Keyspace, &[Bytes]) -> Outcome;
@@ -26,6 +26,9 @@ pub(crate) trait Keyspace {
 
     /// Changes one key, if the step's condition holds.
     fn write(&mut self, step: Step) -> Outcome<Written>;
+
+    /// Gives the hash that `from` holds to `to`, without reading it. Both have been inspected.
+    fn move_hash(&mut self, from: &Bytes, to: &Bytes, life: Life) -> Outcome<()>;
 
     /// Comes first in a command that makes more than one of the calls above.
     fn atomically(&mut self) -> Outcome<()>;
@@ -72,18 +75,20 @@ impl Keyspace for Direct<'_> {
         if self.answer.is_none()
             && let Some(value) = self.raw.peek(key)
         {
-            return Ok(value);
+            let len = value.as_ref().map_or(0, Bytes::len);
+            let fits = self.raw.room.is_none_or(|room| len <= room as usize);
+            return if fits { Ok(value) } else { Err(CommandError::Oversized(len)) };
         }
         match self.call(|| Op::Get { key: key.clone() })? {
             Reply::Value(value) => Ok(value),
-            _ => Err(UNEXPECTED),
+            other => Err(CommandError::instead(&other)),
         }
     }
 
     fn inspect(&mut self, key: &Bytes, query: Query) -> Outcome<Option<Found>> {
         match self.call(|| Op::Inspect { key: key.clone(), query })? {
             Reply::Entry(lookup) => Ok(lookup.found),
-            _ => Err(UNEXPECTED),
+            other => Err(CommandError::instead(&other)),
         }
     }
 
@@ -91,9 +96,13 @@ impl Keyspace for Direct<'_> {
         let (applied, mut effects) = match self.call(|| step.into())? {
             Reply::Written(effects) => (true, effects),
             Reply::Unmet(effects) => (false, effects),
-            _ => return Err(UNEXPECTED),
+            other => return Err(CommandError::instead(&other)),
         };
-        Ok(Written { applied, effect: effects.pop().ok_or(UNEXPECTED)? })
+        Ok(Written { applied, effect: effects.pop().unwrap_or_default() })
+    }
+
+    fn move_hash(&mut self, _: &Bytes, _: &Bytes, _: Life) -> Outcome<()> {
+        Err(CommandError::NeedsTransaction)
     }
 
     fn atomically(&mut self) -> Outcome<()> {

@@ -24,7 +24,7 @@ pub(crate) enum Merge {
 #[derive(Default)]
 pub(crate) struct Parts {
     list: Vec<Value>,
-    size: usize,
+    pub(crate) size: usize,
     sum: i64,
     some_ran: bool,
     failure: Option<CommandError>,

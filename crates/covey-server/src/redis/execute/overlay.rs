@@ -22,6 +22,18 @@ pub(crate) struct Overlay {
     life: Life,
     /// Whether `held` no longer derives from the stored entry.
     replaced: bool,
+    /// The key whose stored hash `held` derives from instead, and that hash's version.
+    pub(crate) source: Option<(Bytes, Version)>,
+    pub(crate) is_watched: bool,
+    /// Whether its last write depended on what it held.
+    stateful: bool,
+}
+
+/// A hash on its way from one key to another.
+pub(crate) struct MovedHash {
+    held: Held,
+    source: Option<(Bytes, Version)>,
+    stateful: bool,
 }
 
 enum Held {
@@ -59,8 +71,17 @@ impl Overlay {
         // A missing key's version also moves when its neighbours are removed.
         let guard = if found.is_some() { Condition::Version(*version) } else { Condition::Missing };
         let ttl = found.as_ref().and_then(|found| found.ttl);
-        let mut overlay =
-            Self { version: *version, guard, held, ttl, life: Life::KEEP, replaced: false };
+        let mut overlay = Self {
+            version: *version,
+            guard,
+            held,
+            ttl,
+            life: Life::KEEP,
+            replaced: false,
+            source: None,
+            is_watched: false,
+            stateful: false,
+        };
         overlay.learn(query, lookup)?;
         Ok(overlay)
     }
@@ -92,7 +113,7 @@ impl Overlay {
 
     /// Takes in the answer to a read.
     pub(crate) fn learn(&mut self, query: Query, lookup: Lookup) -> Outcome<()> {
-        if lookup.version != self.version {
+        if lookup.version != self.source.as_ref().map_or(self.version, |source| source.1) {
             return Err(CommandError::Conflict);
         }
         match (&mut self.held, lookup.found.map(|found| found.content)) {
@@ -155,6 +176,7 @@ impl Overlay {
             Condition::Equals(value) => self.plain()? == Some(value),
             _ => true,
         };
+        let stateful = step.stateful || self.is_watched;
         let life = match step.action {
             _ if !applied => Life::KEEP,
             Action::Check => Life::KEEP,
@@ -164,18 +186,22 @@ impl Overlay {
                 Life::KEEP
             }
             Action::Put { value, life, .. } => {
-                self.put(value);
+                self.put(value, stateful);
                 life
             }
             Action::Incr { by, life } => {
                 let before = self.plain()?.map_or(Ok(0), |value| integer(value))?;
                 effect.number = before.checked_add(by).ok_or(OVERFLOW)?;
-                self.put(digits(effect.number));
+                self.put(digits(effect.number), true);
                 if existed { Life::KEEP } else { life }
             }
             Action::Fields { edits, replace, life } => {
                 effect.number = self.edit(edits, replace)?;
+                self.stateful |= stateful;
                 life
+            }
+            Action::MoveHash { .. } => {
+                return Err(CommandError::err("a hash moves by `move_hash`"));
             }
         };
         if !existed {
@@ -187,20 +213,38 @@ impl Overlay {
 
     /// The one step that does all that was applied.
     pub(crate) fn into_step(self, key: Bytes) -> Step {
-        let Self { guard, held, life, replaced, .. } = self;
+        let Self { guard, held, life, replaced, source, stateful, .. } = self;
         let action = match held {
             Held::Nothing if replaced => Action::Remove,
             Held::Nothing => Action::Check,
             Held::Plain { value: Some(value), .. } if replaced => Action::put(value, life),
-            Held::Hash(hash) if hash.fields.values().any(|field| field.edited) => {
+            Held::Hash(hash)
+                if source.is_some() || hash.fields.values().any(|field| field.edited) =>
+            {
                 let edited = hash.fields.into_iter().filter(|(_, field)| field.edited);
                 let edits = edited.map(|(name, field)| (name, field.value)).collect();
-                Action::Fields { edits, replace: replaced, life }
+                match source {
+                    Some((from, _)) => Action::MoveHash { from, edits, life },
+                    None => Action::Fields { edits, replace: replaced, life },
+                }
             }
             _ if life == Life::KEEP => Action::Check,
             _ => Action::SetLife(life),
         };
-        Step::new(key, action).when(guard)
+        Step { when: guard, stateful, ..Step::new(key, action) }
+    }
+
+    /// Gives up its hash, which `key` holds.
+    pub(crate) fn take_hash(&mut self, key: &Bytes) -> MovedHash {
+        let own = (!self.replaced).then(|| (key.clone(), self.version));
+        let (source, stateful) = (self.source.take().or(own), self.stateful);
+        MovedHash { held: self.replace(Held::Nothing), source, stateful }
+    }
+
+    pub(crate) fn put_hash(&mut self, moved: MovedHash, life: Life, default_ttl: Option<Duration>) {
+        self.replace(moved.held);
+        (self.source, self.stateful) = (moved.source, moved.stateful);
+        self.set_life(life, default_ttl);
     }
 
     fn plain(&self) -> Outcome<Option<&Bytes>> {
@@ -211,13 +255,14 @@ impl Overlay {
         }
     }
 
-    fn replace(&mut self, held: Held) {
-        self.held = held;
-        self.replaced = true;
+    fn replace(&mut self, held: Held) -> Held {
+        (self.replaced, self.source, self.stateful) = (true, None, false);
+        std::mem::replace(&mut self.held, held)
     }
 
-    fn put(&mut self, value: Bytes) {
+    fn put(&mut self, value: Bytes, stateful: bool) {
         self.replace(Held::Plain { len: value.len() as u64, value: Some(value) });
+        self.stateful = stateful;
     }
 
     /// Returns how many fields the hash gained.
@@ -226,7 +271,7 @@ impl Overlay {
         match self.held {
             Held::Nothing if !adds => return Ok(0),
             Held::Hash(_) | Held::Plain { .. } if !replace => {}
-            _ => self.replace(Held::Hash(Hash::default())),
+            _ => _ = self.replace(Held::Hash(Hash::default())),
         }
         let Held::Hash(hash) = &mut self.held else { return Err(WRONG_TYPE) };
         let gained = edits.into_iter().map(|(name, value)| hash.edit(name, value)).sum();

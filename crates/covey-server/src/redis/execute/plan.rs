@@ -1,8 +1,7 @@
 //! Turns a command into jobs on keys. This is where a declared cache stands in for a hash.
 
 use bytes::Bytes;
-use covey::Error;
-use covey::raw::{Op, Raw};
+use covey::raw::{Content, Op, Query, Raw, Reply};
 
 use super::keyspace::{Handler, Keyspace, is_cache};
 use super::merge::{Merge, Parts};
@@ -168,15 +167,15 @@ impl Caches {
         let name = &args[0];
         if !self.is_vetted(name) {
             // On a node that is starting, this also waits for the list of caches.
-            let read = raw.call(Op::Get { key: name.clone() }).await;
-            match read {
-                Ok(_) | Err(Error::WrongKind) if !is_cache(raw, name) => {
-                    return Plan::new(raw, command, args);
-                }
-                Ok(_) => self.vetted.insert(Bytes::copy_from_slice(name)),
-                Err(Error::WrongKind) => return Err(hidden(name)),
-                Err(error) => return Err(error.into()),
-            };
+            let reply = raw.call(Op::Inspect { key: name.clone(), query: Query::Head }).await?;
+            if !is_cache(raw, name) {
+                return Plan::new(raw, command, args);
+            }
+            let Reply::Entry(lookup) = reply else { return Err(CommandError::instead(&reply)) };
+            if lookup.found.is_some_and(|found| matches!(found.content, Content::Hash { .. })) {
+                return Err(hidden(name));
+            }
+            self.vetted.insert(Bytes::copy_from_slice(name));
         }
         Plan::on_cache(raw, command, args)
     }

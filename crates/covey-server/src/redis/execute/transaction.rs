@@ -8,15 +8,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use covey::Error;
 use covey::raw::{
-    Action, Call, Condition, Content, Found, Op, Query, Raw, Reply, Step, Version, cache_of,
+    Action, Call, Condition, Content, Found, Life, Op, Query, Raw, Reply, Step, Version, cache_of,
     slot_of,
 };
 use indexmap::IndexMap;
 
 use super::keyspace::{Handler, Keyspace, Written};
 use super::overlay::Overlay;
-use crate::redis::error::{CROSS_SLOT, CommandError, Outcome, TOO_LARGE, UNEXPECTED, WRONG_TYPE};
-use crate::redis::resp::value::MAX_REPLY;
+use crate::redis::error::{CROSS_SLOT, CommandError, Outcome, WRONG_TYPE};
 
 /// The most reads that travel together.
 const MAX_READS: usize = 256;
@@ -27,20 +26,32 @@ pub(crate) struct Transaction {
     keys: IndexMap<Bytes, Overlay, ahash::RandomState>,
     reads: Vec<(Bytes, Query, Call)>,
     size: usize,
+    /// Whether the command that is running has read a key, or is a script's. Its writes then depend
+    /// on what it read.
+    has_read: bool,
+    pub(crate) in_script: bool,
 }
 
 impl Transaction {
     pub(crate) fn new(raw: Raw) -> Self {
-        Self { raw, slot: None, keys: IndexMap::default(), reads: Vec::new(), size: 0 }
+        Self {
+            raw,
+            slot: None,
+            keys: IndexMap::default(),
+            reads: Vec::new(),
+            size: 0,
+            has_read: false,
+            in_script: false,
+        }
     }
 
     /// Runs one command, with as many reads as it asks for.
     pub(crate) async fn run(&mut self, handler: Handler, args: &[Bytes]) -> Outcome {
         loop {
+            self.has_read = self.in_script;
             match handler(self, args) {
                 Err(CommandError::Pending) => self.await_reads().await?,
-                _ if self.size > MAX_REPLY => return Err(TOO_LARGE),
-                outcome => return outcome,
+                outcome => return CommandError::check_room(&self.raw, self.size).and(outcome),
             }
         }
     }
@@ -58,6 +69,7 @@ impl Transaction {
     pub(crate) fn watch(&mut self, key: &Bytes, version: Version) -> bool {
         self.keys.get_mut(key).is_some_and(|overlay| {
             overlay.guard = Condition::Version(version);
+            overlay.is_watched = true;
             overlay.version == version
         })
     }
@@ -72,7 +84,7 @@ impl Transaction {
         match self.raw.call(Op::Write(steps.into())).await {
             Ok(Reply::Written(_)) => Ok(()),
             Ok(Reply::Unmet(_)) => Err(CommandError::Conflict),
-            Ok(_) => Err(UNEXPECTED),
+            Ok(other) => Err(CommandError::instead(&other)),
             Err(Error::OutcomeUnknown) if read_only => Err(Error::Timeout.into()),
             Err(error) => Err(error.into()),
         }
@@ -83,14 +95,22 @@ impl Transaction {
         if *self.slot.get_or_insert(slot) != slot {
             return Err(CROSS_SLOT);
         }
-        let call = self.raw.call(Op::Inspect { key: key.clone(), query: query.clone() });
+        let source = self.keys.get(key).and_then(|overlay| overlay.source.as_ref());
+        let stored_at = source.map_or(key, |(from, _)| from).clone();
+        let call = self.raw.call(Op::Inspect { key: stored_at, query: query.clone() });
         self.reads.push((key.clone(), query, call));
         Ok(())
     }
 
     async fn await_reads(&mut self) -> Outcome<()> {
         for (key, query, call) in self.reads.drain(..) {
-            let Reply::Entry(lookup) = call.await? else { return Err(UNEXPECTED) };
+            let lookup = match call.await? {
+                Reply::Entry(lookup) => lookup,
+                Reply::Oversized(size) => {
+                    return CommandError::check_room(&self.raw, self.size + size as usize);
+                }
+                other => return Err(CommandError::instead(&other)),
+            };
             if let Some(overlay) = self.keys.get_mut(&key) {
                 self.size -= overlay.size();
                 overlay.learn(query, *lookup)?;
@@ -101,7 +121,7 @@ impl Transaction {
                 self.keys.insert(key, overlay);
             }
         }
-        if self.size > MAX_REPLY { Err(TOO_LARGE) } else { Ok(()) }
+        CommandError::check_room(&self.raw, self.size)
     }
 
     /// The key's overlay, once it can answer `query`.
@@ -136,10 +156,12 @@ impl Keyspace for Transaction {
     }
 
     fn inspect(&mut self, key: &Bytes, query: Query) -> Outcome<Option<Found>> {
+        self.has_read = true;
         Ok(self.overlay(key, &query)?.answer(&query))
     }
 
-    fn write(&mut self, step: Step) -> Outcome<Written> {
+    fn write(&mut self, mut step: Step) -> Outcome<Written> {
+        step.stateful |= self.has_read;
         let default_ttl = self.default_ttl(&step.key);
         let overlay = self.overlay(&step.key, &Overlay::needs(&step))?;
         let before = overlay.size();
@@ -147,6 +169,15 @@ impl Keyspace for Transaction {
         let after = overlay.size();
         self.size = self.size + after - before;
         written
+    }
+
+    fn move_hash(&mut self, from: &Bytes, to: &Bytes, life: Life) -> Outcome<()> {
+        let (default_ttl, replaced) =
+            (self.default_ttl(to), self.overlay(to, &Query::Head)?.size());
+        let moved = self.overlay(from, &Query::Head)?.take_hash(from);
+        self.overlay(to, &Query::Head)?.put_hash(moved, life, default_ttl);
+        self.size -= replaced;
+        Ok(())
     }
 
     fn atomically(&mut self) -> Outcome<()> {

@@ -1,5 +1,6 @@
 //! The Redis protocol: requests, their arguments, and replies.
 
 pub(crate) mod argument;
+pub(crate) mod output;
 pub(crate) mod request;
 pub(crate) mod value;

@@ -15,6 +15,12 @@ const MAX_HEADER: usize = 32;
 /// given, and a slice would keep the whole read buffer alive.
 const COPY_FROM: usize = 1024;
 
+/// How much is read at a time. A longer word is read into a buffer of just its size.
+pub(crate) const BUFFER: usize = 16 * 1024;
+
+/// What a word takes beside its bytes.
+const WORD: usize = size_of::<Bytes>();
+
 /// A command's arguments, without its name.
 pub(crate) type Args = SmallVec<[Bytes; 3]>;
 
@@ -62,9 +68,23 @@ pub(crate) struct Parser {
     words: usize,
     parsed: usize,
     bytes: usize,
+    /// How long the input must be for the next word to be whole, once that is known.
+    pub(crate) awaited: usize,
+}
+
+impl Request {
+    /// About how much memory it takes.
+    pub(crate) fn size(&self) -> usize {
+        self.args.iter().map(|word| WORD + word.len()).sum()
+    }
 }
 
 impl Parser {
+    /// About how much memory the words that it holds take.
+    pub(crate) fn size(&self) -> usize {
+        self.bytes + self.parsed * WORD
+    }
+
     /// Takes the next request from `input`, or returns `None` if more must be read first.
     pub(crate) fn next(
         &mut self,
@@ -109,15 +129,27 @@ impl Parser {
         if bytes > limits.bytes {
             return Err(Violation::Bytes(bytes, limits.bytes));
         }
+        let was_awaited = self.awaited > BUFFER;
         match input.get(start + length..start + length + 2) {
-            None => return Ok(None),
-            Some(b"\r\n") => self.bytes = bytes,
+            None => {
+                self.awaited = start + length + 2;
+                return Ok(None);
+            }
+            Some(b"\r\n") => (self.bytes, self.awaited) = (bytes, 0),
             Some(_) => return Err(Violation::Ending),
         }
+        let has_own_buffer = was_awaited && input.capacity() == start + length + 2;
         input.advance(start);
         let word = input.split_to(length);
         input.advance(2);
-        Ok(Some(if length < COPY_FROM { word.freeze() } else { Bytes::copy_from_slice(&word) }))
+        if has_own_buffer {
+            *input = BytesMut::new();
+        }
+        Ok(Some(if length < COPY_FROM || has_own_buffer {
+            word.freeze()
+        } else {
+            Bytes::copy_from_slice(&word)
+        }))
     }
 }
 

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 
 use bytes::{BufMut, Bytes, BytesMut};
 
+use super::output::Output;
+
 /// The most bytes that one reply may hold.
 pub(crate) const MAX_REPLY: usize = 512 << 20;
 
@@ -65,8 +67,8 @@ impl Value {
             }
     }
 
-    pub(crate) fn encode(&self, protocol: Protocol, out: &mut BytesMut) {
-        let modern = protocol == Protocol::Resp3;
+    pub(crate) fn encode(&self, protocol: Protocol, output: &mut Output) {
+        let (modern, out) = (protocol == Protocol::Resp3, &mut output.open);
         match self {
             Self::Nil | Self::NilArray if modern => out.put_slice(b"_\r\n"),
             Self::Nil => out.put_slice(b"$-1\r\n"),
@@ -74,13 +76,13 @@ impl Value {
             Self::Status(text) => line(b'+', text, out),
             Self::Error(text) => line(b'-', text, out),
             Self::Integer(number) => header(b':', *number, out),
-            Self::Bulk(bytes) => string(b'$', bytes, out),
-            Self::Text(text) if modern => string(b'=', format!("txt:{text}").as_bytes(), out),
-            Self::Text(text) => string(b'$', text.as_bytes(), out),
+            Self::Bulk(bytes) => string(b'$', bytes, output),
+            Self::Text(text) if modern => string(b'=', &format!("txt:{text}").into(), output),
+            Self::Text(text) => string(b'$', &text.clone().into(), output),
             Self::Array(items) | Self::Set(items) => {
                 let is_set = modern && matches!(self, Self::Set(_));
                 header(if is_set { b'~' } else { b'*' }, items.len(), out);
-                items.iter().for_each(|item| item.encode(protocol, out));
+                items.iter().for_each(|item| item.encode(protocol, output));
             }
             Self::Map(pairs) | Self::Pairs(pairs) => {
                 let nested = modern && matches!(self, Self::Pairs(_));
@@ -91,10 +93,10 @@ impl Value {
                 }
                 for (key, value) in pairs {
                     if nested {
-                        header(b'*', 2, out);
+                        header(b'*', 2, &mut output.open);
                     }
-                    key.encode(protocol, out);
-                    value.encode(protocol, out);
+                    key.encode(protocol, output);
+                    value.encode(protocol, output);
                 }
             }
         }
@@ -107,11 +109,10 @@ fn header(marker: u8, number: impl itoa::Integer, out: &mut BytesMut) {
     out.put_slice(b"\r\n");
 }
 
-fn string(marker: u8, bytes: &[u8], out: &mut BytesMut) {
-    out.reserve(bytes.len() + 32);
-    header(marker, bytes.len(), out);
-    out.put_slice(bytes);
-    out.put_slice(b"\r\n");
+fn string(marker: u8, bytes: &Bytes, output: &mut Output) {
+    header(marker, bytes.len(), &mut output.open);
+    output.put_value(bytes);
+    output.open.put_slice(b"\r\n");
 }
 
 /// An error may quote what a client sent, and a line break in it would forge a second reply.

@@ -10,6 +10,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+use super::allowance::Allowance;
+use super::flow::MAX_UNSENT;
 use super::multi::{Multi, Queued};
 use super::pipeline::{Pipeline, Share, Task};
 use super::socket::Socket;
@@ -23,21 +25,22 @@ use crate::redis::resp::request::{Args, Limits, Parser, Request, Violation};
 use crate::redis::resp::value::Value;
 use crate::redis::state::Session;
 
-/// How large a request may be before `AUTH`. Unread replies then have the same bound.
+/// How large a request may be before `AUTH`.
 const STRANGER: Limits = Limits { words: 10, bytes: 16 * 1024 };
 
 /// How long a client has for `AUTH`.
 const GREETING: Duration = Duration::from_secs(30);
 
-/// With more unread replies than this, a client's further commands wait.
-const MAX_UNREAD: usize = 64 << 20;
-
 pub(crate) struct Connection<R, W> {
-    socket: Socket<R, W>,
-    session: Session,
+    pub(super) socket: Socket<R, W>,
+    pub(super) session: Session,
     runner: Arc<Runner>,
-    pipeline: Pipeline,
-    multi: Multi,
+    pub(super) parser: Parser,
+    /// The bytes of the requests that were parsed since the pipeline was last empty.
+    pub(super) taken: usize,
+    pub(super) pipeline: Pipeline,
+    pub(super) multi: Multi,
+    pub(super) allowance: Allowance,
     caches: Caches,
     limits: Limits,
     last: Option<&'static Command>,
@@ -60,7 +63,10 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
             socket,
             session,
             pipeline: Pipeline::new(runner.clone()),
+            allowance: Allowance::new(&runner.raw),
             runner,
+            parser: Parser::default(),
+            taken: 0,
             multi: Multi::default(),
             caches: Caches::default(),
             limits: Limits { words: 1 << 20, bytes: bytes as usize },
@@ -70,31 +76,37 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
     }
 
     pub(crate) async fn serve(mut self, shutdown: CancellationToken) -> io::Result<()> {
-        let (mut parser, mut requests) = (Parser::default(), Vec::new());
+        let mut requests = Vec::new();
         let mut shutdown = pin!(shutdown.cancelled());
         let mut greeting = pin!(sleep(GREETING));
         let mut greeted = false;
         while !self.quitting {
             greeted |= self.session.authenticated;
+            self.taken = 0;
+            let exchange = async {
+                self.make_room_to_read().await?;
+                self.socket.exchange(self.parser.awaited, &self.allowance).await
+            };
             self.quitting = tokio::select! {
                 biased;
                 () = &mut shutdown => true,
                 () = &mut greeting, if !greeted => true,
-                more = self.socket.exchange() => !more?,
+                more = exchange => !more?,
             };
             while !self.quitting {
-                let parsed = self.parse(&mut parser, &mut requests);
+                let parsed = self.parse(&mut requests);
                 let keys =
                     requests.iter().filter_map(|(request, command)| upcoming(request, command));
                 self.runner.raw.prefetch(keys);
                 for (request, command) in requests.drain(..) {
+                    let room = self.pipeline.next_room();
                     match command {
                         _ if self.quitting => {}
                         Ok(command @ &Command { run: Run::Once(handler), .. })
-                            if self.is_usual(command) =>
+                            if self.is_usual(command, room) =>
                         {
                             let job = Job::new(command, handler, request.args);
-                            if let Some(reply) = self.pipeline.push_job(job, Share::Whole) {
+                            if let Some(reply) = self.pipeline.push_job(job, Share::Whole, room) {
                                 reply.encode(self.session.protocol, &mut self.socket.output);
                             }
                         }
@@ -113,18 +125,18 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
     }
 
     /// Parses the next few requests. Tells whether the input may hold more.
-    fn parse(
-        &mut self,
-        parser: &mut Parser,
-        requests: &mut Vec<Parsed>,
-    ) -> Result<bool, Violation> {
+    fn parse(&mut self, requests: &mut Vec<Parsed>) -> Result<bool, Violation> {
         // `AUTH` and `RESET` change the limits for the requests that follow them.
         let (limits, most) =
             if self.session.authenticated { (self.limits, PREFETCH_BATCH) } else { (STRANGER, 1) };
+        if self.pipeline.is_empty() {
+            self.taken = 0;
+        }
         while requests.len() < most {
-            let Some(request) = parser.next(&mut self.socket.input, limits)? else {
+            let Some(request) = self.parser.next(&mut self.socket.input, limits)? else {
                 return Ok(false);
             };
+            self.taken += request.size();
             let command = Command::of(&request, self.last);
             self.last = command.as_ref().ok().copied();
             requests.push((request, command));
@@ -138,9 +150,11 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
 
     /// Whether a command on keys needs no plan, and nothing makes it wait. Most do not, and they
     /// skip [`Self::take`], whose steps would take longer than the command.
-    fn is_usual(&self, command: &Command) -> bool {
+    fn is_usual(&self, command: &Command, room: usize) -> bool {
         let may_name_a_cache = command.on_cache.is_some() || command.on_whole_cache.is_some();
-        let has_room = !self.pipeline.is_full() && self.socket.output.len() <= MAX_UNREAD;
+        let has_room = !self.pipeline.is_full()
+            && self.socket.output.len() <= MAX_UNSENT
+            && self.allowance.covers(self.held() + room);
         self.session.authenticated && !self.multi.is_open() && !may_name_a_cache && has_room
     }
 
@@ -246,7 +260,10 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
             self.finish_all().await?;
         }
         let outcome = match control {
-            Control::Exec => return Ok(Next::Task(self.multi.exec(&mut self.session).into())),
+            Control::Exec => {
+                self.taken += self.multi.size;
+                return Ok(Next::Task(self.multi.exec(&mut self.session).into()));
+            }
             Control::Eval | Control::EvalSha => {
                 return Ok(Next::Task(Batch::one(self.script(command, args)).into()));
             }
@@ -288,33 +305,6 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
             Ok(script) => Item::Script(Arc::new(script)),
             Err(error) => Item::Settled(Err(error)),
         }
-    }
-
-    async fn submit(&mut self, task: Task, share: Share) -> io::Result<()> {
-        let reply = match self.pipeline.push(task, share) {
-            None if self.pipeline.is_full() => self.pipeline.pop().await,
-            reply => reply,
-        };
-        self.write(reply).await
-    }
-
-    async fn finish_all(&mut self) -> io::Result<()> {
-        while !self.pipeline.is_empty() {
-            let reply = self.pipeline.pop().await;
-            self.write(reply).await?;
-        }
-        Ok(())
-    }
-
-    async fn write(&mut self, reply: Option<Value>) -> io::Result<()> {
-        if let Some(reply) = reply {
-            reply.encode(self.session.protocol, &mut self.socket.output);
-        }
-        let limit = if self.session.authenticated { MAX_UNREAD } else { STRANGER.bytes };
-        if self.socket.output.len() > limit {
-            self.socket.send_down_to(limit / 2).await?;
-        }
-        Ok(())
     }
 }
 

@@ -7,7 +7,7 @@ use covey::raw::{Op, Query, Raw, Reply, Version, slot_of};
 use indexmap::IndexMap;
 
 use crate::redis::commands::table::LocalHandler;
-use crate::redis::error::{CROSS_SLOT, CommandError, Outcome, UNEXPECTED};
+use crate::redis::error::{CROSS_SLOT, CommandError, Outcome};
 use crate::redis::execute::batch::{Batch, Item};
 use crate::redis::resp::request::Args;
 use crate::redis::resp::value::Value;
@@ -34,7 +34,7 @@ pub(crate) struct Multi {
     /// Whether a command was refused since `MULTI`.
     spoiled: bool,
     watched: IndexMap<Bytes, Version, ahash::RandomState>,
-    size: usize,
+    pub(crate) size: usize,
 }
 
 impl Multi {
@@ -74,7 +74,8 @@ impl Multi {
         }
         for key in keys {
             let read = raw.call(Op::Inspect { key: key.clone(), query: Query::Head });
-            let Reply::Entry(lookup) = read.await? else { return Err(UNEXPECTED) };
+            let reply = read.await?;
+            let Reply::Entry(lookup) = reply else { return Err(CommandError::instead(&reply)) };
             self.watched.entry(key.clone()).or_insert(lookup.version);
         }
         Ok(Value::OK)

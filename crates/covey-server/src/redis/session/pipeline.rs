@@ -9,10 +9,11 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use covey::Error;
-use covey::raw::{Call, Reply, slot_of};
+use covey::raw::{Call, Raw, Reply, slot_of};
 use futures_util::future::BoxFuture;
 use tokio::task::JoinHandle;
 
+use super::reply_sizes::ReplySizes;
 use crate::redis::commands::table::Keys;
 use crate::redis::error::{CommandError, Outcome};
 use crate::redis::execute::batch::{Batch, Item, Runner};
@@ -26,7 +27,7 @@ const WINDOW: usize = 128;
 
 pub(crate) enum Task {
     Work(Work),
-    Batch(Box<Batch>),
+    Batch(Arc<Batch>),
     Settled(Outcome),
 }
 
@@ -40,7 +41,12 @@ pub(crate) enum Share {
 
 pub(crate) struct Pipeline {
     runner: Arc<Runner>,
+    /// It has the room of the task that is being started.
+    raw: Raw,
     entries: VecDeque<Entry>,
+    /// The sum of their rooms.
+    rooms: usize,
+    sizes: ReplySizes,
     /// How many entries have left, which is also the number of the first that remains.
     answered: u64,
     blocked: usize,
@@ -51,6 +57,8 @@ pub(crate) struct Pipeline {
 struct Entry {
     footprint: Option<Footprint>,
     share: Share,
+    /// The most bytes that its reply may have.
+    room: usize,
     state: State,
 }
 
@@ -58,7 +66,9 @@ enum State {
     /// Until the entry with this number has finished.
     Blocked(u64, Task),
     Calling(Job, Call),
-    Running(JoinHandle<Outcome>),
+    Running(Task, JoinHandle<Outcome>),
+    /// It has done nothing, and needs this much room.
+    Oversized(Task, usize),
     Done(Outcome),
 }
 
@@ -78,7 +88,10 @@ impl Footprint {
 impl Pipeline {
     pub(crate) fn new(runner: Arc<Runner>) -> Self {
         Self {
+            raw: runner.raw.clone(),
             runner,
+            rooms: 0,
+            sizes: ReplySizes::default(),
             entries: VecDeque::new(),
             answered: 0,
             blocked: 0,
@@ -95,34 +108,56 @@ impl Pipeline {
         self.entries.len() >= WINDOW
     }
 
-    /// Starts `task` as soon as its order allows. Returns a reply that is due at once.
-    pub(crate) fn push(&mut self, task: Task, share: Share) -> Option<Value> {
+    /// The room of its commands, and the parts of a reply that it has gathered.
+    pub(crate) fn size(&self) -> usize {
+        self.rooms + self.parts.size
+    }
+
+    /// The room that the next command is likely to need.
+    pub(crate) fn next_room(&self) -> usize {
+        self.sizes.room(self.is_empty())
+    }
+
+    /// Starts `task` as soon as its order allows, with `room` for its reply. Returns a reply that is
+    /// due at once.
+    pub(crate) fn push(&mut self, task: Task, share: Share, room: usize) -> Option<Value> {
         match task {
-            Task::Work(Work::Job(job)) => return self.push_job(job, share),
-            task => self.enqueue(task, share),
+            Task::Work(Work::Job(job)) => return self.push_job(job, share, room),
+            task => self.enqueue(task, share, room),
         }
         None
     }
 
     /// Like [`Self::push`]. Most jobs on local keys end here, at no cost for keeping order.
     #[inline]
-    pub(crate) fn push_job(&mut self, job: Job, share: Share) -> Option<Value> {
+    pub(crate) fn push_job(&mut self, job: Job, share: Share, room: usize) -> Option<Value> {
         if !self.is_empty() {
-            self.enqueue(Task::Work(Work::Job(job)), share);
+            self.enqueue(Task::Work(Work::Job(job)), share, room);
             return None;
         }
-        let mut direct = Direct::new(&self.runner.raw, None);
+        self.give_room(room);
+        let mut direct = Direct::new(&self.raw, None);
         let outcome = job.run(&mut direct);
-        if !matches!(outcome, Err(CommandError::Pending | CommandError::NeedsTransaction)) {
+        if !matches!(
+            outcome,
+            Err(CommandError::Pending
+                | CommandError::NeedsTransaction
+                | CommandError::Oversized(_))
+        ) {
             return self.reply(share, outcome);
         }
         let footprint = self.claim_of(&job);
         let state = self.after_run(job, direct, outcome);
-        self.entries.push_back(Entry { footprint, share, state });
+        self.rooms += room;
+        self.entries.push_back(Entry { footprint, share, room, state });
         None
     }
 
-    fn enqueue(&mut self, task: Task, share: Share) {
+    fn give_room(&mut self, room: usize) {
+        self.raw.room = Some(room.try_into().unwrap_or(u32::MAX));
+    }
+
+    fn enqueue(&mut self, task: Task, share: Share, room: usize) {
         let footprint = match &task {
             Task::Work(Work::Job(job)) => self.claim_of(job),
             Task::Work(Work::Wide(..)) => Some(Footprint([None; 3])),
@@ -136,28 +171,63 @@ impl Pipeline {
                 self.blocked += 1;
                 State::Blocked(earlier, task)
             }
-            None => self.start(task),
+            None => self.start(task, room),
         };
-        self.entries.push_back(Entry { footprint, share, state });
+        self.rooms += room;
+        self.entries.push_back(Entry { footprint, share, room, state });
     }
 
-    /// Waits for the oldest task. Returns its command's reply, unless more parts are to come.
-    pub(crate) async fn pop(&mut self) -> Option<Value> {
-        let Entry { share, mut state, .. } = self.entries.pop_front()?;
-        let outcome = loop {
-            state = match state {
-                State::Blocked(_, task) => self.start(task),
-                State::Calling(job, call) => self.run(job, Some(call.await)),
-                State::Running(task) => {
-                    break task.await.unwrap_or(Err(Error::OutcomeUnknown.into()));
-                }
-                State::Done(outcome) => break outcome,
-            };
+    /// Waits until the oldest task is done, or tells how much room it needs to be run again.
+    pub(crate) async fn await_oldest(&mut self) -> Option<usize> {
+        loop {
+            let oldest = self.entries.front_mut()?;
+            let room = oldest.room;
+            self.entries[0].state =
+                match mem::replace(&mut oldest.state, State::Done(Ok(Value::Nil))) {
+                    State::Blocked(_, task) => self.start(task, room),
+                    State::Calling(job, call) => {
+                        let answer = call.await;
+                        self.give_room(room);
+                        self.run(job, Some(answer))
+                    }
+                    State::Running(task, running) => State::after(
+                        task,
+                        running.await.unwrap_or(Err(Error::OutcomeUnknown.into())),
+                    ),
+                    State::Oversized(task, size) => {
+                        (oldest.state, oldest.room) = (State::Oversized(task, size), 0);
+                        self.rooms -= room;
+                        return Some(size.max(room + room / 2));
+                    }
+                    done @ State::Done(_) => {
+                        oldest.state = done;
+                        return None;
+                    }
+                };
+        }
+    }
+
+    pub(crate) fn retry_oldest(&mut self, room: usize) {
+        if let Some(Entry { footprint, share, state: State::Oversized(task, _), .. }) =
+            self.entries.pop_front()
+        {
+            let state = self.start(task, room);
+            self.rooms += room;
+            self.entries.push_front(Entry { footprint, share, room, state });
+        }
+    }
+
+    /// Takes the oldest task, which is done. Returns its command's reply, unless more parts are to come.
+    pub(crate) fn pop(&mut self) -> Option<Value> {
+        let Entry { share, room, state: State::Done(outcome), .. } = self.entries.pop_front()?
+        else {
+            return None;
         };
         if self.blocked > 0 {
             self.unblock();
         }
         self.answered += 1;
+        self.rooms -= room;
         self.reply(share, outcome)
     }
 
@@ -169,12 +239,13 @@ impl Pipeline {
                 && let State::Blocked(_, task) = mem::replace(state, State::Done(Ok(Value::Nil)))
             {
                 self.blocked -= 1;
-                self.entries[index].state = self.start(task);
+                self.entries[index].state = self.start(task, self.entries[index].room);
             }
         }
     }
 
     fn reply(&mut self, share: Share, outcome: Outcome) -> Option<Value> {
+        self.sizes.note(outcome.as_ref().map_or(0, Value::size));
         match share {
             Share::Whole => Some(outcome.into()),
             Share::Part(merge) => {
@@ -207,17 +278,30 @@ impl Pipeline {
         Some(self.answered + index as u64)
     }
 
-    fn start(&self, task: Task) -> State {
-        match task {
-            Task::Work(Work::Job(job)) => self.run(job, None),
-            Task::Work(Work::Wide(handler, args)) => launch(handler(self.runner.raw.clone(), args)),
-            Task::Batch(batch) => launch(Box::pin(self.runner.clone().run(*batch))),
-            Task::Settled(outcome) => State::Done(outcome),
+    fn start(&mut self, task: Task, room: usize) -> State {
+        self.give_room(room);
+        self.launch(task)
+    }
+
+    /// Work that has to wait gets a task of its own. It may hold a turn that other clients need, so
+    /// it must not stand still while this connection waits for its client.
+    fn launch(&self, task: Task) -> State {
+        let mut work: BoxFuture<'static, Outcome> = match task {
+            Task::Work(Work::Job(job)) => return self.run(job, None),
+            Task::Settled(outcome) => return State::Done(outcome),
+            Task::Work(Work::Wide(handler, ref args)) => handler(self.raw.clone(), args.clone()),
+            Task::Batch(ref batch) => {
+                Box::pin(self.runner.clone().run(self.raw.clone(), batch.clone()))
+            }
+        };
+        match poll_once(&mut work) {
+            Poll::Ready(outcome) => State::after(task, outcome),
+            Poll::Pending => State::Running(task, tokio::spawn(work)),
         }
     }
 
     fn run(&self, job: Job, answer: Option<Result<Reply, Error>>) -> State {
-        let mut direct = Direct::new(&self.runner.raw, answer);
+        let mut direct = Direct::new(&self.raw, answer);
         let outcome = job.run(&mut direct);
         self.after_run(job, direct, outcome)
     }
@@ -226,24 +310,24 @@ impl Pipeline {
         match (direct.waiting, outcome) {
             (Some(call), _) => State::Calling(job, call),
             (None, Err(CommandError::NeedsTransaction)) => {
-                self.start(Batch::one(Item::Plan(Plan::One(Work::Job(job)))).into())
+                self.launch(Batch::one(Item::Plan(Plan::One(Work::Job(job)))).into())
             }
-            (None, outcome) => State::Done(outcome),
+            (None, outcome) => State::after(Task::Work(Work::Job(job)), outcome),
         }
     }
 }
 
-/// Work that has to wait gets a task of its own. It may hold a turn that other clients need, so
-/// it must not stand still while this connection waits for its client.
-fn launch(mut work: BoxFuture<'static, Outcome>) -> State {
-    match poll_once(&mut work) {
-        Poll::Ready(outcome) => State::Done(outcome),
-        Poll::Pending => State::Running(tokio::spawn(work)),
+impl State {
+    fn after(task: Task, outcome: Outcome) -> Self {
+        match outcome {
+            Err(CommandError::Oversized(size)) => Self::Oversized(task, size),
+            outcome => Self::Done(outcome),
+        }
     }
 }
 
 impl From<Outcome<Batch>> for Task {
     fn from(batch: Outcome<Batch>) -> Self {
-        batch.map_or_else(|error| Self::Settled(Err(error)), |batch| Self::Batch(Box::new(batch)))
+        batch.map_or_else(|error| Self::Settled(Err(error)), |batch| Self::Batch(Arc::new(batch)))
     }
 }

@@ -1,77 +1,126 @@
-//! A client's bytes in both directions, with a bound on the replies that it has not read.
+//! A client's bytes in both directions.
 
 use std::io;
 use std::time::Duration;
 
-use bytes::{Buf, BytesMut};
+use bytes::BytesMut;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
-const BUFFER: usize = 16 * 1024;
+use super::allowance::Allowance;
+use crate::redis::resp::output::Output;
+use crate::redis::resp::request::BUFFER;
 
-/// A buffer that has grown past this is freed when the client falls idle.
-const KEEP: usize = 4 * BUFFER;
+/// A client that reads nothing for this long may be writing a whole pipeline first.
+const BLOCKED: Duration = Duration::from_millis(50);
 
-/// How long a client may read nothing while the node waits for it.
+/// How long a client may stand still while it holds room that is needed.
 const STALL: Duration = Duration::from_secs(10);
 
 pub(crate) struct Socket<R, W> {
     reader: R,
     writer: W,
     pub(crate) input: BytesMut,
-    pub(crate) output: BytesMut,
-    /// Whether a buffer has grown past [`KEEP`].
-    grown: bool,
+    pub(crate) output: Output,
+    /// Whether the client has stopped reading, and whether the input has grown since.
+    is_blocked: bool,
+    has_grown: bool,
 }
 
 impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Socket<R, W> {
     pub(crate) fn new(reader: R, writer: W) -> Self {
-        Self { reader, writer, input: BytesMut::new(), output: BytesMut::new(), grown: false }
+        let (input, output) = Default::default();
+        Self { reader, writer, input, output, is_blocked: false, has_grown: false }
+    }
+
+    /// The bytes that it holds.
+    pub(crate) fn size(&self) -> usize {
+        self.input.len() + self.output.len()
+    }
+
+    /// Makes room to read, when the input must be `awaited` bytes long to be of use.
+    fn make_room(&mut self, awaited: usize) {
+        let input = &mut self.input;
+        if (awaited > BUFFER && awaited > input.capacity()) || std::mem::take(&mut self.has_grown) {
+            let mut fresh = BytesMut::with_capacity(awaited.max(input.len() + 1));
+            fresh.extend_from_slice(input);
+            *input = fresh;
+        }
+        if awaited <= BUFFER && input.capacity() - input.len() < 1024 {
+            input.reserve(BUFFER);
+        }
     }
 
     /// Sends the replies and waits for more input. Returns false when there will be none.
-    ///
-    /// It reads even while the replies cannot be sent, because many clients write a whole
-    /// pipeline before they read any of it.
-    pub(crate) async fn exchange(&mut self) -> io::Result<bool> {
-        let Self { reader, writer, input, output, grown } = self;
-        input.reserve(if input.capacity() - input.len() < 1024 { BUFFER } else { 0 });
-        *grown |= input.capacity().max(output.capacity()) > KEEP;
-        let idle = *grown && input.is_empty();
+    pub(crate) async fn exchange(
+        &mut self,
+        awaited: usize,
+        allowance: &Allowance,
+    ) -> io::Result<bool> {
+        self.make_room(awaited);
+        let Self { reader, writer, input, output, is_blocked, .. } = self;
         let send = async {
+            let has_sent = !output.is_empty();
             while !output.is_empty() {
                 send_some(writer, output).await?;
             }
             writer.flush().await?;
-            if idle {
-                tokio::time::sleep(Duration::from_secs(1)).await;
-            } else {
+            *is_blocked = false;
+            // Its caller has room to give back.
+            if !(has_sent && allowance.is_drawn()) {
                 std::future::pending::<()>().await;
             }
-            io::Result::Ok(())
+            Ok(true)
         };
         tokio::select! {
             biased;
-            sent = send => {
-                sent?;
-                (*input, *output, *grown) = Default::default();
-                Ok(true)
-            }
+            sent = send => sent,
             read = reader.read_buf(input) => Ok(read? > 0),
+            stalled = until_in_the_way(allowance), if allowance.is_drawn() => Err(stalled),
         }
     }
 
-    /// Sends until at most `limit` bytes are left.
-    pub(crate) async fn send_down_to(&mut self, limit: usize) -> io::Result<()> {
+    /// Sends until at most `limit` bytes are left. The connection holds `other` bytes beside these.
+    ///
+    /// Many clients write a whole pipeline before they read any of it. So while one reads nothing,
+    /// up to `read_ahead` bytes are read. If it `may_go_on`, this then returns as soon as there are
+    /// more of those than of replies, since whichever is smaller is the one to keep.
+    pub(crate) async fn send_down_to(
+        &mut self,
+        Backlog { limit, read_ahead, may_go_on }: Backlog,
+        other: usize,
+        allowance: &mut Allowance,
+    ) -> io::Result<()> {
+        let mut has_ended = false;
         while self.output.len() > limit {
-            timeout(STALL, send_some(&mut self.writer, &mut self.output)).await??;
+            if self.is_blocked && may_go_on && self.output.len() <= self.input.len() {
+                return Ok(());
+            }
+            allowance.settle(other + self.size());
+            let reads = self.is_blocked
+                && !has_ended
+                && self.input.len() < read_ahead
+                && allowance.try_cover(other + self.size() + BUFFER);
+            let Self { reader, writer, input, output, is_blocked, has_grown } = self;
+            input.reserve(if reads { BUFFER } else { 0 });
+            let mut reader = reader.take(BUFFER as u64);
+            tokio::select! {
+                biased;
+                sent = send_some(writer, output) => *is_blocked = sent.map(|()| false)?,
+                read = reader.read_buf(input), if reads => (has_ended, *has_grown) = (read? == 0, true),
+                () = sleep(BLOCKED), if !*is_blocked => *is_blocked = true,
+                () = sleep(STALL), if !reads => return Err(stalled(allowance)),
+                stalled = until_in_the_way(allowance) => return Err(stalled),
+            }
         }
-        Ok(())
+        timeout(STALL, self.writer.flush()).await?
     }
 
     /// Sends what is left and closes.
     pub(crate) async fn close(mut self) -> io::Result<()> {
-        self.send_down_to(0).await?;
+        while !self.output.is_empty() {
+            timeout(STALL, send_some(&mut self.writer, &mut self.output)).await??;
+        }
         timeout(STALL, self.writer.shutdown()).await??;
         // Closing with unread input resets the connection, and the last reply would be lost.
         let mut sink = tokio::io::sink();
@@ -80,12 +129,36 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Socket<R, W> {
     }
 }
 
-/// A plain write, which costs the kernel less than the vectored one of `write_buf`.
-async fn send_some(
-    writer: &mut (impl AsyncWrite + Unpin),
-    output: &mut BytesMut,
-) -> io::Result<()> {
-    let sent = writer.write(output).await?;
+/// For [`Socket::send_down_to`].
+pub(crate) struct Backlog {
+    pub(crate) limit: usize,
+    pub(crate) read_ahead: usize,
+    pub(crate) may_go_on: bool,
+}
+
+async fn until_in_the_way(allowance: &Allowance) -> io::Error {
+    sleep(STALL).await;
+    while !allowance.is_in_the_way() {
+        sleep(STALL / 10).await;
+    }
+    stalled(allowance)
+}
+
+fn stalled(allowance: &Allowance) -> io::Error {
+    let why = format!(
+        "it neither read its replies nor finished its request for 10 s, and requests and replies in \
+         flight may take {} bytes, which is 3/8 of `node.memory`",
+        allowance.budget().limit()
+    );
+    io::Error::new(io::ErrorKind::OutOfMemory, why)
+}
+
+async fn send_some(writer: &mut (impl AsyncWrite + Unpin), output: &mut Output) -> io::Result<()> {
+    let sent = match output.whole() {
+        // It costs the kernel less than a vectored write.
+        Some(whole) => writer.write(whole).await?,
+        None => writer.write_vectored(&output.pieces()).await?,
+    };
     output.advance(sent);
     if sent == 0 { Err(io::ErrorKind::WriteZero.into()) } else { Ok(()) }
 }

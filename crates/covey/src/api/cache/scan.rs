@@ -2,6 +2,7 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::ops::Range;
+use std::time::Duration;
 use std::vec;
 
 use bytes::Bytes;
@@ -13,6 +14,7 @@ use crate::api::feed::Feed;
 use crate::api::raw::{Call, Glob, Raw};
 use crate::codec::key::Key;
 use crate::codec::value::Value;
+use crate::process::clock;
 
 /// How many partitions have a page on its way. A page of values can be as large as any value.
 const READ_AHEAD_OF_KEYS: usize = 64;
@@ -26,7 +28,8 @@ impl<K: 'static, V: Value> Cache<K, V> {
     ///
     /// An entry that is present throughout is listed exactly once, even while partitions move. One
     /// that is written or removed meanwhile may or may not be. A value that does not decode is an
-    /// error in its place, and any other error is the last item.
+    /// error in its place, and any other error is the last item. It is [`Error::Timeout`] if the next
+    /// entry, or the end, is not found within the handle's [patience](Self::with_patience).
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), covey::Error> {
@@ -68,6 +71,7 @@ impl<K, V> Cache<K, V> {
             name_len: self.name().len(),
             glob,
             values,
+            patience: self.patience,
             unrequested: 0..PARTITIONS,
             requested: VecDeque::new(),
             page: Vec::new().into_iter(),
@@ -85,6 +89,7 @@ struct Walk {
     name_len: usize,
     glob: Glob,
     values: bool,
+    patience: Duration,
     unrequested: Range<u16>,
     requested: VecDeque<(Progress, Call)>,
     page: vec::IntoIter<Listed>,
@@ -99,9 +104,13 @@ struct Progress {
 impl Walk {
     async fn next(&mut self) -> Result<Option<Listed>, Error> {
         let read_ahead = if self.values { READ_AHEAD_OF_VALUES } else { READ_AHEAD_OF_KEYS };
+        let mut deadline = None;
         loop {
             if let Some(listed) = self.page.next() {
                 return Ok(Some(listed));
+            }
+            if clock::now() > *deadline.get_or_insert_with(|| clock::now() + self.patience) {
+                return Err(Error::Timeout);
             }
             while self.requested.len() < read_ahead
                 && let Some(partition) = self.unrequested.next().map(PartitionId)

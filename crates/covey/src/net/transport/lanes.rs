@@ -10,20 +10,25 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
-use covey_core::{Inbound, Instant, Lane, Malformed, Message, Outbound, PREFETCH_BATCH, Wire};
+use covey_core::{
+    Inbound, Instant, LARGE, Lane, Malformed, Message, Outbound, PREFETCH_BATCH, Shards, TICK, Wire,
+};
 use parking_lot::Mutex;
 use quinn::{Connection, RecvStream};
 use tokio_util::sync::CancellationToken;
 
-use crate::process::clock;
+use crate::process::budget::{Budget, Reservation};
+use crate::process::call::Wake;
+use crate::process::{clock, large_calls};
 
 /// Above this backlog a lane refuses what is only offered.
-const LONG_BACKLOG: usize = 4 << 20;
+const LONG_BACKLOG: usize = large_calls::UNDER_WAY;
 /// The same for replication. It is more than an owner's uncommitted writes, which would otherwise keep a
 /// new replica from ever catching up.
 const LONG_REPLICATION_BACKLOG: usize = 64 << 20;
 /// With room for a few of the largest values on top, the backlog at which a link is given up.
 const HOPELESS_BACKLOG: usize = 128 << 20;
+const RESERVATION_STEP: usize = 16 << 10;
 /// How many packets' worth a reader handles before it lets other tasks run.
 const BATCH: usize = 16;
 /// Small messages can ask for much work, so it also lets them run after this long.
@@ -36,6 +41,8 @@ pub(crate) struct Lanes(Arc<Shared>);
 struct Shared {
     queues: [Mutex<Queue>; Lane::ALL.len()],
     largest_value: Arc<AtomicU64>,
+    /// What a link to a client draws on.
+    budget: Option<Arc<Budget>>,
     closed: CancellationToken,
 }
 
@@ -45,13 +52,26 @@ struct Queue {
     /// Set while the writer sleeps.
     writer: Option<Waker>,
     closed: bool,
+    /// The bytes that the writer has taken and not yet written.
+    taken: usize,
+    reservation: Option<Reservation>,
+}
+
+impl Queue {
+    /// Counts its backlog against the budget, in steps, so that small replies cost nothing.
+    fn reserve(&mut self) {
+        let backlog = (self.taken + self.frames.len()) / RESERVATION_STEP * RESERVATION_STEP;
+        self.reservation.iter_mut().for_each(|reservation| reservation.set(backlog));
+    }
 }
 
 impl Lanes {
-    pub(crate) fn new(largest_value: Arc<AtomicU64>) -> Self {
+    pub(crate) fn new(largest_value: Arc<AtomicU64>, budget: Option<&Arc<Budget>>) -> Self {
+        let queue = || Queue { reservation: budget.map(Budget::reservation), ..Queue::default() };
         Self(Arc::new(Shared {
-            queues: Default::default(),
+            queues: Lane::ALL.map(|_| Mutex::new(queue())),
             largest_value,
+            budget: budget.cloned(),
             closed: CancellationToken::new(),
         }))
     }
@@ -75,6 +95,7 @@ impl Lanes {
             return false;
         }
         queue.frames.push(message);
+        queue.reserve();
         let writer = queue.writer.take();
         drop(queue);
         if let Some(writer) = writer {
@@ -87,6 +108,8 @@ impl Lanes {
     async fn take(&self, lane: Lane, chunks: &mut Vec<Bytes>) -> bool {
         poll_fn(|cx| {
             let mut queue = self.0.queues[lane as usize].lock();
+            queue.taken = queue.frames.len();
+            queue.reserve();
             if !queue.frames.is_empty() {
                 queue.frames.take(chunks);
                 Poll::Ready(true)
@@ -125,14 +148,19 @@ impl Wire for Lanes {
     }
 
     fn offer(&self, message: Message) -> bool {
-        let copies = message.lane() == Lane::Replication;
-        self.push(&message, Some(if copies { LONG_REPLICATION_BACKLOG } else { LONG_BACKLOG }))
+        let limit = match (&message, &self.0.budget) {
+            (Message::Response(_), Some(budget)) if budget.is_spent() => return false,
+            (Message::Response(_), Some(budget)) if budget.is_crowded() => 0,
+            (Message::Replication(..), _) => LONG_REPLICATION_BACKLOG,
+            _ => LONG_BACKLOG,
+        };
+        self.push(&message, Some(limit))
     }
 
     fn close(&self) {
         for queue in &self.0.queues {
             let mut queue = queue.lock();
-            queue.closed = true;
+            (queue.closed, queue.reservation) = (true, None);
             if let Some(writer) = queue.writer.take() {
                 writer.wake();
             }
@@ -142,13 +170,15 @@ impl Wire for Lanes {
 }
 
 /// Reads one lane to its end, and has `deliver` take its messages a batch at a time, with a time
-/// that was read after they arrived.
+/// that was read after they arrived. A client's large requests first wait for room in `budget`.
 pub(crate) async fn read(
     mut stream: RecvStream,
-    largest_value: &AtomicU64,
+    shards: &Shards<Wake>,
+    budget: Option<&Arc<Budget>>,
     mut deliver: impl FnMut(Instant, &mut Vec<Message>),
 ) -> Result<(), Malformed> {
-    let mut inbound = Inbound::new(0);
+    let (largest_value, mut inbound) = (shards.largest_value(), Inbound::new(0));
+    let mut reservation = budget.map(Budget::reservation);
     let mut chunks = [const { Bytes::new() }; BATCH];
     let mut messages = Vec::new();
     while let Ok(Some(count)) = stream.read_chunks(&mut chunks).await {
@@ -157,9 +187,15 @@ pub(crate) async fn read(
         for chunk in chunks[..count].iter_mut().map(std::mem::take) {
             let mut rest = &chunk[..];
             while let Some(message) = inbound.next(&mut rest)? {
+                let is_slow = message.is_slow();
                 messages.push(message);
-                if messages.len() == PREFETCH_BATCH {
+                let large = reservation.as_mut().filter(|reservation| reservation.bytes() > 0);
+                if large.is_some() {
+                    now = until_writes_are_taken(shards).await;
+                }
+                if is_slow || large.is_some() || messages.len() == PREFETCH_BATCH {
                     deliver(now, &mut messages);
+                    large.into_iter().for_each(|reservation| reservation.set(0));
                     if clock::now() - now > TURN {
                         tokio::task::yield_now().await;
                         now = clock::now();
@@ -168,9 +204,20 @@ pub(crate) async fn read(
             }
         }
         deliver(now, &mut messages);
+        if let Some(reservation) = reservation.as_mut().filter(|_| inbound.awaited() > LARGE) {
+            reservation.grow(inbound.awaited()).await;
+        }
         if count == BATCH {
             tokio::task::yield_now().await;
         }
     }
     Ok(())
+}
+
+/// A large write that is refused is sent again whole, so it is worth a short wait. Tells the time.
+async fn until_writes_are_taken(shards: &Shards<Wake>) -> Instant {
+    for _ in (0..100).take_while(|_| !shards.takes_writes()) {
+        tokio::time::sleep(TICK).await;
+    }
+    clock::now()
 }

@@ -129,8 +129,8 @@ pub(crate) fn set(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
         Options::parse(&args[2..], &[b"nx", b"xx", b"ifeq", b"get", b"keepttl"])?;
     // Fetching is also what makes a comparison with a hash an error.
     let fetch = get || matches!(when, Condition::Equals(_));
-    let step = store(&args[0], &args[1], lifetime.limit("set")?);
-    let written = keys.write(Step { when, fetch, ..step })?;
+    let step = store(&args[0], &args[1], lifetime.limit("set")?).when(when);
+    let written = keys.write(if fetch { step.fetch() } else { step })?;
     Ok(if get {
         written.effect.previous.into()
     } else {

@@ -1,0 +1,112 @@
+//! A connection's flow control: it starts a command, or reads on, only when there is room for that.
+
+use std::io;
+
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use super::connection::Connection;
+use super::pipeline::{Share, Task};
+use super::socket::Backlog;
+use crate::redis::resp::request::BUFFER;
+use crate::redis::resp::value::Value;
+
+/// With more unsent replies than this, a client's further commands wait.
+pub(super) const MAX_UNSENT: usize = 64 * 1024;
+
+/// The most room that a connection's unfinished commands take, unless it has only one.
+const MAX_WINDOW: usize = 4 << 20;
+
+impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
+    /// The bytes that it holds outside its socket.
+    fn held_inside(&self) -> usize {
+        self.parser.size() + self.taken + self.multi.size + self.pipeline.size()
+    }
+
+    pub(super) fn held(&self) -> usize {
+        self.held_inside() + self.socket.size()
+    }
+
+    /// Waits for room for `more` bytes. It first sends all that it can, so it waits with little.
+    async fn reserve(&mut self, more: usize) -> io::Result<()> {
+        if !self.allowance.try_cover(self.held() + more) {
+            self.send_down_to(0, false).await?;
+            self.allowance.settle(self.held());
+            self.allowance.cover(self.held() + more).await;
+        }
+        Ok(())
+    }
+
+    /// Comes before each wait for input. Makes room for the word that is coming in.
+    pub(super) async fn make_room_to_read(&mut self) -> io::Result<()> {
+        let rest = self.parser.awaited.saturating_sub(self.socket.input.len());
+        if self.allowance.covers(self.held() + rest) {
+            self.allowance.settle(self.held() + rest);
+            return Ok(());
+        }
+        self.reserve(rest).await
+    }
+
+    /// Starts `task` once there is room for its reply.
+    pub(super) async fn submit(&mut self, task: Task, share: Share) -> io::Result<()> {
+        // A transaction holds what it will write, as well as what it reads.
+        let written = if matches!(task, Task::Batch(_)) { 2 * self.taken } else { 0 };
+        let room = loop {
+            if self.pipeline.is_full() {
+                self.finish_oldest().await?;
+            }
+            let room = written + self.pipeline.next_room();
+            let may_draw = self.pipeline.is_empty()
+                || (self.pipeline.size() + room <= MAX_WINDOW
+                    && !self.allowance.budget().is_crowded());
+            let held = self.held() + room;
+            if self.allowance.covers(held) || (may_draw && self.allowance.try_cover(held)) {
+                break room;
+            }
+            if self.pipeline.is_empty() {
+                // Room is short, so it does not wait for more than it is known to need.
+                self.reserve(written + BUFFER).await?;
+                break written + BUFFER;
+            }
+            self.finish_oldest().await?;
+        };
+        let reply = self.pipeline.push(task, share, room);
+        self.write(reply).await
+    }
+
+    pub(super) async fn finish_all(&mut self) -> io::Result<()> {
+        while !self.pipeline.is_empty() {
+            self.finish_oldest().await?;
+        }
+        Ok(())
+    }
+
+    async fn finish_oldest(&mut self) -> io::Result<()> {
+        while let Some(room) = self.pipeline.await_oldest().await {
+            self.reserve(room).await?;
+            self.pipeline.retry_oldest(room);
+        }
+        let reply = self.pipeline.pop();
+        self.write(reply).await
+    }
+
+    async fn write(&mut self, reply: Option<Value>) -> io::Result<()> {
+        if let Some(reply) = reply {
+            reply.encode(self.session.protocol, &mut self.socket.output);
+        }
+        let limit = if self.session.authenticated { MAX_UNSENT } else { BUFFER / 2 };
+        if self.socket.output.len() > limit {
+            self.send_down_to(limit / 4, true).await?;
+            self.allowance.settle(self.held());
+        }
+        Ok(())
+    }
+
+    async fn send_down_to(&mut self, limit: usize, may_go_on: bool) -> io::Result<()> {
+        // A stranger gets nothing of the budget.
+        let is_known = self.session.authenticated;
+        let read_ahead = if is_known { self.allowance.budget().limit() / 2 } else { 0 };
+        let (backlog, other) =
+            (Backlog { limit, read_ahead, may_go_on: may_go_on && is_known }, self.held_inside());
+        self.socket.send_down_to(backlog, other, &mut self.allowance).await
+    }
+}
