@@ -28,6 +28,8 @@ pub(crate) enum Metric {
     /// The share of reads that hit: in Covey, and in its peers.
     Hits,
     MokaHits,
+    /// Valkey's LRU tells only seconds apart, which is coarse for a trace that runs in a few.
+    ExactLruHits,
     LruHits,
     LfuHits,
     /// How far Covey's share is below the best peer's.
@@ -50,6 +52,7 @@ impl Metric {
             Self::Peak => "peak memory, in budgets",
             Self::Hits => "hits",
             Self::MokaHits => "hits of moka",
+            Self::ExactLruHits => "hits of moka's LRU",
             Self::LruHits => "hits of Valkey's LRU",
             Self::LfuHits => "hits of Valkey's LFU",
             Self::Shortfall => "hits below the best peer's",
@@ -77,6 +80,7 @@ impl Metric {
             Self::Busy
             | Self::Hits
             | Self::MokaHits
+            | Self::ExactLruHits
             | Self::LruHits
             | Self::LfuHits
             | Self::Shortfall => (0.01, "%"),

@@ -8,6 +8,7 @@ use anyhow::Result;
 use covey_load::Keys;
 use covey_tests::processes::{Frame, Redis};
 use fastrand::Rng;
+use moka::policy::EvictionPolicy;
 
 use crate::cases::Shape;
 use crate::cluster::Cluster;
@@ -155,8 +156,10 @@ fn through_redis(steps: &[Step], mut ports: Vec<Redis>) -> Result<(f64, usize)> 
     Ok((ratio, kept.map(|(key, _)| size_of(*key)).sum()))
 }
 
-fn through_moka(steps: &[Step], bytes: usize) -> Result<f64> {
-    let builder = moka::sync::Cache::builder().weigher(|key: &u32, (): &()| size_of(*key) as u32);
+fn through_moka(steps: &[Step], bytes: usize, policy: EvictionPolicy) -> Result<f64> {
+    let builder = moka::sync::Cache::builder()
+        .eviction_policy(policy)
+        .weigher(|key: &u32, (): &()| size_of(*key) as u32);
     replay(
         steps,
         &mut builder.max_capacity(bytes as u64).build(),
@@ -179,7 +182,8 @@ impl Bench {
         )?;
         drop(cluster);
         let peers = [
-            (Metric::MokaHits, through_moka(&steps, bytes)?),
+            (Metric::MokaHits, through_moka(&steps, bytes, EvictionPolicy::tiny_lfu())?),
+            (Metric::ExactLruHits, through_moka(&steps, bytes, EvictionPolicy::lru())?),
             (Metric::LruHits, self.through_valkey(&steps, bytes, "allkeys-lru")?),
             (Metric::LfuHits, self.through_valkey(&steps, bytes, "allkeys-lfu")?),
         ];

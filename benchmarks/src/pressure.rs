@@ -1,6 +1,7 @@
 //! The most memory that a full node takes.
 
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use covey::{Blocking, Cache};
@@ -72,16 +73,19 @@ impl Bench {
 
 fn clients(cluster: &Cluster, writes: bool) -> Result<()> {
     const CLIENTS: usize = 250;
-    let (value, config) = ("v".repeat(1 << 20), cluster.client_config());
+    let (value, mut config) = ("v".repeat(1 << 20), cluster.client_config());
+    // The clients' own threads leave the node little of the machine.
+    config.cluster.timeout = Duration::from_secs(30);
     let open = || -> Result<Cache<usize, String>> {
         Ok(covey::Client::connect(config.clone()).wait()?.cache("far").open().wait()?)
     };
     open()?.put_many((0..4).map(|key| (key, &value))).wait()?;
     for _ in 0..2 {
         let caches = (0..CLIENTS).map(|_| open()).collect::<Result<Vec<_>>>()?;
+        caches.iter().try_for_each(|cache| cache.contains(&0).wait().map(drop))?;
         let visit = |(nth, cache): (usize, &Cache<usize, String>)| match writes {
             true => (nth * 4..nth * 4 + 4).try_for_each(|key| cache.put(&key, &value).wait()),
-            false => cache.get_many(0..4_usize).wait().map(drop),
+            false => (0..4).try_for_each(|key| cache.get(&key).wait().map(drop)),
         };
         thread::scope(|scope| {
             let visits = Vec::from_iter(

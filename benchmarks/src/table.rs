@@ -3,8 +3,8 @@
 use crate::cases::operations::INTERFACES;
 use crate::cases::{Goal, Work};
 use crate::figures::Metric::{
-    self, Busy, Bytes, Cpu, Hits, LfuHits, LruHits, MokaHits, NetCpu, P50, P99, Rate, Resident,
-    Seconds,
+    self, Busy, Bytes, Cpu, ExactLruHits, Hits, LfuHits, LruHits, MokaHits, NetCpu, P50, P99, Rate,
+    Resident, Seconds,
 };
 use crate::figures::{Outcome, Spread};
 
@@ -64,7 +64,7 @@ fn interfaces(outcome: &Outcome) -> Vec<String> {
 }
 
 fn others(outcome: &Outcome) -> Vec<String> {
-    let rows = [Bytes, Seconds, Resident, Busy, Hits, MokaHits, LruHits, LfuHits]
+    let rows = [Bytes, Seconds, Resident, Busy, Hits, MokaHits, ExactLruHits, LruHits, LfuHits]
         .into_iter()
         .flat_map(|metric| {
             outcome.spreads(metric).map(move |(entrant, spread)| {

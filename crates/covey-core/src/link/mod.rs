@@ -27,6 +27,8 @@ pub trait Wire: Send + Sync {
     fn send(&self, message: Message);
     /// Like `send`, but refuses if the connection is closed or the lane has a long backlog.
     fn offer(&self, message: Message) -> bool;
+    /// Whether it would take a large reply to a call that has had this many tries.
+    fn takes_large_reply(&self, tries: u16) -> bool;
     /// Closes the connection.
     fn close(&self);
 }
@@ -115,6 +117,13 @@ pub(crate) enum Origin {
 impl Origin {
     pub(crate) fn is_local(&self) -> bool {
         matches!(self, Self::Local)
+    }
+
+    pub(crate) fn takes_large_reply(&self, tries: u16) -> bool {
+        match self {
+            Self::Local => true,
+            Self::Remote(link) => link.wire.takes_large_reply(tries),
+        }
     }
 
     pub(crate) fn is(&self, link: &Arc<Link>) -> bool {

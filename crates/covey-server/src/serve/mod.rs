@@ -10,7 +10,7 @@ use anyhow::{Context, bail};
 use covey::config::DEFAULT_ADDRESS;
 use covey::raw::Raw;
 use covey::{Config, Node};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::runtime::Builder;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::broadcast::error::RecvError;
@@ -22,6 +22,9 @@ use tracing_subscriber::prelude::*;
 use crate::cli::target::Source;
 use crate::http;
 use crate::redis::Port;
+
+/// The connections that may wait to be accepted. The kernel resets some of a larger crowd.
+const BACKLOG: u32 = 4096;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -117,8 +120,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let mut signals = StopSignals::catch()?;
 
     // Every port is bound before the node joins, so a port in use disturbs no cluster.
-    let redis_listener = bind("Redis", config.redis.listen).await?;
-    let http_listener = bind("HTTP", config.http.listen).await?;
+    let redis_listener = bind("Redis", config.redis.listen)?;
+    let http_listener = bind("HTTP", config.http.listen)?;
     if let Some(listener) = &redis_listener {
         config.redis.advertise.get_or_insert(listener.local_addr()?);
         config.redis.max_connections = file_limit::fit_connections(config.redis.max_connections);
@@ -146,10 +149,15 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     }
 }
 
-async fn bind(port: &str, address: Option<SocketAddr>) -> anyhow::Result<Option<TcpListener>> {
+fn bind(port: &str, address: Option<SocketAddr>) -> anyhow::Result<Option<TcpListener>> {
     let Some(address) = address else { return Ok(None) };
-    let listener = TcpListener::bind(address).await;
-    let listener = listener.with_context(|| format!("cannot listen for {port} on {address}"))?;
+    let listen = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    let listener = listen().with_context(|| format!("cannot listen for {port} on {address}"))?;
     info!(address = %listener.local_addr()?, "listening for {port}");
     Ok(Some(listener))
 }

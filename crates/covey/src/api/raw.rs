@@ -41,8 +41,8 @@ impl Raw {
         Ok(Self { process: driver.process.clone(), driver, get_only, room: None })
     }
 
-    /// Reads a plain value if this process can do so without waiting: it owns the key or has a
-    /// near copy. On `None`, [`call`](Self::call) with [`Op::Get`].
+    /// Reads a plain value if this process can do so without waiting: it is not large, and this
+    /// process owns the key or has a near copy. On `None`, [`call`](Self::call) with [`Op::Get`].
     pub fn peek(&self, key: &[u8]) -> Option<Option<Bytes>> {
         self.process.shards.peek(clock::now(), key)
     }

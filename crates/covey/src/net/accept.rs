@@ -15,8 +15,8 @@ use super::context::NetContext;
 use super::link;
 use super::link::Greeted;
 use super::transport::failure::Failure;
-use super::transport::hello;
 use super::transport::hello::{MAX_MESSAGE, Opening};
+use super::transport::{hello, quic};
 use crate::process::Process;
 use crate::security::rights::Rights;
 
@@ -27,6 +27,8 @@ pub(crate) const MAX_HANDSHAKES_PER_IP: usize = 32;
 /// addresses hold no more places than this, and cannot use up a real host's share.
 const PROVE_ADDRESS_ABOVE: usize = 16;
 const MAX_CLIENTS: usize = 10_000;
+/// Later clients get narrow windows, so that their buffers add up to little.
+const FEW_CLIENTS: usize = 16;
 
 pub(crate) async fn run(net: Arc<NetContext>) {
     let mut handshakes = JoinSet::new();
@@ -43,16 +45,23 @@ pub(crate) async fn run(net: Arc<NetContext>) {
         } else if sources.len() >= PROVE_ADDRESS_ABOVE && !incoming.remote_address_validated() {
             let _ = incoming.retry();
         } else {
-            sources.insert(handshakes.spawn(admit(net.clone(), incoming)).id(), from);
+            sources
+                .insert(handshakes.spawn(admit(net.clone(), incoming, sources.len())).id(), from);
         }
     }
 }
 
-async fn admit(net: Arc<NetContext>, incoming: Incoming) {
+async fn admit(net: Arc<NetContext>, incoming: Incoming, handshakes: usize) {
     let Process { config, obstacles, .. } = &*net.process;
     let from = incoming.remote_address().ip();
     let handshake = async {
-        let connection = incoming.await?;
+        let clients = net.process.linked_clients.load(Ordering::Relaxed);
+        let connection =
+            if clients + handshakes < FEW_CLIENTS || quic::claims_to_be_a_node(&incoming) {
+                incoming.await?
+            } else {
+                incoming.accept_with(quic::accepting_narrowly(config, &net.trust()).into())?.await?
+            };
         answer(&net, &connection).await.inspect_err(|failure| failure.close(&connection))
     };
     let limit = config.cluster.suspicion.max(Duration::from_secs(3));

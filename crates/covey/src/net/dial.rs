@@ -79,7 +79,8 @@ async fn dial_once(net: &Arc<NetContext>, Dial { address, eager, expected }: Dia
 async fn connect(net: &NetContext, address: SocketAddr) -> Result<Connection, Failure> {
     let config = &net.process.config;
     address::allowed(config, address).map_err(Failure::Undialable)?;
-    let dialling = quic::dialling(config, &net.trust());
+    let dialling = if net.member.is_some() { quic::dialling_as_node } else { quic::dialling };
+    let dialling = dialling(config, &net.trust());
     let connecting = net.endpoint.connect_with(dialling, address, MEMBER_NAME);
     Ok(connecting.map_err(|error| Failure::Undialable(error.to_string()))?.await?)
 }

@@ -64,10 +64,11 @@ impl Budget {
         self.used() > self.limit / 4
     }
 
-    /// Whether to refuse even the replies that cannot wait for room. They may take a quarter more
-    /// than the limit, so those who can wait never keep them out.
-    pub(crate) fn is_spent(&self) -> bool {
-        self.used() > self.limit + self.limit / 4
+    /// Whether to refuse even the replies that cannot wait for room. They may take up to a quarter more
+    /// than the limit, so those who can wait never keep them out. A call gets more of that with
+    /// each of its `tries`, so the oldest goes first.
+    pub(crate) fn is_spent(&self, tries: u16) -> bool {
+        self.used() > self.limit + self.limit / 1024 * usize::from(tries.min(224) + 32)
     }
 
     /// Whether anyone waits for room.

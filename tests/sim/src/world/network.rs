@@ -45,6 +45,10 @@ impl Wire for SimulatedWire {
         true
     }
 
+    fn takes_large_reply(&self, _: u16) -> bool {
+        true
+    }
+
     fn close(&self) {
         self.outbox.lock().push((self.end, None));
     }

@@ -22,7 +22,7 @@ use crate::protocol::call::error::Error;
 use crate::protocol::call::op::{Op, Query};
 use crate::protocol::call::reply::{EventKind, Reply};
 use crate::protocol::change::{Change, Changes, in_chunks};
-use crate::protocol::message::{Answer, Header, WriteId};
+use crate::protocol::message::{Answer, Header, LARGE, WriteId};
 use crate::time::Instant;
 
 /// The most replies that wait in one partition.
@@ -37,13 +37,13 @@ pub(crate) struct Owner<'a> {
 }
 
 impl Owner<'_> {
-    /// The value of a plain entry, if reading it needs no write and no wait.
+    /// The value of a plain entry, if it is not large and reading it needs no write and no wait.
     pub(crate) fn peek(&mut self, cx: &Context, key: &[u8]) -> Option<Option<Bytes>> {
         if !self.term.replicator.is_drained() {
             return None;
         }
         let value = match self.replica.store.read(cx.now, key) {
-            Some(entry) if entry.has_expired(cx.now) => None,
+            Some(entry) if entry.has_expired(cx.now) || entry.value_len() > LARGE => None,
             Some(entry) => entry.value().map(Some),
             None => Some(None),
         };
@@ -92,7 +92,20 @@ impl Owner<'_> {
         let (store, loads, since) =
             (&mut self.replica.store, &mut self.term.loads, self.term.since);
         let result = match op {
-            Op::Get { key } => read::value(store.read(cx.now, key)).map(Reply::Value),
+            Op::Get { key } => {
+                match store.read(cx.now, key).map(|entry| (entry, entry.value_len())) {
+                    // A large value is copied only once there is room for it.
+                    Some((_, len)) if header.room.is_some_and(|room| len > room as usize) => {
+                        Ok(Reply::Oversized(len as u64))
+                    }
+                    Some((_, len))
+                        if len > LARGE && !origin.takes_large_reply(header.id.attempt) =>
+                    {
+                        return Some(Answer::Busy);
+                    }
+                    found => read::value(found.map(|(entry, _)| entry)).map(Reply::Value),
+                }
+            }
             Op::Inspect { key, query } => {
                 read::inspect(cx.now, store, since, key, query, self.max_value)
             }

@@ -217,6 +217,13 @@ pub enum Near {
     Event(Event),
 }
 
+impl Response {
+    /// How many tries its call has taken.
+    pub fn tries(&self) -> u16 {
+        self.id.attempt
+    }
+}
+
 impl Answer {
     /// Whether this is worth refusing when its caller reads slowly. A write's reply never is,
     /// because the refusal would say that it was not applied.

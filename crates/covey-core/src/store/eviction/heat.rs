@@ -39,15 +39,18 @@ const SHORTEST: u32 = TURNOVER / 32;
 const AT_FIRST: u32 = TURNOVER * 2;
 const LONGEST: u32 = TURNOVER * 16;
 
-/// The heat that twice the size costs: an entry 40 times as large needs twice the uses.
-const SIZE_COST: i32 = 3;
+pub(super) fn uses_of(heat: u8) -> f64 {
+    ((f64::from(heat) - f64::from(ONE_USE)) / f64::from(DOUBLING)).exp2()
+}
+
+pub(super) fn heat_of(uses: f64) -> f64 {
+    uses.log2() * f64::from(DOUBLING) + f64::from(ONE_USE)
+}
 
 /// The heat after `count` more uses. It stops rising at about 45 uses.
 pub(crate) fn used(heat: u8, count: u8) -> u8 {
     static NEXT: LazyLock<[u8; 256]> = LazyLock::new(|| {
-        let (one, doubling) = (f64::from(ONE_USE), f64::from(DOUBLING));
-        let uses = |heat: usize| ((heat as f64 - one) / doubling).exp2();
-        std::array::from_fn(|heat| ((uses(heat) + 1.0).log2() * doubling + one).round() as u8)
+        std::array::from_fn(|heat| heat_of(uses_of(heat as u8) + 1.0).round() as u8)
     });
     (0..count).fold(heat, |heat, _| NEXT[usize::from(heat)])
 }
@@ -205,15 +208,9 @@ impl Clock {
         Retention { heat: used(heat, count), age: 0, ..retention }
     }
 
-    /// A cached entry's worth. One that nobody has read yet counts as read once.
-    pub(super) fn score(&self, Retention { heat, age, .. }: Retention, weight: u64) -> i32 {
-        let heat = i32::from(heat.max(ONE_USE)) - SIZE_COST * weight.ilog2() as i32;
-        heat * 256 - self.fading(age)
-    }
-
-    /// What a score loses in `ticks`.
-    pub(super) fn fading(&self, ticks: u32) -> i32 {
-        (ticks.min((1 << TICK_BITS) - 1) * 256 / self.step) as i32
+    /// The heat that is lost in `ticks`, in 256ths.
+    pub(super) fn fading(&self, ticks: u32) -> u32 {
+        ticks.min((1 << TICK_BITS) - 1) * 256 / self.step
     }
 
     /// When state was last used, in ticks.

@@ -1,8 +1,9 @@
 //! The order in which entries give way.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use super::heat::{Clock, STATE_TICK, TURNOVER};
+use super::heat::{Clock, STATE_TICK, TURNOVER, heat_of, uses_of};
 use crate::protocol::class::{Class, Retention};
 use crate::store::table::entry::Entry;
 use crate::time::Instant;
@@ -18,16 +19,50 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 pub(super) enum Priority {
     Abandoned,
     /// A cached entry, by its score.
-    Cached(i32),
+    Cached(Score),
     /// The same, in a cache that the others give way to.
-    Sheltered(i32),
+    Sheltered(Score),
     /// A cached entry among the newest tenth, by the ticks for which it stays so.
     New {
         left: u32,
-        score: i32,
+        score: Score,
     },
     /// By when it was last touched.
     State(i64),
+}
+
+/// A cached entry's worth: its heat, less what has faded since its last use.
+///
+/// Both are weighed by the square root of its size, so an entry four times as large needs twice the
+/// uses, or half the age. That gives more hits for each byte, and still keeps busy large entries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Score {
+    /// In 256ths of heat.
+    worth: i64,
+    /// Its row in [`SIZES`].
+    size: u8,
+}
+
+/// For each power of two from 256 bytes to 64 KiB: the weight against 2 KiB in 256ths, and the worth
+/// of each heat. An entry that nobody has read yet counts as read once.
+static SIZES: LazyLock<[(i64, [i32; 256]); 9]> = LazyLock::new(|| {
+    std::array::from_fn(|size| {
+        let weight = (size as f64 - 3.0).exp2().sqrt();
+        let worth = |heat| heat_of(1.0 + (uses_of(heat as u8) - 1.0).max(0.0) / weight);
+        ((weight * 256.0) as i64, std::array::from_fn(|heat| (worth(heat) * 256.0) as i32))
+    })
+});
+
+impl Score {
+    fn new(heat: u8, bytes: u64) -> Self {
+        let size = (bytes.ilog2().clamp(8, 16) - 8) as u8;
+        Self { worth: SIZES[usize::from(size)].1[usize::from(heat)].into(), size }
+    }
+
+    fn aged(self, ticks: u32, clock: &Clock) -> Self {
+        let faded = i64::from(clock.fading(ticks)) * SIZES[usize::from(self.size)].0 / 256;
+        Self { worth: self.worth - faded, ..self }
+    }
 }
 
 impl Priority {
@@ -38,7 +73,7 @@ impl Priority {
         clock: &Clock,
         is_sheltered: bool,
     ) -> Option<Self> {
-        let score = || clock.score(retention, entry.weight());
+        let score = || Score::new(retention.heat, entry.weight()).aged(retention.age, clock);
         let is_abandoned =
             || entry.expires() == Instant::NEVER && STATE_TICK * retention.age > ABANDONED_AFTER;
         Some(match retention.class {
@@ -55,7 +90,7 @@ impl Priority {
 
     /// What it is `ticks` later, if its entry is not used.
     pub(super) fn aged(self, ticks: u32, clock: &Clock) -> Self {
-        let older = |score: i32| score.saturating_sub(clock.fading(ticks));
+        let older = |score: Score| score.aged(ticks, clock);
         match self {
             Self::New { left, score } if left > ticks => {
                 Self::New { left: left - ticks, score: older(score) }

@@ -65,7 +65,7 @@ impl<'a> Entry<'a> {
         self.head().version
     }
 
-    /// Its value, unless it is a hash or is on the disk. Only the largest are shared, not copied.
+    /// Its value, unless it is a hash or is on the disk.
     pub(crate) fn value(self) -> Option<Bytes> {
         match self.large() {
             None => (!self.is_spilled()).then(|| Bytes::copy_from_slice(self.record.body())),
@@ -74,7 +74,6 @@ impl<'a> Entry<'a> {
                 pieces.iter().for_each(|&at| value.extend_from_slice(self.pages.get(at).body()));
                 Some(value.into())
             }
-            Some(Large::Whole(value)) => Some(value.clone()),
             Some(Large::Hash(_)) => None,
         }
     }
@@ -84,7 +83,6 @@ impl<'a> Entry<'a> {
         match self.large() {
             None => self.spilled().map_or(self.record.body().len(), |value| value.len as usize),
             Some(Large::Cut { len, .. }) => *len,
-            Some(Large::Whole(value)) => value.len(),
             Some(Large::Hash(_)) => 0,
         }
     }

@@ -65,6 +65,6 @@ impl Fields {
 }
 
 /// What an allocator sets aside for `len` bytes: it has four sizes for each power of two.
-pub(crate) fn allocation(len: usize) -> u64 {
+fn allocation(len: usize) -> u64 {
     len.next_multiple_of((len.next_power_of_two() / 8).clamp(16, 4096)) as u64
 }

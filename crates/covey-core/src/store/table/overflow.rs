@@ -5,20 +5,17 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use slab::Slab;
 
-use super::fields::{Fields, allocation};
+use super::fields::Fields;
 use super::pages::{Address, PAGE, Pages, with_dead_share};
 use super::record::{Draft, Form, HEAD_LEN, Head, Record};
 use crate::store::disk::saved::Spilled;
 
-/// A larger value would leave too much of a page unused, so it is cut into pieces.
+/// A larger value would leave too much of a page unused, so it is cut into pieces. Even the largest
+/// is: blocks of its own could not use the room of the pages that it evicts.
 const MAX_INLINE: usize = PAGE / 3;
 const MAX_PIECE: usize = PAGE / 4 - PIECE_OVERHEAD;
 const MIN_PIECE: usize = 64;
 const PIECE_OVERHEAD: usize = HEAD_LEN + size_of::<Pointer>();
-
-/// A larger value is kept whole, and shared with its readers. Allocators give such a block back
-/// to the system when it is freed, where smaller ones would leave holes of their own size.
-const MAX_CUT: usize = 512 * 1024;
 
 /// A value on its way into a table.
 pub(crate) enum Payload<'a> {
@@ -29,7 +26,6 @@ pub(crate) enum Payload<'a> {
 
 pub(crate) enum Large {
     Cut { len: usize, pieces: Vec<Address> },
-    Whole(Bytes),
     Hash(Box<Fields>),
 }
 
@@ -37,7 +33,6 @@ impl Large {
     pub(crate) fn weight(&self) -> u64 {
         match self {
             Self::Cut { len, .. } => weight_of_plain(*len),
-            Self::Whole(value) => weight_of_plain(value.len()),
             Self::Hash(fields) => size_of::<Self>() as u64 + fields.weight(),
         }
     }
@@ -47,8 +42,7 @@ impl Large {
 pub(crate) fn weight_of_plain(len: usize) -> u64 {
     match len {
         ..=MAX_INLINE => with_dead_share(len),
-        _ if len <= MAX_CUT => with_dead_share(len) + size_of::<Large>() as u64,
-        _ => allocation(len),
+        _ => with_dead_share(len) + size_of::<Large>() as u64,
     }
 }
 
@@ -105,8 +99,7 @@ impl Overflow {
         let large = match value {
             Payload::Plain(value) => match value.len() {
                 ..=MAX_INLINE => return (Form::Inline, value),
-                len if len <= MAX_CUT => self.cut(value, pages),
-                _ => Large::Whole(Bytes::clone(value)),
+                _ => self.cut(value, pages),
             },
             Payload::Hash(fields) => Large::Hash(fields.take()),
             Payload::Spilled(Spilled { id, len }) => {

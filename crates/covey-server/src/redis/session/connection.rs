@@ -114,7 +114,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
                     }
                 }
                 match parsed {
-                    Ok(more) if more && !self.quitting => {}
+                    Ok(more) if !self.quitting && (more || self.read_on()) => {}
                     Err(violation) if !self.quitting => self.refuse(violation).await?,
                     _ => break,
                 }

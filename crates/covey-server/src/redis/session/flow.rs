@@ -13,7 +13,7 @@ use crate::redis::resp::value::Value;
 /// With more unsent replies than this, a client's further commands wait.
 pub(super) const MAX_UNSENT: usize = 64 * 1024;
 
-/// The most room that a connection's unfinished commands take, unless it has only one.
+/// The most that a connection holds, unless it has only one command in flight.
 const MAX_WINDOW: usize = 4 << 20;
 
 impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
@@ -46,6 +46,25 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
         self.reserve(rest).await
     }
 
+    /// Reads on while commands are unfinished, if their pipeline is likely to be longer than one read
+    /// and there is room to spare. Tells whether it did.
+    pub(super) fn read_on(&mut self) -> bool {
+        let held = self.held() + self.parser.awaited.max(BUFFER);
+        let is_cut_off = self.parser.size() + self.socket.input.len() > 0;
+        is_cut_off
+            && !self.pipeline.is_empty()
+            && self.may_hold_more(held)
+            && self.socket.read_at_once(self.parser.awaited)
+    }
+
+    /// Whether it may hold this much for the sake of a further command in flight.
+    fn may_hold_more(&mut self, held: usize) -> bool {
+        self.allowance.covers(held)
+            || (held <= MAX_WINDOW
+                && !self.allowance.budget().is_crowded()
+                && self.allowance.try_cover(held))
+    }
+
     /// Starts `task` once there is room for its reply.
     pub(super) async fn submit(&mut self, task: Task, share: Share) -> io::Result<()> {
         // A transaction holds what it will write, as well as what it reads.
@@ -55,11 +74,10 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
                 self.finish_oldest().await?;
             }
             let room = written + self.pipeline.next_room();
-            let may_draw = self.pipeline.is_empty()
-                || (self.pipeline.size() + room <= MAX_WINDOW
-                    && !self.allowance.budget().is_crowded());
             let held = self.held() + room;
-            if self.allowance.covers(held) || (may_draw && self.allowance.try_cover(held)) {
+            if self.may_hold_more(held)
+                || (self.pipeline.is_empty() && self.allowance.try_cover(held))
+            {
                 break room;
             }
             if self.pipeline.is_empty() {

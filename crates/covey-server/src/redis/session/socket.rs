@@ -4,6 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use bytes::BytesMut;
+use futures_util::FutureExt as _;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 
@@ -49,6 +50,13 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Socket<R, W> {
         if awaited <= BUFFER && input.capacity() - input.len() < 1024 {
             input.reserve(BUFFER);
         }
+    }
+
+    /// Reads what has arrived already, and tells whether there was any.
+    pub(crate) fn read_at_once(&mut self, awaited: usize) -> bool {
+        self.make_room(awaited);
+        // The next wait meets the end or the error again.
+        matches!(self.reader.read_buf(&mut self.input).now_or_never(), Some(Ok(1..)))
     }
 
     /// Sends the replies and waits for more input. Returns false when there will be none.

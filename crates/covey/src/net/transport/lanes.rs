@@ -84,6 +84,15 @@ impl Lanes {
         self.0.closed.cancelled().await;
     }
 
+    /// The backlog above which a bulky reply is refused, or `None` if it is in any case.
+    fn limit_for_replies(&self, tries: u16) -> Option<usize> {
+        match &self.0.budget {
+            Some(budget) if budget.is_spent(tries) => None,
+            Some(budget) if budget.is_crowded() => Some(0),
+            _ => Some(LONG_BACKLOG),
+        }
+    }
+
     /// Refuses a message past the `limit`, or else past a hopeless backlog.
     fn push(&self, message: &Message, limit: Option<usize>) -> bool {
         let largest = self.0.largest_value.load(Relaxed) as usize;
@@ -148,13 +157,17 @@ impl Wire for Lanes {
     }
 
     fn offer(&self, message: Message) -> bool {
-        let limit = match (&message, &self.0.budget) {
-            (Message::Response(_), Some(budget)) if budget.is_spent() => return false,
-            (Message::Response(_), Some(budget)) if budget.is_crowded() => 0,
-            (Message::Replication(..), _) => LONG_REPLICATION_BACKLOG,
-            _ => LONG_BACKLOG,
+        let limit = match &message {
+            Message::Response(response) => self.limit_for_replies(response.tries()),
+            Message::Replication(..) => Some(LONG_REPLICATION_BACKLOG),
+            _ => Some(LONG_BACKLOG),
         };
-        self.push(&message, Some(limit))
+        limit.is_some() && self.push(&message, limit)
+    }
+
+    fn takes_large_reply(&self, tries: u16) -> bool {
+        let backlog = self.0.queues[Lane::Bulk as usize].lock().frames.len();
+        self.limit_for_replies(tries).is_some_and(|limit| backlog <= limit)
     }
 
     fn close(&self) {
@@ -204,8 +217,10 @@ pub(crate) async fn read(
             }
         }
         deliver(now, &mut messages);
-        if let Some(reservation) = reservation.as_mut().filter(|_| inbound.awaited() > LARGE) {
-            reservation.grow(inbound.awaited()).await;
+        // † Only the bulk lane has such frames, so no acknowledgement waits behind one.
+        if let Some(reservation) = reservation.as_mut().filter(|_| inbound.awaited() > 2 * LARGE) {
+            // As much again goes to QUIC's buffers, and to the copy that is stored.
+            reservation.grow(2 * inbound.awaited()).await;
         }
         if count == BATCH {
             tokio::task::yield_now().await;

@@ -8,8 +8,8 @@ use std::time::Duration;
 use covey_core::Lane;
 use quinn::congestion::CubicConfig;
 use quinn::{
-    AckFrequencyConfig, ClientConfig, Endpoint, EndpointConfig, MtuDiscoveryConfig, ServerConfig,
-    TokioRuntime, TransportConfig,
+    AckFrequencyConfig, ClientConfig, ConnectionId, Endpoint, EndpointConfig, Incoming,
+    MtuDiscoveryConfig, ServerConfig, TokioRuntime, TransportConfig,
 };
 use quinn_proto::HashedConnectionIdGenerator;
 use ring::hmac;
@@ -17,6 +17,9 @@ use socket2::{Domain, Socket, Type};
 
 use super::trust::Trust;
 use crate::config::Config;
+use crate::security::secret::random;
+
+const NODE_ID_PREFIX: &[u8] = b"node";
 
 /// Quinn hands the kernel ten datagrams at a time, and together they must stay under 64 KiB.
 const MAX_DATAGRAM: u16 = 6_500;
@@ -25,9 +28,11 @@ const UDP_BUFFER: usize = 4 << 20;
 /// The bytes that one lane may have on their way. A small call can wait behind as many of each
 /// other lane's, in the receiver's socket.
 const LANE_WINDOW: u32 = 512 << 10;
+/// The same from a client, once a node has many. A lane that waits for room fills its window.
+const NARROW_LANE_WINDOW: u32 = 64 << 10;
 
 /// The transport settings of every connection. A silent one is closed after twice `suspicion`.
-fn transport(suspicion: Duration) -> Arc<TransportConfig> {
+fn transport(suspicion: Duration, lane_window: u32) -> Arc<TransportConfig> {
     let idle = (suspicion * 2).max(Duration::from_secs(3));
     let mut mtu = MtuDiscoveryConfig::default();
     mtu.upper_bound(MAX_DATAGRAM);
@@ -44,7 +49,7 @@ fn transport(suspicion: Duration) -> Arc<TransportConfig> {
         .keep_alive_interval(Some(idle / 3))
         .max_concurrent_uni_streams((Lane::ALL.len() as u32).into())
         .max_concurrent_bidi_streams(2u8.into())
-        .stream_receive_window(LANE_WINDOW.into())
+        .stream_receive_window(lane_window.into())
         // More than all lanes can use, so that a full lane never blocks an urgent one.
         .send_window(u64::from(LANE_WINDOW) * (Lane::ALL.len() as u64 + 1))
         .datagram_receive_buffer_size(None)
@@ -117,14 +122,34 @@ pub(crate) fn endpoint(socket: UdpSocket, trust: &Trust, at: SocketAddr) -> io::
 
 pub(crate) fn dialling(config: &Config, trust: &Trust) -> ClientConfig {
     let mut dialling = ClientConfig::new(trust.dialling.clone());
-    dialling.transport_config(transport(config.cluster.suspicion));
+    dialling.transport_config(transport(config.cluster.suspicion, LANE_WINDOW));
     dialling
+}
+
+/// A window is set before the handshake says who dials. So a node's first connection id tells.
+pub(crate) fn dialling_as_node(config: &Config, trust: &Trust) -> ClientConfig {
+    let mut dialling = dialling(config, trust);
+    dialling.initial_dst_cid_provider(Arc::new(|| {
+        ConnectionId::new(&[NODE_ID_PREFIX, &random()[..16]].concat())
+    }));
+    dialling
+}
+
+pub(crate) fn claims_to_be_a_node(incoming: &Incoming) -> bool {
+    incoming.orig_dst_cid().starts_with(NODE_ID_PREFIX)
+}
+
+/// Like [`accepting`], for one client of many.
+pub(crate) fn accepting_narrowly(config: &Config, trust: &Trust) -> ServerConfig {
+    let mut accepting = accepting(config, trust);
+    accepting.transport_config(transport(config.cluster.suspicion, NARROW_LANE_WINDOW));
+    accepting
 }
 
 pub(crate) fn accepting(config: &Config, trust: &Trust) -> ServerConfig {
     let mut accepting = ServerConfig::with_crypto(trust.accepting.clone());
     accepting
-        .transport_config(transport(config.cluster.suspicion))
+        .transport_config(transport(config.cluster.suspicion, LANE_WINDOW))
         .migration(false)
         .max_incoming(1024)
         .incoming_buffer_size(16 << 10)
