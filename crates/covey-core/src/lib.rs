@@ -6,6 +6,7 @@
 //! Imports point one way: `engine` joins `control` and `data`, which do not know each other; `data`
 //! is made of `client` and `partition`; and those stand on `store`, `link` and `protocol`.
 
+mod atomics;
 mod client;
 mod control;
 mod data;
@@ -16,7 +17,6 @@ mod partition;
 mod prefetch;
 mod protocol;
 mod store;
-mod sync;
 mod time;
 
 pub use crate::client::calls::NewCall;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::sync::AtomicU64;
+use crate::atomics::AtomicU64;
 
 /// A reading of one process's monotonic clock. It means nothing to another process, which may
 /// only echo it back.

@@ -34,7 +34,7 @@ struct Own {
 struct State {
     /// By the cache's name, which is empty for the defaults.
     wanted: BTreeMap<String, Own>,
-    /// The same as asks, unless it has changed since they were last needed.
+    /// `wanted` as a set of asks, or `None` after a change until it is next needed.
     asks: Option<AskSet>,
     /// The caches with an ask that the cluster has not answered.
     pending: BTreeSet<String>,

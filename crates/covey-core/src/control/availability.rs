@@ -57,7 +57,7 @@ impl ControlPlane {
         })
     }
 
-    /// A node that holds data is about to change that, by joining.
+    /// Whether the cluster has only witnesses. A node that holds data says no, since it will join.
     fn has_only_witnesses(&self) -> bool {
         self.setup.profile.as_ref().is_none_or(|profile| profile.role == Role::Witness)
             && self.view().is_some_and(|view| !view.holds_data())

@@ -68,7 +68,7 @@ enum Lifecycle {
 /// The latest view of the cluster that this process follows.
 struct KnownView {
     view: Arc<View>,
-    /// No later than its cluster's founding.
+    /// When its cluster was founded, on this clock and erring early.
     founded: Instant,
     /// When one of its members last said that it reaches a quorum.
     served: Instant,

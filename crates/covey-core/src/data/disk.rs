@@ -21,7 +21,7 @@ impl<W: Waiter> DataPlane<W> {
         let Fetch { partition, wanted, then, .. } = fetch;
         let mut shard = self.shards.lock(partition);
         let settled =
-            shard.act(now, &self.shards.common, |owner, cx| owner.bring_back(cx, &wanted, values));
+            shard.act(now, &self.shards.common, |it, cx| it.bring_back(cx, &wanted, values));
         match then {
             // Under the same lock, so that the values are still in memory.
             Then::Call { origin, mut header, op, parked } => {
@@ -71,7 +71,8 @@ impl<W: Waiter> DataPlane<W> {
                 .caches
                 .iter()
                 .filter(|cache| declarations.in_force(cache).disk == Some(true));
-            // The node's file is read again, and code or a client may come too late.
+            // Code and clients may declare only after the restore, so their settings are saved.
+            // The node's file is read again anyway.
             let caches = caches.map(|cache| {
                 let settings = cache.set_by(Source::Code).or(cache.set_by(Source::Client));
                 let disk = cache.set_by(Source::File).disk.or(settings.disk);

@@ -5,10 +5,10 @@
 //! only the driver's thread has.
 
 pub(crate) mod api;
+mod apply_view;
 mod disk;
 mod eviction;
 pub(crate) mod health;
-mod install;
 mod logging;
 pub(crate) mod prefetch;
 mod receive;

@@ -135,8 +135,8 @@ impl<W: Waiter> DataPlane<W> {
             .access
             .check(op)
             .and_then(|()| limits::check(op, self.shards.max_value.load(Relaxed)));
-        shard.act(now, &self.shards.common, |owner, cx| match allowed {
-            Ok(()) => owner.run(cx, &origin, header, op),
+        shard.act(now, &self.shards.common, |it, cx| match allowed {
+            Ok(()) => it.run(cx, &origin, header, op),
             Err(error) => cx.answer(&origin, header.id, Answer::Done(Err(error))),
         });
         let growth = growth_by(&shard, op);
@@ -163,7 +163,7 @@ impl<W: Waiter> DataPlane<W> {
             Near::Invalidated { partition, number } => {
                 self.shards
                     .lock(partition)
-                    .act(now, &self.shards.common, |owner, cx| owner.invalidated(cx, link, number));
+                    .act(now, &self.shards.common, |it, cx| it.invalidated(cx, link, number));
             }
             Near::Subscribe { prefix, on } => {
                 let allowed = link.remote.access.covers(&prefix) && prefix.len() <= MAX_KEY;
@@ -215,7 +215,7 @@ impl<W: Waiter> DataPlane<W> {
             let sent = self
                 .shards
                 .lock(partition)
-                .act(now, &self.shards.common, |owner, cx| owner.send_snapshot(cx, link));
+                .act(now, &self.shards.common, |it, cx| it.send_snapshot(cx, link));
             if let Some((cost, more)) = sent {
                 let mut snapshots = link.replication.snapshots.lock();
                 snapshots.window.sent(now, cost);

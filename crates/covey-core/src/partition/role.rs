@@ -177,7 +177,7 @@ impl Partition {
         }
         if let Some(handed) = self.handed.take_if(|it| it.term == (term.cluster, term.since)) {
             term.clear_at = Instant::ZERO;
-            // Only a term that has never served can know that the loads were not overtaken.
+            // Once this term has served, a write may have made a running load stale.
             if is_waiting {
                 term.loads.inherit(cx, handed.loads);
             }

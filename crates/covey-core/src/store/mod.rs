@@ -169,7 +169,7 @@ impl Store {
         let version = self.latest;
         change.key().into_iter().for_each(|key| self.sort(key));
         match change {
-            // Only a faulty member sends one, and a record has no room for its length.
+            // Only a faulty member sends so long a key, and a record has no room for its length.
             _ if change.key().is_some_and(|key| key.len() > MAX_KEY) => {}
             Change::Put { key, value, life, retention } => {
                 let (head, weight) =

@@ -6,13 +6,13 @@ use bytes::Bytes;
 
 use super::table::entry::Entry;
 use super::table::index::{RANK_BITS, Rank};
-use super::table::{Mark, Table};
+use super::table::{Bookmark, Table};
 use super::{Fields, Store};
 use crate::protocol::change::{CHUNK, Change, in_chunks, size_of_field};
 use crate::protocol::class::Retention;
 use crate::time::Instant;
 
-/// The cursor's bits for `Mark::left`. No table is so large that more keys share a rank.
+/// The cursor's bits for `Bookmark::left`. No table is so large that more keys share a rank.
 const LEFT_BITS: u32 = 5;
 const CACHE_BITS: u32 = 11;
 const LAYOUT_BITS: u32 = 12;
@@ -23,13 +23,13 @@ const MAX_PASSED: usize = 8192;
 /// The most hashes that wait to be sent again.
 const MAX_MOVED: usize = 4096;
 
-/// Where a walk stands: at `mark` in the table of `cache`, and before the later tables. It holds
+/// Where a walk stands: at `bookmark` in the table of `cache`, and before the later tables. It holds
 /// only for the layout that it was made for, and otherwise starts again.
 #[derive(Clone, Copy)]
 struct Cursor {
     layout: u64,
     cache: usize,
-    mark: Mark,
+    bookmark: Bookmark,
 }
 
 impl Cursor {
@@ -40,15 +40,15 @@ impl Cursor {
             low
         };
         let (left, rank, cache) = (take(LEFT_BITS), take(RANK_BITS), take(CACHE_BITS));
-        let mark = Mark { rank: Rank(rank as u32), left: left as usize };
-        Self { layout: bits, cache: cache as usize, mark }
+        let bookmark = Bookmark { rank: Rank(rank as u32), left: left as usize };
+        Self { layout: bits, cache: cache as usize, bookmark }
     }
 
     /// Never 0, because a walk stops only in front of an entry.
     fn encode(self) -> u64 {
         let table = self.layout << CACHE_BITS | self.cache as u64;
-        let left = self.mark.left.min((1 << LEFT_BITS) - 1);
-        (table << RANK_BITS | u64::from(self.mark.rank.0)) << LEFT_BITS | left as u64
+        let left = self.bookmark.left.min((1 << LEFT_BITS) - 1);
+        (table << RANK_BITS | u64::from(self.bookmark.rank.0)) << LEFT_BITS | left as u64
     }
 }
 
@@ -73,16 +73,17 @@ impl Store {
         let from = Some(Cursor::decode(cursor)).filter(holds);
         let (is_under, mut passed) = (Self::is_under(&self.catalog, prefix), 0..MAX_PASSED);
         for table in self.tables.iter().filter(|table| is_under(table)) {
-            let mark = match from {
+            let bookmark = match from {
                 Some(from) if table.cache < from.cache => continue,
-                Some(from) if table.cache == from.cache => Some(from.mark),
+                Some(from) if table.cache == from.cache => Some(from.bookmark),
                 _ => None,
             };
             let passes = |entry: Entry| {
                 if entry.key().starts_with(prefix) { visit(entry) } else { passed.next().is_some() }
             };
-            if let Some(mark) = table.walk(mark, passes) {
-                return Cursor { layout: layout(Some(table)), cache: table.cache, mark }.encode();
+            if let Some(bookmark) = table.walk(bookmark, passes) {
+                return Cursor { layout: layout(Some(table)), cache: table.cache, bookmark }
+                    .encode();
             }
         }
         0

@@ -23,17 +23,17 @@ impl Config {
         let path = path.as_ref();
         let text = std::fs::read_to_string(path)
             .map_err(|error| Error::Config(format!("cannot read {}: {error}", path.display())))?;
-        let mut reader = Reader::default();
-        reader.file(path, &text);
-        reader.environment(variables());
-        reader.finish()
+        let mut parser = Parser::default();
+        parser.file(path, &text);
+        parser.environment(variables());
+        parser.finish()
     }
 
     /// The defaults, overridden by variables such as `COVEY_NODE__LISTEN`.
     pub fn from_env() -> Result<Self, Error> {
-        let mut reader = Reader::default();
-        reader.environment(variables());
-        reader.finish()
+        let mut parser = Parser::default();
+        parser.environment(variables());
+        parser.finish()
     }
 }
 
@@ -43,12 +43,12 @@ fn variables() -> impl Iterator<Item = (String, String)> {
 }
 
 #[derive(Default)]
-pub(super) struct Reader {
+pub(super) struct Parser {
     settings: Table,
     faults: Vec<String>,
 }
 
-impl Reader {
+impl Parser {
     pub(super) fn file(&mut self, file: &Path, text: &str) {
         // The parser's own report quotes the line, which may hold a secret.
         let place = |offset: usize| {

@@ -1,7 +1,7 @@
 //! The lock-free front of the near cache: each thread's most recent small copies.
 //!
 //! A read of the table takes a lock and counts a reference, which threads that share a hot key
-//! would fight over. A read of the front writes nothing that is shared. It checks a version that
+//! would fight over. A read of the front writes nothing that is shared. It checks a sequence number that
 //! every change to the table advances, as the reader of a seqlock does.
 
 use std::cell::RefCell;
@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use ahash::RandomState;
 
 use super::{NearCopy, NearTable};
-use crate::sync::{AtomicU64, thread_local};
+use crate::atomics::{AtomicU64, thread_local};
 
 /// A thread's front is set-associative: this many sets, of two copies each.
 const SETS: usize = if cfg!(test) { 2 } else { 2048 };
@@ -22,8 +22,8 @@ const SMALL: usize = 512;
 struct Recent {
     /// The front that it is from. A thread may read through several.
     front: u64,
-    /// Its set's version before the table was read. It counts only while that version stands.
-    version: u64,
+    /// Its set's sequence number before the table was read. It counts only while that sequence number stands.
+    sequence: u64,
     key: Box<[u8]>,
     copy: Arc<NearCopy>,
 }
@@ -38,14 +38,14 @@ pub(super) struct Front {
     table: Box<dyn NearTable>,
     hasher: RandomState,
     /// For each set, how many times a key that belongs in it has changed.
-    versions: Box<[AtomicU64]>,
+    sequences: Box<[AtomicU64]>,
 }
 
 impl Front {
     pub(super) fn new(table: Box<dyn NearTable>, hasher: RandomState) -> Self {
         static MADE: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(0);
-        let versions = (0..SETS).map(|_| AtomicU64::new(0)).collect();
-        Self { id: MADE.fetch_add(1, Relaxed), table, hasher, versions }
+        let sequences = (0..SETS).map(|_| AtomicU64::new(0)).collect();
+        Self { id: MADE.fetch_add(1, Relaxed), table, hasher, sequences }
     }
 
     fn set_of(&self, key: &[u8]) -> usize {
@@ -55,13 +55,13 @@ impl Front {
     /// Shows `read` the copy of `key`, if there is one.
     pub(super) fn read(&self, key: &[u8], read: impl FnOnce(&NearCopy)) {
         let set = self.set_of(key);
-        // † The version is read before the table, and advanced after it is changed.
-        let (front, version) = (self.id, self.versions[set].load(SeqCst));
+        // † The sequence number is read before the table, and advanced after it is changed.
+        let (front, sequence) = (self.id, self.sequences[set].load(SeqCst));
         // A thread's copies are gone if a thread-local's destructor is the caller. That is a miss.
         _ = RECENT.try_with(|recent| {
             let recent = &mut *recent.borrow_mut();
             let is_current =
-                |one: &&Recent| (one.front, one.version) == (front, version) && *one.key == *key;
+                |one: &&Recent| (one.front, one.sequence) == (front, sequence) && *one.key == *key;
             if let Some(one) = recent.get(set).into_iter().flatten().flatten().find(is_current) {
                 return read(&one.copy);
             }
@@ -70,19 +70,19 @@ impl Front {
             if key.len() + copy.size() <= SMALL {
                 recent.resize_with(SETS, Default::default);
                 let [newer, older] = &mut recent[set];
-                *older = newer.replace(Recent { front, version, key: key.into(), copy });
+                *older = newer.replace(Recent { front, sequence, key: key.into(), copy });
             }
         });
     }
 
     pub(super) fn insert(&self, key: &[u8], copy: Arc<NearCopy>) {
         self.table.insert(key, copy);
-        self.versions[self.set_of(key)].fetch_add(1, SeqCst);
+        self.sequences[self.set_of(key)].fetch_add(1, SeqCst);
     }
 
     pub(super) fn remove(&self, key: &[u8]) -> Option<Arc<NearCopy>> {
         let copy = self.table.remove(key);
-        self.versions[self.set_of(key)].fetch_add(1, SeqCst);
+        self.sequences[self.set_of(key)].fetch_add(1, SeqCst);
         copy
     }
 }

@@ -16,10 +16,10 @@ use bytes::Bytes;
 
 use self::front::Front;
 use self::reads::{Reads, Unreported};
+use crate::atomics::AtomicU32;
 use crate::link::near_lease::HeldLease;
 use crate::protocol::id::PartitionId;
 use crate::store::counters::Counters;
-use crate::sync::AtomicU32;
 use crate::time::Instant;
 
 /// A key with this much demand is worth a copy. Demand takes the low four bits of a cell.

@@ -57,7 +57,7 @@ pub(crate) fn blank(
     }
 }
 
-/// All that the targets follow from.
+/// The inputs of placement: the members that may hold data, and the number of backups.
 fn ring_inputs(view: &View) -> (Vec<&Member>, u8) {
     (view.members.iter().filter(|member| member.is_heir()).collect(), view.settings.backups)
 }

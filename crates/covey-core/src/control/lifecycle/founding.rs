@@ -111,7 +111,7 @@ struct Founding<'a> {
 }
 
 impl Founding<'_> {
-    /// The other fresh nodes with the same lease that back the node which `choice` gives for each.
+    /// The other fresh nodes with the same lease whose chosen founder is `choice` of their id.
     fn backing(&self, choice: impl Fn(NodeId) -> NodeId) -> impl Iterator<Item = Member> {
         self.detector.heartbeats(self.now).filter_map(move |(id, heartbeat)| {
             let JoinState::Fresh { profile, settings, backing, .. } = &heartbeat.join_state else {

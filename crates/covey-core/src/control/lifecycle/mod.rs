@@ -4,4 +4,4 @@ pub(crate) mod founding;
 pub(crate) mod leaving;
 pub(crate) mod non_member;
 pub(crate) mod start_over;
-pub(crate) mod views;
+pub(crate) mod view_exchange;

@@ -133,7 +133,8 @@ impl Minority<'_> {
         if view.settings.when_split == WhenSplit::Serve {
             return Some(Recovery::SplitOff);
         }
-        // † Only a known death frees a place. Silence, or absence from DNS, proves nothing.
+        // † A joiner counts only in place of a voter that is known to be dead. Silence, or absence
+        // from DNS, proves nothing.
         let fresh = self.change().joiners.len();
         let (voters, dead) =
             (view.voters().count(), view.voters().filter(|&id| self.detector.is_dead(id)));

@@ -11,13 +11,13 @@ use smallvec::SmallVec;
 
 use crate::protocol::view::{Member, Nodes};
 
-/// For a member with the mean memory.
+/// The points on the ring of a member with the mean memory.
 const POINTS_PER_MEMBER: u128 = 64;
 
 /// A member takes this many hundredths of its share, at most, when it makes no difference to spread.
 const EVEN: u128 = 102;
 
-/// † Memory outranks spread: no member takes more hundredths of its share than this.
+/// † No member takes more than this percentage of its share, even if replicas then share a zone.
 const MOST: u128 = 125;
 
 /// Text that is hashed as its bytes alone, which std's `Hash` does not promise to do.
@@ -49,16 +49,16 @@ pub(crate) fn targets(holders: &[&Member], partitions: usize, backups: usize) ->
     for replicas in 1..=holders.len().min(1 + backups) {
         let [even, most] = [EVEN, MOST].map(|limit| limits(holders, partitions, replicas, limit));
         for apart in Apart::ALL {
-            layout.fill(replicas, apart, Bounds { loads: &even, kept: &Apart::ALL });
-            layout.fill(replicas, apart, Bounds { loads: &most, kept: &Apart::ALL });
+            layout.fill(replicas, apart, Bounds { counts: &even, kept: &Apart::ALL });
+            layout.fill(replicas, apart, Bounds { counts: &most, kept: &Apart::ALL });
         }
         let kept = &[Apart::Members];
-        layout.fill(replicas, Apart::Members, Bounds { loads: &most, kept });
+        layout.fill(replicas, Apart::Members, Bounds { counts: &most, kept });
         // A few partitions cannot always be shared out exactly.
         layout.fill(
             replicas,
             Apart::Members,
-            Bounds { loads: &vec![partitions; holders.len()], kept },
+            Bounds { counts: &vec![partitions; holders.len()], kept },
         );
     }
     let ids = |replicas: &Holders| replicas.iter().map(|&holder| holders[holder].id).collect();
@@ -103,7 +103,7 @@ impl Apart {
 #[derive(Clone, Copy)]
 struct Bounds<'a> {
     /// The most replicas for each holder.
-    loads: &'a [usize],
+    counts: &'a [usize],
     /// The ways in which replicas that are apart must stay so when one of them is moved.
     kept: &'a [Apart],
 }
@@ -118,7 +118,7 @@ struct Layout {
     clockwise: Vec<usize>,
     starts: Vec<usize>,
     replicas: Vec<Holders>,
-    loads: Vec<usize>,
+    counts: Vec<usize>,
 }
 
 impl Layout {
@@ -152,7 +152,7 @@ impl Layout {
             starts: (0..partitions).map(start).collect(),
             clockwise: clockwise.iter().map(|point| point.holder).collect(),
             replicas: vec![Holders::new(); partitions],
-            loads: vec![0; holders.len()],
+            counts: vec![0; holders.len()],
         }
     }
 
@@ -165,26 +165,26 @@ impl Layout {
     /// `apart` from the others and under its limit. Where all those are full, it makes room.
     fn fill(&mut self, replicas: usize, apart: Apart, limits: Bounds) {
         // A holder that could not be relieved once will not be later.
-        let mut stuck = vec![false; self.loads.len()];
+        let mut stuck = vec![false; self.counts.len()];
         for partition in 0..self.replicas.len() {
             let others = self.replicas[partition].clone();
             if others.len() >= replicas {
                 continue;
             }
             let fit = Vec::from_iter(
-                (0..self.loads.len()).filter(|&holder| self.is_apart(holder, &others, apart)),
+                (0..self.counts.len()).filter(|&holder| self.is_apart(holder, &others, apart)),
             );
-            if fit.iter().any(|&holder| self.loads[holder] < limits.loads[holder])
+            if fit.iter().any(|&holder| self.counts[holder] < limits.counts[holder])
                 || fit.iter().any(|&holder| self.relieve(holder, limits, &mut stuck))
             {
                 let (before, after) = self.clockwise.split_at(self.starts[partition]);
                 let takes = |&&holder: &&usize| {
-                    self.loads[holder] < limits.loads[holder]
+                    self.counts[holder] < limits.counts[holder]
                         && self.is_apart(holder, &others, apart)
                 };
                 if let Some(&holder) = after.iter().chain(before).find(takes) {
                     self.replicas[partition].push(holder);
-                    self.loads[holder] += 1;
+                    self.counts[holder] += 1;
                 }
             }
         }
@@ -196,20 +196,20 @@ impl Layout {
         if std::mem::replace(&mut stuck[holder], true) {
             return false;
         }
-        let mut heirs = Vec::from_iter((0..self.loads.len()).filter(|&heir| !stuck[heir]));
-        heirs.sort_by_key(|&heir| self.loads[heir] >= limits.loads[heir]);
+        let mut heirs = Vec::from_iter((0..self.counts.len()).filter(|&heir| !stuck[heir]));
+        heirs.sort_by_key(|&heir| self.counts[heir] >= limits.counts[heir]);
         for heir in heirs {
-            if self.loads[heir] >= limits.loads[heir]
+            if self.counts[heir] >= limits.counts[heir]
                 && self.movable(holder, heir, limits.kept).is_some()
             {
                 self.relieve(heir, limits, stuck);
             }
-            if self.loads[heir] < limits.loads[heir]
-                && let Some((partition, rank)) = self.movable(holder, heir, limits.kept)
+            if self.counts[heir] < limits.counts[heir]
+                && let Some((partition, index)) = self.movable(holder, heir, limits.kept)
             {
-                self.replicas[partition][rank] = heir;
-                self.loads[holder] -= 1;
-                self.loads[heir] += 1;
+                self.replicas[partition][index] = heir;
+                self.counts[holder] -= 1;
+                self.counts[heir] += 1;
                 stuck[holder] = false;
                 return true;
             }
@@ -220,12 +220,13 @@ impl Layout {
     /// A partition in which `heir` could take `holder`'s place as a backup, and that place.
     fn movable(&self, holder: usize, heir: usize, kept: &[Apart]) -> Option<(usize, usize)> {
         self.replicas.iter().enumerate().rev().find_map(|(partition, replicas)| {
-            let rank = replicas.iter().position(|&one| one == holder).filter(|&rank| rank > 0)?;
+            let index =
+                replicas.iter().position(|&one| one == holder).filter(|&index| index > 0)?;
             let others = Holders::from_iter(replicas.iter().copied().filter(|&one| one != holder));
             let as_far = kept.iter().all(|&apart| {
                 self.is_apart(heir, &others, apart) || !self.is_apart(holder, &others, apart)
             });
-            as_far.then_some((partition, rank))
+            as_far.then_some((partition, index))
         })
     }
 }

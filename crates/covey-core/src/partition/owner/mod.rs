@@ -1,9 +1,9 @@
 //! How an owner runs a call.
 
 pub(crate) mod invalidation;
-pub(crate) mod loads;
 pub(crate) mod read;
 pub(crate) mod replication;
+pub(crate) mod single_flight;
 pub(crate) mod term;
 pub(crate) mod write;
 

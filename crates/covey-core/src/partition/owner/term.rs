@@ -7,8 +7,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::invalidation::Readers;
-use super::loads::Loads;
 use super::replication::Replicator;
+use super::single_flight::Loads;
 use crate::link::{Link, Origin};
 use crate::partition::context::Context;
 use crate::partition::replica::Replica;

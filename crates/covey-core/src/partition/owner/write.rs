@@ -5,8 +5,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use super::loads::Loads;
 use super::read;
+use super::single_flight::Loads;
 use crate::protocol::call::error::Error;
 use crate::protocol::call::op::{Action, Condition, Life, Limit, Step};
 use crate::protocol::call::reply::{Effect, EventKind, Reply};

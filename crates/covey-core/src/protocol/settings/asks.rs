@@ -111,7 +111,7 @@ impl Asks {
     pub(crate) fn have_answered(&self, ask: &Ask, declarations: &Declarations) -> bool {
         self.0.contains_key(ask)
             || match declarations.layers(&ask.cache) {
-                Some(cache) => cache.grants(ask) || !self.would_record(ask, declarations),
+                Some(cache) => cache.satisfies(ask) || !self.would_record(ask, declarations),
                 None => !declarations.admits(&ask.cache),
             }
     }

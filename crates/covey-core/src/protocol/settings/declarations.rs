@@ -26,7 +26,7 @@ impl Declared {
     }
 
     /// Whether all that `ask` wants is in force within its source.
-    pub(crate) fn grants(&self, ask: &Ask) -> bool {
+    pub(crate) fn satisfies(&self, ask: &Ask) -> bool {
         let in_force = self.set_by(ask.source);
         in_force.settled(ask.source, &[ask.settings]) == in_force
     }

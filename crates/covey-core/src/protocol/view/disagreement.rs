@@ -92,7 +92,9 @@ impl View {
         );
         let is_overruled = move |ask: &Ask| {
             let cache = by_name.get(ask.cache.as_str()).copied();
-            cache.or_else(|| self.declarations.layers(&ask.cache)).is_some_and(|c| !c.grants(ask))
+            cache
+                .or_else(|| self.declarations.layers(&ask.cache))
+                .is_some_and(|c| !c.satisfies(ask))
         };
         let overruled = self.asks.iter().filter(move |(ask, _)| is_overruled(ask));
         overruled.map(|(ask, by)| (ask, by.iter().copied().collect()))

@@ -58,8 +58,8 @@ impl Store {
         let Some(value) = value.filter(|value| value.len() == wanted.value.len as usize) else {
             return entry.spilled() == Some(wanted.value);
         };
-        // It may have come back for another call meanwhile, and gone again under a new id. To
-        // fetch it once more would let only one of its readers through each time.
+        // The version is compared, not the id: the value may have been spilled again under a new
+        // one, and each fetch would then serve only one of its readers.
         if entry.is_spilled() && entry.version() == wanted.version {
             self.tables[table].swap_value(bucket, Payload::Plain(Cow::Owned(value)));
         }

@@ -18,7 +18,7 @@ const ADDRESS_BITS: u32 = u64::BITS - RANK_BITS;
 
 const EMPTY: u64 = u64::MAX;
 
-/// Even ranks never put a cell this far from its home.
+/// While ranks are evenly spread, no cell is this far from its home.
 const CROWDED: usize = 128;
 
 /// To multiply by this, which is odd, spreads any run of ranks evenly over all of them.

@@ -54,7 +54,7 @@ pub(crate) struct Table {
 /// Where a walk stands: before the last `left` entries of `rank`, and all higher ranks. New
 /// entries go in front of their rank's others, so no change can move an entry behind it.
 #[derive(Clone, Copy)]
-pub(crate) struct Mark {
+pub(crate) struct Bookmark {
     pub(crate) rank: Rank,
     pub(crate) left: usize,
 }
@@ -162,23 +162,23 @@ impl Table {
         self.pages.records(first).map(|(address, record)| (address, self.entry_of(record)))
     }
 
-    /// Shows `visit` the entries from `from` on, until it declines one. Returns that one's mark.
+    /// Shows `visit` the entries from `from` on, until it declines one. Returns that one's bookmark.
     pub(crate) fn walk(
         &self,
-        from: Option<Mark>,
+        from: Option<Bookmark>,
         mut visit: impl FnMut(Entry) -> bool,
-    ) -> Option<Mark> {
-        let start = from.map_or(0, |Mark { rank, left }| {
+    ) -> Option<Bookmark> {
+        let start = from.map_or(0, |Bookmark { rank, left }| {
             let buckets = self.index.buckets_of(rank);
             buckets.end - left.min(buckets.len())
         });
         let bucket =
             self.index.taken(start..self.index.end()).find(|&at| !visit(self.entry(at)))?;
         let rank = self.index.rank(bucket);
-        Some(Mark { rank, left: self.index.buckets_of(rank).end - bucket })
+        Some(Bookmark { rank, left: self.index.buckets_of(rank).end - bucket })
     }
 
-    /// A mark holds only while this stays the same.
+    /// A bookmark holds only while this stays the same.
     pub(crate) fn shuffles(&self) -> u32 {
         self.index.shuffles()
     }

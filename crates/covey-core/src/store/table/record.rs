@@ -265,7 +265,8 @@ impl<'a> RecordMut<'a> {
         rounded || step(later) != step(expires)
     }
 
-    /// Allows for the reads that a former owner did not tell of, once for each use.
+    /// Puts off the end of its idle time by one step, for the reads that a former owner did not
+    /// tell of. It does so once between two uses.
     pub(crate) fn round_up(&mut self) {
         if let Head { expires, idle: Some((idle, _)), rounded: false, .. } = Record(self.0).head() {
             self.end_at(expires + idle / IDLE_STEPS, true);

@@ -29,8 +29,8 @@ impl<W: Waiter> DataPlane<W> {
             common.asks.compare_with(&view, has_left);
         }
         if changes_settings {
-            // An old cluster may still be running, and renewing the leases on its near copies.
-            // And each of those keeps to the settings and the counters that its cache had when it was made.
+            // Every near copy goes: an old cluster may still be renewing its lease, and it has the
+            // settings and the counters that its cache had when it was made.
             view.partitions().for_each(|(partition, _)| common.near.revoke(partition));
             self.catalog = Arc::new(self.catalog.with(&view.declarations));
             self.settings_epoch = view.epoch;
