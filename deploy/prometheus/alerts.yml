@@ -49,3 +49,15 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Cache '{{ $labels.cache }}' evicts most of what is written. Raise `max_size` or `memory`."
+
+      - alert: CoveyStateEvicted
+        expr: increase(covey_class_evictions_total{class="state"}[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} evicts locks or counters. Shorten their lives, or raise `memory`."
+
+      - alert: CoveyWritesRefused
+        expr: increase(covey_cache_refused_writes_total[10m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Cache '{{ $labels.cache }}' has writes refused for lack of room. Raise `max_size` or `memory`."

@@ -200,29 +200,41 @@ fn a_second_process_on_the_same_folder_is_refused() {
 
 /// A server that has not started, with a copy of the sample folder. It was written once, by the
 /// first release of its format, and must never be written again.
-fn with_sample() -> Processes {
+fn with_sample(format: u32) -> Processes {
     let server = planned();
     fs::create_dir(folder(&server)).unwrap();
-    for (path, bytes) in files(&Path::new(crate::ROOT).join("tests/samples/disk-format-1")) {
+    for (path, bytes) in files(&Path::new(crate::ROOT).join(format!("tests/samples/disk-format-{format}"))) {
         fs::write(folder(&server).join(path.file_name().unwrap()), bytes).unwrap();
     }
     server
 }
 
 #[test]
-fn the_sample_of_format_1_opens() {
-    let mut server = with_sample();
-    server.restart(0);
-    assert_eq!(server.status(0).unwrap()["memory"]["disk"], 2 * 8192);
-    let mut redis = server.redis(0);
-    (0..3).for_each(|key| assert_eq!(get(&mut redis, key), value(key).into()));
-    assert_eq!(redis.call(&["HGET", "big:hash", "field"]).unwrap(), "value".into());
-    assert_eq!(redis.call(&["GET", "big:brief"]).unwrap(), Answer::Nil);
+fn the_sample_of_each_format_opens_and_opens_again_once_it_has_been_saved() {
+    for format in [1, 2] {
+        let mut server = with_sample(format);
+        server.restart(0);
+        assert!(format != 1 || server.status(0).unwrap()["memory"]["disk"] == 2 * 8192);
+        for _ in 0..2 {
+            let mut redis = server.redis(0);
+            (0..3).for_each(|key| assert_eq!(get(&mut redis, key), value(key).into()));
+            assert_eq!(redis.call(&["HGET", "big:hash", "field"]).unwrap(), "value".into());
+            if format == 1 {
+                assert_eq!(redis.call(&["GET", "big:brief"]).unwrap(), Answer::Nil);
+            } else {
+                assert_eq!(redis.call(&["GET", "big:lock"]).unwrap(), "mine".into());
+                assert_eq!(redis.call(&["HGET", "big:quota", "used"]).unwrap(), "3".into());
+            }
+            let state = server.status(0).unwrap()["memory"]["classes"]["state"]["bytes"].clone();
+            assert_eq!(state == 0, format == 1);
+            server.restart(0);
+        }
+    }
 }
 
 #[test]
 fn a_newer_format_is_refused_and_left_untouched() {
-    let server = with_sample();
+    let server = with_sample(1);
     fs::write(folder(&server).join("covey.format"), "covey disk format 3\n").unwrap();
     let before = files(&folder(&server));
     server.command(0, &["serve"]).fails_with(&["it has format 3", "run a newer release"]);

@@ -7,7 +7,6 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
-use covey::config::WhenFull;
 use covey::{Cache, Claim, Node, Once, Outcome};
 use ring::hmac;
 
@@ -42,8 +41,7 @@ pub(crate) async fn routes(node: &Node, bank: Bank) -> Result<Router, covey::Err
         signing_keys: node.cache("signing-keys").ttl(HOUR).open().await?,
         request_ids: node.cache("request-ids").open().await?,
         payments: node.cache("payments").open().await?,
-        // A counter that was evicted would start again from zero.
-        calls: node.cache("calls").ttl(MINUTE).when_full(WhenFull::Reject).open().await?,
+        calls: node.cache("calls").ttl(MINUTE).open().await?,
     };
     let node = node.clone();
     Ok(Router::new()

@@ -7,7 +7,7 @@ use anyhow::anyhow;
 use bytesize::ByteSize;
 use console::{Term, style};
 use covey::config::{Role, WhenFull};
-use covey::status::{CacheStats, Loss, MemberStatus};
+use covey::status::{CacheStats, ClassStats, Loss, MemberStatus};
 use covey::{Config, Status};
 
 use super::target;
@@ -103,9 +103,18 @@ fn report(status: &Status) -> String {
                 ByteSize(memory.used),
                 ByteSize(memory.limit)
             ),
+            classes(status),
         ]);
     }
     lines.join("\n") + "\n"
+}
+
+fn classes(Status { memory, caches, .. }: &Status) -> String {
+    let class = |(name, class): (&str, &ClassStats)| {
+        format!("{} {name} ({} evicted)", ByteSize(class.bytes), class.evictions)
+    };
+    let refused: u64 = caches.iter().map(|cache| cache.refused_writes).sum();
+    format!("Entries: {}. Refused writes: {refused}.", memory.classes.named().map(class).join(", "))
 }
 
 fn loss(Loss { at, partitions, cause }: &Loss) -> String {

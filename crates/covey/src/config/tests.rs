@@ -1,14 +1,14 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::load::Reader;
+use super::load::Parser;
 use super::*;
 
 const SECRET: &str =
     "covey-secret-0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
 
 fn read(file: &str, variables: &[(&str, &str)]) -> Result<Config, String> {
-    let mut reader = Reader::default();
+    let mut reader = Parser::default();
     reader.file(Path::new("etc/covey.toml"), file);
     reader.environment(variables.iter().map(|&(name, value)| (name.into(), value.into())));
     reader.finish().map_err(|error| error.to_string())
