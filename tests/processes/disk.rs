@@ -203,7 +203,9 @@ fn a_second_process_on_the_same_folder_is_refused() {
 fn with_sample(format: u32) -> Processes {
     let server = planned();
     fs::create_dir(folder(&server)).unwrap();
-    for (path, bytes) in files(&Path::new(crate::ROOT).join(format!("tests/samples/disk-format-{format}"))) {
+    for (path, bytes) in
+        files(&Path::new(crate::ROOT).join(format!("tests/samples/disk-format-{format}")))
+    {
         fs::write(folder(&server).join(path.file_name().unwrap()), bytes).unwrap();
     }
     server

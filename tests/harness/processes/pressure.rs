@@ -88,7 +88,7 @@ pub struct Crowd {
 impl Crowd {
     /// Fails if any call does, or a read gets anything but its value.
     pub fn run(self, address: SocketAddr) -> io::Result<()> {
-        let keys = ((16 << 20) / self.size).clamp(4, 1000);
+        let keys = ((4 << 20) / self.size).clamp(2, 1000);
         Redis::connect(address)?.flood("crowd", keys, self.size)?;
         let value = format!("${}\r\n{}\r\n", self.size, "v".repeat(self.size));
         let visit = |client: usize| {

@@ -19,7 +19,7 @@ fn whatever_may_be_a_lock_or_a_quota_outlasts_pages() {
         ("counter", true, "MULTI; INCR #; EXPIRE # 600; EXEC"),
         ("float", true, "INCRBYFLOAT # 0.5"),
         ("bucket", true, "HINCRBY # tokens 1; HSET # seen now"),
-        ("script", true, "EVAL return(redis.call('set',KEYS[1],1)) 1 #"),
+        ("script", true, "EVAL return(redis.call([[set]],KEYS[1],1)) 1 #"),
         ("watched", true, "WATCH #; MULTI; SET # 1; EXEC"),
         ("plain", false, "SET # 1 EX 600"),
         ("queued", false, "MULTI; SET # 1; EXPIRE # 600; EXEC"),

@@ -84,11 +84,13 @@ fn read_often(world: &mut World, host: usize, name: &str, count: usize) {
 
 #[test]
 fn new_entries_outlast_those_that_were_read_once() {
-    let mut world = full(8 << 20);
-    world.count_missing(3, "old", 4200);
-    world.write_many(3, "session", 200, 300);
-    world.write_many(3, "page", 500, 4000);
-    assert_eq!(world.count_missing(3, "session", 200), 0);
+    for size in [300, 4000] {
+        let mut world = full(8 << 20);
+        world.count_missing(3, "old", 4200);
+        world.write_many(3, "session", 200, size);
+        world.write_many(3, "page", 1000, 4000);
+        assert_eq!(world.count_missing(3, "session", 200), 0);
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::Store;
-use super::eviction::heat::Clock;
+use super::eviction::heat::{self, Clock};
 use super::table::entry::Entry;
 use crate::protocol::change::Change;
 use crate::protocol::class::{Class, Retention};
@@ -84,7 +84,7 @@ impl Store {
             _ if class != Class::Cached => 0,
             Some(old) if old.class() == class => clock.used(clock.retention(old), 1).heat,
             _ if self.ghosts.is_empty() => 0,
-            _ => self.ghosts.get(self.hash(key), &clock).0,
+            _ => heat::at_first(self.ghosts.get(self.hash(key), &clock).0),
         };
         Retention { heat, ..Retention::new(class) }
     }

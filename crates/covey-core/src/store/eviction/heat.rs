@@ -40,7 +40,18 @@ const AT_FIRST: u32 = TURNOVER * 2;
 const LONGEST: u32 = TURNOVER * 16;
 
 pub(super) fn uses_of(heat: u8) -> f64 {
-    ((f64::from(heat) - f64::from(ONE_USE)) / f64::from(DOUBLING)).exp2()
+    let doublings = (f64::from(heat) - f64::from(ONE_USE)) / f64::from(DOUBLING);
+    if heat == 0 { 0.0 } else { doublings.exp2() }
+}
+
+/// Whether an entry has not been read since it was written, nor missed more than once before.
+pub(super) fn is_unread(heat: u8) -> bool {
+    heat < ONE_USE
+}
+
+/// The heat of a new entry whose key has this much. One miss counts, and leaves it unread.
+pub(crate) fn at_first(heat: u8) -> u8 {
+    if heat == ONE_USE { heat - 1 } else { heat }
 }
 
 pub(super) fn heat_of(uses: f64) -> f64 {

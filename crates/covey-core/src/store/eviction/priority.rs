@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use super::heat::{Clock, STATE_TICK, TURNOVER, heat_of, uses_of};
+use super::heat::{Clock, STATE_TICK, TURNOVER, heat_of, is_unread, uses_of};
 use crate::protocol::class::{Class, Retention};
 use crate::store::table::entry::Entry;
 use crate::time::Instant;
@@ -22,10 +22,11 @@ pub(super) enum Priority {
     Cached(Score),
     /// The same, in a cache that the others give way to.
     Sheltered(Score),
-    /// A cached entry among the newest tenth, by the ticks for which it stays so.
+    /// A cached entry among the newest tenth, which it stays for `left` ticks.
     New {
-        left: u32,
+        is_unread: bool,
         score: Score,
+        left: u32,
     },
     /// By when it was last touched.
     State(i64),
@@ -73,7 +74,10 @@ impl Priority {
         clock: &Clock,
         is_sheltered: bool,
     ) -> Option<Self> {
-        let score = || Score::new(retention.heat, entry.weight()).aged(retention.age, clock);
+        let is_unread = is_unread(retention.heat);
+        // So one that waits for its first read outlasts one of its age that has had its only one.
+        let age = retention.age.saturating_sub(if is_unread { NEW_FOR } else { 0 });
+        let score = || Score::new(retention.heat, entry.weight()).aged(age, clock);
         let is_abandoned =
             || entry.expires() == Instant::NEVER && STATE_TICK * retention.age > ABANDONED_AFTER;
         Some(match retention.class {
@@ -81,7 +85,7 @@ impl Priority {
             Class::State if is_abandoned() => Self::Abandoned,
             Class::State => Self::State(clock.touched(retention)),
             Class::Cached if retention.age < NEW_FOR => {
-                Self::New { left: NEW_FOR - retention.age, score: score() }
+                Self::New { is_unread, left: NEW_FOR - retention.age, score: score() }
             }
             Class::Cached if is_sheltered => Self::Sheltered(score()),
             Class::Cached => Self::Cached(score()),
@@ -92,8 +96,8 @@ impl Priority {
     pub(super) fn aged(self, ticks: u32, clock: &Clock) -> Self {
         let older = |score: Score| score.aged(ticks, clock);
         match self {
-            Self::New { left, score } if left > ticks => {
-                Self::New { left: left - ticks, score: older(score) }
+            Self::New { is_unread, left, score } if left > ticks => {
+                Self::New { is_unread, left: left - ticks, score: older(score) }
             }
             Self::New { score, .. } | Self::Cached(score) => Self::Cached(older(score)),
             Self::Sheltered(score) => Self::Sheltered(older(score)),
