@@ -122,3 +122,41 @@ async fn memory_levels_off_when_unique_counters_arrive_without_end_and_nobody_re
     assert!(caches.iter().all(|cache| cache.stats().bytes == 0));
     assert!(at_rest[4] <= 2 * at_rest[1], "{at_rest:?}");
 }
+
+#[tokio::test]
+async fn what_may_be_a_lock_or_a_quota_outlasts_pages_and_a_loaded_value_does_not() {
+    let cluster = Cluster::start_with(2, |_, config| config.node.memory = 16 << 20).await;
+    let small = &on_each_node::<String, i64>(&cluster, "small").await[0];
+    for nth in 0..50 {
+        let key = |kind| format!("{kind}:{nth}");
+        small.put_if_absent(&key("lock"), &1).await.unwrap();
+        small.set_ttl(&key("lock"), HOUR).await.unwrap();
+        small.incr(&key("counter"), 1).await.unwrap();
+        small.update(&key("updated"), |_| Some(1)).await.unwrap();
+        small.put(&key("swapped"), &0).await.unwrap();
+        small.compare_and_set(&key("swapped"), &0, &1).await.unwrap();
+        small.get_or_load(&key("loaded"), || async { Ok::<_, Error>(1) }).await.unwrap();
+    }
+    let pages = &on_each_node::<u32, Vec<u8>>(&cluster, "pages").await[1];
+    for first in (0..40_000).step_by(2_000) {
+        pages.put_many((first..first + 2_000).map(|key| (key, vec![0; 4_000]))).await.unwrap();
+    }
+    assert_eq!(small.len().await, Ok(200));
+    assert_eq!(small.remove_prefix("loaded").await, Ok(0));
+    assert!(cluster.nodes().all(|node| node.status().memory.classes.state.evictions == 0));
+}
+
+#[tokio::test]
+async fn a_scan_that_finds_nothing_ends_by_the_deadline_unless_its_handle_is_patient() {
+    let cluster = Cluster::start_with(1, |_, config| config.cluster.timeout = SECOND / 10).await;
+    let cache: Cache<u32, ()> = cluster.node(0).cache("c").open().await.unwrap();
+    // More keys are added until no machine is fast enough.
+    for first in (0..10_000_000).step_by(100_000) {
+        cache.put_many((first..first + 100_000).map(|key| (key, ()))).await.unwrap();
+        if let Some(item) = cache.keys("*x").next().await {
+            assert_eq!(item, Err(Error::Timeout));
+            return assert_eq!(cache.with_patience(HOUR).keys("*x").next().await, None);
+        }
+    }
+    panic!("no scan timed out");
+}

@@ -1,8 +1,10 @@
 //! What a full cluster keeps, whichever commands wrote it, and replies that outgrow their room.
 
+use std::collections::BTreeSet;
+
 use covey_tests::processes::{Answer, Processes, Redis};
 
-use super::talk::Talk;
+use super::talk::{Talk, items};
 
 /// The last reply to commands that are written with `; ` between them.
 fn run(redis: &mut Redis, commands: &str) -> String {
@@ -131,4 +133,25 @@ fn keys_gives_up_at_the_deadline() {
         redis.run_all([Redis::encode(&["KEYS", "*x"])], drop).err()
     });
     assert!(refusal.unwrap().to_string().contains("use SCAN"));
+}
+
+#[test]
+fn hscan_misses_no_field_of_a_large_hash_whose_owner_changes_meanwhile() {
+    let mut cluster = Processes::start(crate::COVEY, 2);
+    cluster.redis(0).flood_hash("h", 20_000, 10).unwrap();
+    let (mut seen, mut cursor) = (BTreeSet::new(), "0".to_owned());
+    for page in 0.. {
+        // Each restart gives the hash to a replica that was built from a snapshot.
+        if [5, 10].contains(&page) {
+            cluster.restart(page % 2);
+        }
+        let reply =
+            cluster.redis(0).pipeline(&[format!("HSCAN h {cursor} COUNT 1000 NOVALUES")]).remove(0);
+        seen.extend(items(&items(&reply)[1]).iter().cloned());
+        cursor = items(&reply)[0].to_string();
+        if cursor == "0" {
+            break;
+        }
+    }
+    assert_eq!(seen.len(), 20_000);
 }

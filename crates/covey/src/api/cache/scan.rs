@@ -29,7 +29,8 @@ impl<K: 'static, V: Value> Cache<K, V> {
     /// An entry that is present throughout is listed exactly once, even while partitions move. One
     /// that is written or removed meanwhile may or may not be. A value that does not decode is an
     /// error in its place, and any other error is the last item. It is [`Error::Timeout`] if the next
-    /// entry, or the end, is not found within the handle's [patience](Self::with_patience).
+    /// entry, or the end, is not found within `timeout`, or the handle's longer
+    /// [patience](Self::with_patience).
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), covey::Error> {
@@ -71,7 +72,7 @@ impl<K, V> Cache<K, V> {
             name_len: self.name().len(),
             glob,
             values,
-            patience: self.patience,
+            patience: self.patience.max(self.raw().timeout()),
             unrequested: 0..PARTITIONS,
             requested: VecDeque::new(),
             page: Vec::new().into_iter(),
