@@ -75,16 +75,34 @@ fn crowds_of_large_reads_and_writes_stay_under_twice_the_memory_and_no_call_fail
 }
 
 #[test]
-fn clients_that_do_not_read_hold_little_and_still_get_every_reply() {
+fn a_client_that_reads_its_connections_one_after_another_gets_every_reply() {
     let mut cluster = start(1);
-    cluster.redis(0).flood("page", 1, 100 << 10).unwrap();
-    let mut clients = Vec::from_iter((0..100).map(|_| cluster.redis(0)));
-    let pipeline = Redis::encode(&["GET", "page:0"]).repeat(100);
-    clients.iter_mut().for_each(|client| client.send(&pipeline).unwrap());
-    for client in &mut clients {
-        (0..100).for_each(|_| assert_eq!(client.receive().unwrap().to_string().len(), 100 << 10));
+    cluster.redis(0).flood("page", 1, 1 << 20).unwrap();
+    let gets = (Redis::encode(&["GET", "page:0"]).repeat(8), 8);
+    let mget = (Redis::encode(&[vec!["MGET"], vec!["page:0"; 5]].concat()), 1);
+    // Each time their replies would take the budget several times over.
+    for (pipeline, replies) in [gets, mget] {
+        let mut clients = Vec::from_iter((0..60).map(|_| cluster.redis(0)));
+        clients.iter_mut().for_each(|client| client.send(&pipeline).unwrap());
+        for client in &mut clients {
+            (0..replies)
+                .for_each(|_| assert!(client.receive().unwrap().to_string().len() >= 1 << 20));
+        }
     }
-    assert!(peak(cluster.process(0).id()) < BUDGET);
+    assert!(peak(cluster.process(0).id()) < 2 * BUDGET);
+    assert!(!cluster.log(0).contains("closed a Redis client"));
+}
+
+#[test]
+fn requests_that_stop_near_their_start_hold_nobody_up() {
+    let cluster = start(1);
+    let _half_sent = Vec::from_iter((0..10).map(|_| {
+        let mut redis = cluster.redis(0);
+        redis.send(b"*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$16000000\r\nabc").unwrap();
+        redis
+    }));
+    cluster.redis(0).flood("large", 3, 10 << 20).unwrap();
+    assert!(!cluster.log(0).contains("closed a Redis client"));
 }
 
 #[test]
@@ -100,13 +118,12 @@ fn a_long_pipeline_that_is_written_before_any_reply_is_read_finishes() {
 fn clients_that_stand_still_with_all_the_room_are_closed_and_the_log_names_the_limit() {
     let cluster = start(1);
     let _half_sent = [(); 2].map(|()| {
-        let (mut redis, before) =
-            (cluster.redis(0), cluster.status(0).unwrap()["memory"]["in_flight"].clone());
-        redis.send(b"*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$16000000\r\n").unwrap();
-        until("it has its room", || {
-            (cluster.status(0)?["memory"]["in_flight"] != before).then_some(())
-        });
+        let mut redis = cluster.redis(0);
+        redis.send(&Redis::encode(&["SET", "k", &"v".repeat(16_000_000)])[..15_900_000]).unwrap();
         redis
+    });
+    until("they have it", || {
+        (cluster.status(0)?["memory"]["in_flight"].as_u64()? > 31_000_000).then_some(())
     });
     assert_eq!(cluster.redis(0).call(&["SET", "small", "1"]).unwrap(), "OK".into());
     assert!(!cluster.log(0).contains("3/8 of `node.memory`"), "the small call has waited");

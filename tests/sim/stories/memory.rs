@@ -214,3 +214,18 @@ fn a_value_that_a_backup_could_not_keep_is_refused() {
         assert!(world.call(2, put(&format!("a:{index}"), &"x".repeat(2 << 20))).is_err());
     }
 }
+
+#[test]
+fn beside_a_full_cache_that_rejects_a_counter_counts_or_is_refused() {
+    let mut world = small(3);
+    fill_kept(&mut world, 3);
+    let mut counted = Vec::from_iter((0..10_000).map(|index| format!("count:{index}")));
+    counted.retain(|key| {
+        world.call(3, incr(key)).inspect_err(|error| assert_eq!(*error, held_by("kept"))).is_ok()
+    });
+    world.stop([0]);
+    world.write_many(3, "page", 500, 1000);
+    assert!(counted.len() > 500 && counted.iter().all(|key| world.read(3, key).is_some()));
+    // A few such values at once would push each other out.
+    assert_eq!(world.call(3, put("page:0", &"x".repeat(50_000))), Err(held_by("kept")));
+}

@@ -163,20 +163,24 @@ fn nodes_that_freeze_in_turn_lose_nothing() {
 
 #[test]
 fn a_joiner_that_is_stopped_as_it_is_admitted_has_replaced_nobody() {
-    let mut world = World::settled(Plan::of(2));
-    world.fill(0);
-    world.stop([1]);
-    world.start(1);
-    while world.view(0).members.len() == 1 {
-        world.step();
+    for gap in (0..100).step_by(4) {
+        let mut world = World::settled(Plan::of(2));
+        world.fill(0);
+        world.stop([1]);
+        world.start(1);
+        while world.view(0).members.len() == 1 {
+            world.step();
+        }
+        world.leave(1);
+        world.run(ms(gap));
+        world.leave(0);
+        world.run_until(ms(5000), |world| !(world.is_up(0) && world.is_up(1)));
+        let gone = usize::from(world.is_up(0));
+        world.start(gone);
+        world.run_until(ms(10_000), |world| !world.is_up(1 - gone));
+        world.settle();
+        world.assert_whole(gone);
     }
-    (0..2).for_each(|host| world.leave(host));
-    world.run_until(ms(5000), |world| !(world.is_up(0) && world.is_up(1)));
-    let gone = usize::from(world.is_up(0));
-    world.start(gone);
-    world.run_until(ms(10_000), |world| !world.is_up(1 - gone));
-    world.settle();
-    world.assert_whole(gone);
 }
 
 #[test]

@@ -62,6 +62,11 @@ pub enum Change {
         /// Whether that already allows for reads that a former owner did not tell of.
         rounded: bool,
     },
+    /// A hash is about to get this many fields, so it need not grow in long steps.
+    Reserve {
+        key: Bytes,
+        fields: u32,
+    },
     /// Reads have given an entry these uses.
     Used {
         key: Bytes,
@@ -103,6 +108,7 @@ impl Change {
             Self::Move(_)
             | Self::Clear { .. }
             | Self::Touch { .. }
+            | Self::Reserve { .. }
             | Self::Used { .. }
             | Self::Watermark { .. }
             | Self::Dedup { .. } => None,
@@ -115,9 +121,10 @@ impl Change {
             Self::Put { value, .. } => value.len(),
             Self::Fields { edits, .. } => size_of_edits(edits),
             Self::Move(pairs) => pairs.iter().map(|(from, to)| size_of_field(from, to)).sum(),
-            Self::Clear { prefix: key } | Self::Touch { key, .. } | Self::Used { key, .. } => {
-                key.len()
-            }
+            Self::Clear { prefix: key }
+            | Self::Touch { key, .. }
+            | Self::Reserve { key, .. }
+            | Self::Used { key, .. } => key.len(),
             Self::Dedup { reply, .. } => reply.size(),
             Self::Life { .. } | Self::Remove { .. } | Self::Watermark { .. } => 0,
         };
@@ -133,6 +140,7 @@ impl Change {
             Self::Move(_)
             | Self::Life { .. }
             | Self::Touch { .. }
+            | Self::Reserve { .. }
             | Self::Used { .. }
             | Self::Watermark { .. }
             | Self::Dedup { .. } => {

@@ -184,6 +184,10 @@ impl Store {
                 }
                 self.revise(now, key, head, Some(*retention), edits);
             }
+            Change::Reserve { key, fields } => self
+                .find(key)
+                .into_iter()
+                .for_each(|(table, bucket)| self.tables[table].reserve(bucket, *fields)),
             Change::Move(pairs) => self.move_hashes(pairs),
             Change::Life { key, life } => {
                 self.revise(now, key, Head::new(now, version, *life), None, &[])

@@ -113,9 +113,9 @@ impl Catalog {
             Class::Cached if cache.uses_disk() && self.tier.is_some() => (true, true),
             Class::Cached => (
                 bytes <= left_for_cached(size, own),
-                bytes <= self.node_room_for_cached().min(backups.cached),
+                bytes <= self.largest_cached().min(backups.cached),
             ),
-            Class::State => (own.protected + bytes <= size, true),
+            Class::State => (own.protected + bytes <= size, self.takes_state()),
             Class::Protected => {
                 let free = self.free_for_protected().saturating_sub(bytes);
                 (
@@ -143,6 +143,19 @@ impl Catalog {
         (safe - safe / 8).saturating_sub(self.used.tally.bytes().protected)
     }
 
+    /// New state usually pushes old state out. But where protected entries have left it little room,
+    /// that would reset counters which are in use, so it is refused before any has to go.
+    fn takes_state(&self) -> bool {
+        let (safe, bytes) = (self.used.safe_budget.get(), self.used.tally.bytes());
+        bytes.protected <= safe / 2 || bytes.state < kept_for_state(safe, bytes.protected) / 8 * 7
+    }
+
+    /// Where cached entries are left little room, a few large ones would push each other out at once.
+    fn largest_cached(&self) -> u64 {
+        let room = self.node_room_for_cached();
+        if room > self.budget / 3 { room } else { room / 8 }
+    }
+
     /// The cache with the most that does not give way to a cached entry, or `writer` if none has any.
     fn largest_holder(&self, writer: &CacheInfo) -> String {
         let held = |cache: &&CacheInfo| {
@@ -164,7 +177,7 @@ impl Catalog {
     }
 
     pub(crate) fn headroom(&self) -> Headroom {
-        Headroom { protected: self.free_for_protected() > 0, cached: self.node_room_for_cached() }
+        Headroom { protected: self.free_for_protected() > 0, cached: self.largest_cached() }
     }
 
     /// What `bytes` are of the room for the cached entries of the cache `id`.

@@ -135,6 +135,7 @@ impl Store {
         let (key, life) = (Bytes::copy_from_slice(entry.key()), entry.life(now));
         let retention = self.catalog.clock(now, self.catalog.id_of(&key)).retention(entry);
         let retention = Retention { age: retention.age.max(1), ..retention };
+        let is_first = left.is_none();
         let (change, left) = match entry.fields() {
             None => {
                 (Change::Put { key, value: entry.value().unwrap_or_default(), life, retention }, 0)
@@ -150,13 +151,16 @@ impl Store {
                         (Bytes::copy_from_slice(field), Some(value.clone()))
                     }));
                 let still_left = unsent.len() - edits.len();
-                (
-                    Change::Fields { key, edits, replace: left.is_none(), life, retention },
-                    still_left,
-                )
+                (Change::Fields { key, edits, replace: is_first, life, retention }, still_left)
             }
         };
         changes.push(change);
+        if is_first && left > 0 {
+            changes.push(Change::Reserve {
+                key: Bytes::copy_from_slice(entry.key()),
+                fields: left as u32,
+            });
+        }
         changes.extend(entry.as_touch(now));
         left
     }

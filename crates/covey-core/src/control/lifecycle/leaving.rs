@@ -68,8 +68,9 @@ impl ControlPlane {
         };
         let recent = self.vacancies.iter().filter(|vacancy| now < vacancy.ends);
         let gone = recent.filter(|vacancy| vacancy.filled_by.is_none_or(is_unaware));
-        let expects_newcomer =
-            going.chain(gone.map(|vacancy| vacancy.began)).any(|began| now - began >= TOGETHER);
+        // † Nor has one that is stopped before it knows. It tells the others if it is admitted.
+        let expects_newcomer = !self.is_member()
+            || going.chain(gone.map(|vacancy| vacancy.began)).any(|began| now - began >= TOGETHER);
         self.leaving.get_or_insert(Leaving {
             since: now,
             expects_newcomer,
@@ -81,6 +82,13 @@ impl ControlPlane {
     pub(crate) fn note_vacancies(&mut self, now: Instant, old: &View, new: &View) {
         self.vacancies.retain(|vacancy| now < vacancy.ends);
         for member in old.members.iter().filter(|one| one.holds_data() && !new.has(one.id)) {
+            // † A joiner that was stopped as it was admitted leaves its vacancy open again.
+            let health = self.detector.member_health(now, member.id, old.cluster);
+            if health.is_none_or(|health| health.expects_newcomer) {
+                self.vacancies
+                    .iter_mut()
+                    .for_each(|it| _ = it.filled_by.take_if(|id| *id == member.id));
+            }
             let began = self.detector.leaving_since(member.id).unwrap_or(now - TOGETHER);
             self.vacancies.push(Vacancy { began, ends: now + RESTART_TAKES, filled_by: None });
         }

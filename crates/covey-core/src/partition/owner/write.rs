@@ -212,6 +212,7 @@ impl Planner<'_> {
                 *protected += growth;
                 catalog.admit(cache, Class::Protected, *protected, self.backups)
             }
+            _ if class == Class::State && old.is_some_and(|old| old.class() == class) => Ok(()),
             _ => catalog.admit(cache, class, weight, self.backups),
         }
     }

@@ -282,6 +282,7 @@ fn replications() -> Vec<Replication> {
     let changes = vec![
         Change::Put { key: KEY, value: VALUE, life, retention },
         Change::Fields { key: KEY, edits: vec![(VALUE, None)], replace: true, life, retention },
+        Change::Reserve { key: KEY, fields: 2 },
         Change::Move(vec![(KEY, VALUE)]),
         Change::Life { key: KEY, life },
         Change::Remove { key: KEY, cause: EventKind::Evicted },

@@ -8,7 +8,8 @@ use crate::protocol::class::{Class, Retention};
 use crate::store::table::entry::Entry;
 use crate::time::Instant;
 
-/// A cached entry is new for this many ticks after each use, which lets it earn its first read.
+/// A cached entry is new for this many ticks while it waits for its first read, and for half as many
+/// after each use.
 const NEW_FOR: u32 = TURNOVER / 10;
 
 /// State with no lifetime that is idle for this long counts as cached.
@@ -76,6 +77,7 @@ impl Priority {
     ) -> Option<Self> {
         let is_unread = is_unread(retention.heat);
         // So one that waits for its first read outlasts one of its age that has had its only one.
+        let left = (if is_unread { NEW_FOR } else { NEW_FOR / 2 }).saturating_sub(retention.age);
         let age = retention.age.saturating_sub(if is_unread { NEW_FOR } else { 0 });
         let score = || Score::new(retention.heat, entry.weight()).aged(age, clock);
         let is_abandoned =
@@ -84,9 +86,7 @@ impl Priority {
             Class::Protected => return None,
             Class::State if is_abandoned() => Self::Abandoned,
             Class::State => Self::State(clock.touched(retention)),
-            Class::Cached if retention.age < NEW_FOR => {
-                Self::New { is_unread, left: NEW_FOR - retention.age, score: score() }
-            }
+            Class::Cached if left > 0 => Self::New { is_unread, left, score: score() },
             Class::Cached if is_sheltered => Self::Sheltered(score()),
             Class::Cached => Self::Cached(score()),
         })

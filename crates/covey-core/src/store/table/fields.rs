@@ -58,7 +58,7 @@ impl Fields {
             self.bytes -= Self::weight_of(field, &old);
             self.len -= field.len() + old.len();
         }
-        if self.map.len() < self.map.capacity() / 4 {
+        if value.is_none() && self.map.len() < self.map.capacity() / 4 {
             self.map.shrink_to_fit();
         }
     }

@@ -274,6 +274,15 @@ impl Table {
         self.rewrite(bucket, old, &Draft { head, key, form, body });
     }
 
+    /// Makes room for more fields, if the entry is a hash.
+    pub(crate) fn reserve(&mut self, bucket: usize, count: u32) {
+        let number = overflow::number_of(self.entry(bucket).record);
+        if let Some(fields) = number.and_then(|number| self.overflow.fields_mut(number)) {
+            // Without the room, it grows as it goes.
+            _ = fields.map.try_reserve(count as usize);
+        }
+    }
+
     /// Sets the end of an entry's idle time.
     pub(crate) fn end_at(&mut self, bucket: usize, end: Instant, rounded: bool) {
         self.record_mut(bucket).end_at(end, rounded);

@@ -106,6 +106,10 @@ impl Runner {
         else {
             return Ok(Value::NilArray);
         };
+        let size = outcome.as_ref().map_or(0, Value::size);
+        if raw.room.is_some_and(|room| size > room as usize) {
+            return Err(CommandError::Oversized(size));
+        }
         transaction.commit().await?;
         outcome
     }

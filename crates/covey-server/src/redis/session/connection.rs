@@ -83,15 +83,11 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
         while !self.quitting {
             greeted |= self.session.authenticated;
             self.taken = 0;
-            let exchange = async {
-                self.make_room_to_read().await?;
-                self.socket.exchange(self.parser.awaited, &self.allowance).await
-            };
             self.quitting = tokio::select! {
                 biased;
                 () = &mut shutdown => true,
                 () = &mut greeting, if !greeted => true,
-                more = exchange => !more?,
+                more = self.exchange() => !more?,
             };
             while !self.quitting {
                 let parsed = self.parse(&mut requests);
@@ -192,7 +188,8 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
             Next::Plan(Plan::One(work)) => self.submit(Task::Work(work), Share::Whole).await,
             Next::Plan(Plan::Each(merge, parts)) => {
                 for (left, work) in (0..parts.len()).rev().zip(parts) {
-                    let share = if left == 0 { Share::LastPart(merge) } else { Share::Part(merge) };
+                    let share =
+                        if left == 0 { Share::LastPart(merge) } else { Share::Part(merge, left) };
                     self.submit(Task::Work(work), share).await?;
                 }
                 Ok(())

@@ -1,8 +1,10 @@
 //! A connection's flow control: it starts a command, or reads on, only when there is room for that.
 
 use std::io;
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::timeout;
 
 use super::connection::Connection;
 use super::pipeline::{Share, Task};
@@ -15,6 +17,9 @@ pub(super) const MAX_UNSENT: usize = 64 * 1024;
 
 /// The most that a connection holds, unless it has only one command in flight.
 const MAX_WINDOW: usize = 4 << 20;
+
+/// Longer than TCP waits to resend.
+const PAUSE: Duration = Duration::from_millis(250);
 
 impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
     /// The bytes that it holds outside its socket.
@@ -30,14 +35,29 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
     async fn reserve(&mut self, more: usize) -> io::Result<()> {
         if !self.allowance.try_cover(self.held() + more) {
             self.send_down_to(0, false).await?;
-            self.allowance.settle(self.held());
-            self.allowance.cover(self.held() + more).await;
+            self.allowance.cover(self.held(), more).await;
         }
         Ok(())
     }
 
-    /// Comes before each wait for input. Makes room for the word that is coming in.
-    pub(super) async fn make_room_to_read(&mut self) -> io::Result<()> {
+    /// Sends the replies and waits for more input. Returns false when there will be none.
+    pub(super) async fn exchange(&mut self) -> io::Result<bool> {
+        self.make_room_to_read().await?;
+        let awaited = self.parser.awaited;
+        if awaited > BUFFER {
+            // The room for the rest of a word is given back while its sender pauses.
+            match timeout(PAUSE, self.socket.exchange(awaited, usize::MAX, &self.allowance)).await {
+                Ok(more) => return more,
+                Err(_) => self.allowance.settle(self.held()),
+            }
+        }
+        let most = if awaited > BUFFER { BUFFER } else { usize::MAX };
+        self.socket.exchange(awaited, most, &self.allowance).await
+    }
+
+    /// Makes room for the word that is coming in.
+    async fn make_room_to_read(&mut self) -> io::Result<()> {
+        self.allowance.stop_keeping();
         let rest = self.parser.awaited.saturating_sub(self.socket.input.len());
         if self.allowance.covers(self.held() + rest) {
             self.allowance.settle(self.held() + rest);
@@ -101,7 +121,14 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
     async fn finish_oldest(&mut self) -> io::Result<()> {
         while let Some(room) = self.pipeline.await_oldest().await {
             self.reserve(room).await?;
+            self.allowance.keep();
             self.pipeline.retry_oldest(room);
+        }
+        // Room for all parts of a reply is taken at once, or many unfinished replies would hold it all.
+        let rest = self.pipeline.expected_parts().min(self.allowance.budget().limit() / 4);
+        if rest > 0 && !self.allowance.covers(self.held() + rest) {
+            self.reserve(rest + rest / 4).await?;
+            self.allowance.keep();
         }
         let reply = self.pipeline.pop();
         self.write(reply).await

@@ -25,6 +25,8 @@ use crate::redis::resp::value::Value;
 /// The most commands, or keys of one command, that a connection has in flight.
 const WINDOW: usize = 128;
 
+const LARGE_PARTS: usize = 64 * 1024;
+
 pub(crate) enum Task {
     Work(Work),
     Batch(Arc<Batch>),
@@ -35,7 +37,8 @@ pub(crate) enum Task {
 #[derive(Clone, Copy)]
 pub(crate) enum Share {
     Whole,
-    Part(Merge),
+    /// With how many come after it.
+    Part(Merge, usize),
     LastPart(Merge),
 }
 
@@ -111,6 +114,16 @@ impl Pipeline {
     /// The room of its commands, and the parts of a reply that it has gathered.
     pub(crate) fn size(&self) -> usize {
         self.rooms + self.parts.size
+    }
+
+    /// The bytes that are likely to be added to the reply that is being gathered, once that is large.
+    pub(crate) fn expected_parts(&self) -> usize {
+        match self.entries.front() {
+            Some(Entry { share: Share::Part(_, left), .. }) if self.parts.size > LARGE_PARTS => {
+                (left + 1) * (self.parts.size / self.parts.len().max(1))
+            }
+            _ => 0,
+        }
     }
 
     /// The room that the next command is likely to need.
@@ -248,7 +261,7 @@ impl Pipeline {
         self.sizes.note(outcome.as_ref().map_or(0, Value::size));
         match share {
             Share::Whole => Some(outcome.into()),
-            Share::Part(merge) => {
+            Share::Part(merge, _) => {
                 self.parts.add(merge, outcome);
                 None
             }

@@ -59,14 +59,16 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Socket<R, W> {
         matches!(self.reader.read_buf(&mut self.input).now_or_never(), Some(Ok(1..)))
     }
 
-    /// Sends the replies and waits for more input. Returns false when there will be none.
+    /// Sends the replies and waits for up to `most` bytes of input. Returns false when there will be none.
     pub(crate) async fn exchange(
         &mut self,
         awaited: usize,
+        most: usize,
         allowance: &Allowance,
     ) -> io::Result<bool> {
         self.make_room(awaited);
         let Self { reader, writer, input, output, is_blocked, .. } = self;
+        let mut reader = reader.take(most as u64);
         let send = async {
             let has_sent = !output.is_empty();
             while !output.is_empty() {
