@@ -5,7 +5,7 @@ use std::io::Read;
 use std::net::TcpStream;
 
 use covey_tests::processes::pressure::{Crowd, memory_of};
-use covey_tests::processes::{Answer, Processes, Redis, until};
+use covey_tests::processes::{Answer, Frame, Processes, Redis, until};
 
 const BUDGET: usize = 64 << 20;
 
@@ -75,21 +75,20 @@ fn crowds_of_large_reads_and_writes_stay_under_twice_the_memory_and_no_call_fail
 }
 
 #[test]
-fn a_client_that_reads_its_connections_one_after_another_gets_every_reply() {
+fn a_pipeline_that_has_begun_keeps_its_room_while_others_do_not_read() {
     let mut cluster = start(1);
-    cluster.redis(0).flood("page", 1, 1 << 20).unwrap();
-    let gets = (Redis::encode(&["GET", "page:0"]).repeat(8), 8);
-    let mget = (Redis::encode(&[vec!["MGET"], vec!["page:0"; 5]].concat()), 1);
-    // Each time their replies would take the budget several times over.
-    for (pipeline, replies) in [gets, mget] {
-        let mut clients = Vec::from_iter((0..60).map(|_| cluster.redis(0)));
-        clients.iter_mut().for_each(|client| client.send(&pipeline).unwrap());
-        for client in &mut clients {
-            (0..replies)
-                .for_each(|_| assert!(client.receive().unwrap().to_string().len() >= 1 << 20));
-        }
-    }
-    assert!(peak(cluster.process(0).id()) < 2 * BUDGET);
+    cluster.redis(0).flood("page", 1, 2 << 20).unwrap();
+    let pipeline = Redis::encode(&["GET", "page:0"]).repeat(30);
+    let mut first = cluster.redis(0);
+    first.send(&pipeline).unwrap();
+    first.receive().unwrap();
+    let mut others = Vec::from_iter((0..60).map(|_| cluster.redis(0)));
+    others.iter_mut().for_each(|other| other.send(&pipeline).unwrap());
+    until("they have the rest", || {
+        (cluster.status(0)?["memory"]["in_flight"].as_u64()? > 22 << 20).then_some(())
+    });
+    (1..30).for_each(|_| assert!(matches!(first.receive().unwrap(), Frame::Word('$', _))));
+    assert!(peak(cluster.process(0).id()) < BUDGET);
     assert!(!cluster.log(0).contains("closed a Redis client"));
 }
 
@@ -126,9 +125,11 @@ fn clients_that_stand_still_with_all_the_room_are_closed_and_the_log_names_the_l
         (cluster.status(0)?["memory"]["in_flight"].as_u64()? > 31_000_000).then_some(())
     });
     assert_eq!(cluster.redis(0).call(&["SET", "small", "1"]).unwrap(), "OK".into());
-    assert!(!cluster.log(0).contains("3/8 of `node.memory`"), "the small call has waited");
+    assert!(!cluster.log(0).contains("follows from `node.memory`"), "the small call has waited");
     cluster.redis(0).flood("large", 1, 10 << 20).unwrap();
-    until("the log says why", || cluster.log(0).contains("3/8 of `node.memory`").then_some(()));
+    until("the log says why", || {
+        cluster.log(0).contains("follows from `node.memory`").then_some(())
+    });
 }
 
 /// Starts a node under the shell's `ulimit LIMIT`.

@@ -36,7 +36,7 @@ impl Budget {
     /// That of a node with this `memory` setting.
     pub(super) fn new(memory: u64) -> Arc<Self> {
         Arc::new(Self {
-            limit: (memory / 8 * 3).max(4 << 20).try_into().unwrap_or(usize::MAX / 2),
+            limit: (memory / 8 * 3).max(24 << 20).try_into().unwrap_or(usize::MAX / 2),
             used: AtomicUsize::new(0),
             is_overdrawn: AtomicBool::new(false),
             waiters: AtomicUsize::new(0),

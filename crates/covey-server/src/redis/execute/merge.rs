@@ -48,11 +48,6 @@ impl Parts {
         }
     }
 
-    /// How many values it has.
-    pub(crate) fn len(&self) -> usize {
-        self.list.len()
-    }
-
     pub(crate) fn has_failed(&self) -> bool {
         self.failure.is_some()
     }

@@ -120,15 +120,11 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
 
     async fn finish_oldest(&mut self) -> io::Result<()> {
         while let Some(room) = self.pipeline.await_oldest().await {
-            self.reserve(room).await?;
+            // Room for all parts of a reply is taken at once, or unfinished replies would hold it all.
+            let later_parts = room.saturating_mul(self.pipeline.later_parts());
+            self.reserve(room + later_parts.min(self.allowance.budget().limit() / 4)).await?;
             self.allowance.keep();
             self.pipeline.retry_oldest(room);
-        }
-        // Room for all parts of a reply is taken at once, or many unfinished replies would hold it all.
-        let rest = self.pipeline.expected_parts().min(self.allowance.budget().limit() / 4);
-        if rest > 0 && !self.allowance.covers(self.held() + rest) {
-            self.reserve(rest + rest / 4).await?;
-            self.allowance.keep();
         }
         let reply = self.pipeline.pop();
         self.write(reply).await

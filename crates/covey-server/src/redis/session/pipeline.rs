@@ -25,8 +25,6 @@ use crate::redis::resp::value::Value;
 /// The most commands, or keys of one command, that a connection has in flight.
 const WINDOW: usize = 128;
 
-const LARGE_PARTS: usize = 64 * 1024;
-
 pub(crate) enum Task {
     Work(Work),
     Batch(Arc<Batch>),
@@ -116,12 +114,10 @@ impl Pipeline {
         self.rooms + self.parts.size
     }
 
-    /// The bytes that are likely to be added to the reply that is being gathered, once that is large.
-    pub(crate) fn expected_parts(&self) -> usize {
+    /// How many parts follow the oldest task in its reply.
+    pub(crate) fn later_parts(&self) -> usize {
         match self.entries.front() {
-            Some(Entry { share: Share::Part(_, left), .. }) if self.parts.size > LARGE_PARTS => {
-                (left + 1) * (self.parts.size / self.parts.len().max(1))
-            }
+            Some(&Entry { share: Share::Part(_, later), .. }) => later,
             _ => 0,
         }
     }

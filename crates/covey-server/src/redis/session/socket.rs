@@ -157,7 +157,7 @@ async fn until_in_the_way(allowance: &Allowance) -> io::Error {
 fn stalled(allowance: &Allowance) -> io::Error {
     let why = format!(
         "it neither read its replies nor finished its request for 10 s, and requests and replies in \
-         flight may take {} bytes, which is 3/8 of `node.memory`",
+         flight may take {} bytes, which follows from `node.memory`",
         allowance.budget().limit()
     );
     io::Error::new(io::ErrorKind::OutOfMemory, why)
