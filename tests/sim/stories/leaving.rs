@@ -209,3 +209,16 @@ fn a_last_member_whose_calls_are_still_finishing_hands_over_to_a_newcomer() {
     world.settle();
     world.assert_whole(1);
 }
+
+#[test]
+fn leavers_whose_heir_is_lost_do_not_each_start_their_wait_again_as_one_gives_up() {
+    let mut world = World::settled(Plan::of(4));
+    world.leave(0);
+    world.run_until(ms(1000), |world| world.view(0).members.iter().any(|member| member.leaving));
+    world.power_off(1);
+    world.run(ms(150));
+    world.leave(3);
+    world.run(ms(700));
+    world.leave(2);
+    world.run_until(ms(28_000), |world| (0..4).all(|host| !world.is_up(host)));
+}

@@ -190,8 +190,8 @@ impl World {
     fn invent(&mut self) -> (String, Purpose, Op) {
         let (roll, tight) = (self.rng.u8(..100), self.workload.tight);
         if roll < 4 && !tight {
-            let issued =
-                (self.now.div_duration_f32(ID_EVERY) as u32).saturating_sub(self.rng.u32(..8));
+            let issued = ((self.now.as_nanos() / ID_EVERY.as_nanos()) as u32)
+                .saturating_sub(self.rng.u32(..8));
             let (key, age) = (format!("id:{issued}"), self.now - ID_EVERY * issued);
             let claim = Action::Put { value: Bytes::new(), life: Life::default(), pinned: true };
             return (

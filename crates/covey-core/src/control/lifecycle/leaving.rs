@@ -31,8 +31,8 @@ const GIVE_UP_AFTER: Duration = Duration::from_secs(25);
 pub(crate) struct Leaving {
     since: Instant,
     pub(crate) expects_newcomer: bool,
-    /// How many replicas leavers hold, and when that last changed.
-    on_leavers: (usize, Instant),
+    /// How many replicas the members that stay hold, and when that last grew.
+    inherited: (usize, Instant),
     /// Since when it has been the only member with data.
     alone_since: Option<Instant>,
 }
@@ -74,7 +74,7 @@ impl ControlPlane {
         self.leaving.get_or_insert(Leaving {
             since: now,
             expects_newcomer,
-            on_leavers: (0, now),
+            inherited: (0, now),
             alone_since: None,
         });
     }
@@ -118,7 +118,7 @@ impl ControlPlane {
             // A node may have been admitted just as it stopped asking.
             _ => stayed || self.id.is_client(),
         };
-        let progress = self.leaving.as_ref()?.on_leavers.1.max(handover.last_chunk);
+        let progress = self.leaving.as_ref()?.inherited.1.max(handover.last_chunk);
         if done {
             Some(Ok(()))
         } else if now - progress.max(self.detector.woke()) >= GIVE_UP_AFTER {
@@ -145,13 +145,13 @@ impl ControlPlane {
         let has_newcomer = self.has_newcomer(now, view);
         let Some(leaving) = &mut self.leaving else { return false };
 
-        let leavers =
-            Vec::from_iter(view.members.iter().filter(|one| one.leaving).map(|one| one.id));
+        let stayers =
+            Vec::from_iter(view.members.iter().filter(|one| !one.leaving).map(|one| one.id));
         let replicas = view.placements.iter().flat_map(|placement| &placement.replicas);
-        let on_leavers = replicas.filter(|id| leavers.contains(id)).count();
-        if on_leavers != leaving.on_leavers.0 {
-            leaving.on_leavers = (on_leavers, now);
-        }
+        let (inherited, (before, since)) =
+            (replicas.filter(|id| stayers.contains(id)).count(), leaving.inherited);
+        // That another leaver has given up is no progress.
+        leaving.inherited = (inherited, if inherited > before { now } else { since });
         leaving.expects_newcomer |=
             others().filter_map(member_health).any(|it| it.expects_newcomer);
         let is_alone = others().next().is_none();
