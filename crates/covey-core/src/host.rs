@@ -1,6 +1,5 @@
 //! What the core needs from the program around it, and what it tells that program.
 
-use std::any::Any;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,6 +12,7 @@ use crate::protocol::call::reply::{Event, Reply};
 use crate::protocol::id::NodeId;
 use crate::protocol::settings::ClusterSettings;
 use crate::protocol::view::{Profile, View};
+use crate::store::garbage::Garbage;
 use crate::time::Instant;
 
 /// How often a member, or a client with a call under way, wants a [tick](crate::Engine::tick).
@@ -125,8 +125,8 @@ pub enum Notice {
     View(Arc<View>),
     /// Something happened in a cache that this process subscribes to.
     Event(Event),
-    /// Memory that takes long to free. Drop it on another thread.
-    Garbage(Arc<dyn Any + Send + Sync>),
+    /// Memory that takes long to free. Free it on another thread.
+    Garbage(Arc<Garbage>),
     /// [`Engine::leave`](crate::Engine::leave) is done, or has given up with this error. Flush the
     /// links, then close them.
     Left(Result<(), Error>),

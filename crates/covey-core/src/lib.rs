@@ -55,4 +55,5 @@ pub use crate::protocol::view::{Member, Nodes, Placement, Profile, Role, View};
 pub use crate::store::counters::{CacheStats, ClassStats};
 pub use crate::store::disk::saved::{Saved, SavedEntry, Saving};
 pub use crate::store::disk::{Charge, Disk, DiskJob, DiskSetup, Fetch};
+pub use crate::store::garbage::Garbage;
 pub use crate::time::Instant;

@@ -56,8 +56,7 @@ impl<W: Waiter> DataPlane<W> {
         self.state_evictions.tell(now, &self.catalog);
         self.report_near_reads(now);
         self.report_uses(now);
-        let garbage = std::mem::take(&mut *self.catalog.used.garbage.lock());
-        if !garbage.is_empty() {
+        if let Some(garbage) = self.catalog.used.garbage.take() {
             self.notices().push(Notice::Garbage(Arc::new(garbage)));
         }
         if let Some(view) = self.shards.view() {

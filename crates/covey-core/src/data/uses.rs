@@ -14,7 +14,7 @@ use crate::time::Instant;
 
 /// How many shards a tick looks at, and how many pages' uses it tells the backups.
 const SHARDS_PER_TICK: usize = 64;
-const PAGES_PER_TICK: usize = 32;
+const PAGES_PER_TICK: usize = 8;
 
 /// The most keys in one message to an owner.
 const KEYS_PER_MESSAGE: usize = 64;

@@ -1,13 +1,12 @@
 //! One cache's counts in one process.
 
-use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::eviction::heat::{Aging, Turnover};
+use super::garbage::Garbage;
 use crate::protocol::call::op::{Op, Query};
 use crate::protocol::call::reply::Reply;
 use crate::protocol::class::{ByClass, Class};
@@ -115,7 +114,7 @@ pub(crate) struct Totals {
     pub(crate) evictions: ByClass<Gauge>,
     pub(crate) aging: Aging,
     /// What would take long to free. The next tick gives it to the host.
-    pub(crate) garbage: Mutex<Vec<Box<dyn Any + Send + Sync>>>,
+    pub(crate) garbage: Garbage,
 }
 
 impl Totals {

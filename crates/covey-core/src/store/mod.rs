@@ -4,6 +4,7 @@ pub(crate) mod catalog;
 pub(crate) mod counters;
 pub(crate) mod disk;
 pub(crate) mod eviction;
+pub(crate) mod garbage;
 pub(crate) mod room;
 pub(crate) mod shedding;
 mod sorting;

@@ -259,7 +259,8 @@ fn clearing_a_large_cache_or_hash_frees_nothing_in_that_step() {
     store.apply(NOW, &edit("hash", (0..1000).map(|field| (field, Some(0)))));
     remove(&mut store, b"hash");
     store.apply(NOW, &Change::Clear { prefix: Bytes::new() });
-    assert_eq!((store.catalog.used.bytes(), store.catalog.used.garbage.lock().len()), (0, 2));
+    let freed = std::iter::from_fn(|| store.catalog.used.garbage.free_one()).count();
+    assert_eq!((store.catalog.used.bytes(), freed), (0, 2));
 }
 
 #[test]

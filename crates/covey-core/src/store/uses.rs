@@ -49,7 +49,9 @@ impl Store {
             Class::State | Class::Cached => clock.pack(clock.used(retention, count)),
         };
         if uses != entry.uses() {
-            table.set_uses(bucket, uses, true);
+            let is_news =
+                entry.is_unreported() || heat::differ_much(retention.class, entry.uses(), uses);
+            table.set_uses(bucket, uses, is_news);
         }
     }
 
@@ -97,7 +99,7 @@ impl Store {
         }
     }
 
-    /// Has the backups told the uses of `key`, if it has been read since they last were. Tells
+    /// Has the backups told the uses of `key`, if they have changed much since they last were. Tells
     /// whether so.
     pub(crate) fn report_uses_of(&mut self, now: Instant, key: &[u8]) -> bool {
         let Some((table, bucket)) = self.find(key) else { return false };

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
-use covey_core::{Dial, Error, Notice, Wire};
+use covey_core::{Dial, Error, Garbage, Notice, Wire};
 use parking_lot::Mutex;
 use quinn::Endpoint;
 use tokio::sync::{Notify, mpsc};
@@ -125,7 +125,9 @@ impl NetContext {
                     self.hasten_tick();
                 }
                 Notice::Event(event) => self.process.listeners.tell_event(event),
-                Notice::Garbage(garbage) => drop(tokio::task::spawn_blocking(|| drop(garbage))),
+                Notice::Garbage(garbage) => {
+                    drop(tokio::task::spawn_blocking(move || free(&garbage)))
+                }
                 Notice::Left(outcome) => {
                     _ = outcome.map_err(|error| self.gave_up.set(error));
                     self.left.cancel();
@@ -200,5 +202,13 @@ impl NetContext {
         self.endpoint.close(DONE, b"");
         // Long enough to send the last packets. Nobody need wait for their acknowledgements.
         let _ = timeout(Duration::from_millis(2), self.endpoint.wait_idle()).await;
+    }
+}
+
+/// Allocators give freed memory back to the system in one step, up to a second later and on any
+/// thread. A gigabyte would hold that thread up for over 200 ms, so this frees a fifth of one a second.
+fn free(garbage: &Garbage) {
+    while let Some(bytes) = garbage.free_one() {
+        std::thread::sleep(Duration::from_nanos(5 * bytes));
     }
 }

@@ -66,6 +66,16 @@ pub(crate) fn used(heat: u8, count: u8) -> u8 {
     (0..count).fold(heat, |heat, _| NEXT[usize::from(heat)])
 }
 
+/// Whether two words of [`Clock::pack`] lie in different steps: of a doubling of uses, a 32nd of a
+/// turnover, or a second for state.
+pub(crate) fn differ_much(class: Class, old: u32, new: u32) -> bool {
+    let fine = match class {
+        Class::Cached => (TURNOVER / 32 - 1) << u8::BITS | (DOUBLING - 1),
+        Class::State | Class::Protected => 127,
+    };
+    (old ^ new) & !fine != 0
+}
+
 /// A count of turnovers.
 #[derive(Debug, Default)]
 pub(crate) struct Turnover {

@@ -203,12 +203,12 @@ impl Table {
         }
     }
 
-    /// Gives an entry new uses. If they come from a read, the backups are to be told.
-    pub(crate) fn set_uses(&mut self, bucket: usize, uses: u32, by_a_read: bool) {
+    /// Gives an entry new uses. and notes whether the backups are still to be told.
+    pub(crate) fn set_uses(&mut self, bucket: usize, uses: u32, unreported: bool) {
         let address = self.index.address(bucket);
         let was_listed = self.pages.get(address).is_unreported();
-        self.pages.get_mut(address).set_uses(uses, by_a_read);
-        if by_a_read && !was_listed {
+        self.pages.get_mut(address).set_uses(uses, unreported);
+        if unreported && !was_listed {
             self.pages.list(Chore::Report, address);
         }
     }

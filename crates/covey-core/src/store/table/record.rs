@@ -63,7 +63,7 @@ pub(crate) struct Head {
     pub(crate) class: Class,
     /// As its cache's clock packs them.
     pub(crate) uses: u32,
-    /// Whether it has been read since the backups were last told its uses.
+    /// Whether its uses have changed much since the backups were last told them.
     pub(crate) unreported: bool,
     /// Whether `expires` has been rounded up since its last use, by a new owner.
     pub(crate) rounded: bool,

@@ -96,7 +96,7 @@ impl Table {
         if let Some(Large::Hash(fields)) = self.take_overflow(address)
             && fields.map.len() > FEW_FIELDS
         {
-            self.counters.node.garbage.lock().push(fields);
+            self.counters.node.garbage.push(fields.weight(), fields);
         }
     }
 
@@ -109,13 +109,14 @@ impl Table {
 impl Drop for Table {
     fn drop(&mut self) {
         let tier = self.tier.clone().filter(|_| self.usage.on_disk > 0);
+        let bytes = self.usage.bytes.sum();
         self.account(self.usage, Usage::default());
         self.counters.node.overhead.sub(TABLE_WEIGHT);
         let is_large = self.pages.count() > FEW_PAGES || !self.overflow.is_empty();
         let remains = Remains { pages: mem::take(&mut self.pages), tier };
         if is_large {
             let rest = (mem::take(&mut self.index), mem::take(&mut self.overflow));
-            self.counters.node.garbage.lock().push(Box::new((remains, rest)));
+            self.counters.node.garbage.push(bytes, (remains, rest));
         }
     }
 }
