@@ -1,8 +1,8 @@
 //! Which entries give way: the lowest in priority of the whole node.
 //!
-//! A hand goes round all the node's pages, as in the CLOCK algorithm. It takes the entries that
-//! priority below a [cutoff], which is a low quantile of the priorities that it has passed. A cached entry's
-//! [priority] comes from its [heat], and the [ghosts] of missing keys keep theirs.
+//! A hand goes round all the node's pages, as in the CLOCK algorithm. It takes the entries whose
+//! priority is below a [cutoff], which is a low quantile of the priorities that it has passed. A cached
+//! entry's [priority] comes from its [heat], and the [ghosts] of missing keys keep theirs.
 
 pub(crate) mod cutoff;
 pub(super) mod ghosts;
