@@ -18,7 +18,7 @@ const ENTRIES: usize = 10_000_000;
 const FIELDS: usize = 1_000_000;
 
 /// Memory is freed for a while after a call has returned.
-const AFTERMATH: Duration = Duration::from_secs(2);
+const AFTERMATH: Duration = Duration::from_secs(10);
 
 impl Bench {
     pub(crate) fn pauses_by_entries(&mut self, shape: Shape) -> Result<Figures> {
