@@ -49,7 +49,7 @@ impl<W: Waiter> Engine<W> {
         disk: Option<DiskSetup>,
     ) -> Self {
         let mut rng = Rng::with_seed(setup.entropy[0]);
-        let data = DataPlane::new(&setup, near_table, disk, &mut rng);
+        let data = DataPlane::new(now, &setup, near_table, disk, &mut rng);
         let control = ControlPlane::new(now, setup, data.saved_caches(), rng);
         Self { control, data, stage: Stage::Running }
     }
@@ -107,6 +107,7 @@ impl<W: Waiter> Engine<W> {
         match message {
             _ if !link.is_open() => {}
             Message::Control(message) => {
+                link.last_heard.set(now);
                 if let Control::Ping(heartbeat) = &*message {
                     self.data.note_heartbeat(now, link, heartbeat);
                 }
@@ -121,6 +122,7 @@ impl<W: Waiter> Engine<W> {
                 if let Err(Misbehaved) = self.data.receive(now, link, message) {
                     self.disconnected(now, link);
                 }
+                self.data.shards.run_errands(now);
             }
         }
     }
@@ -133,6 +135,7 @@ impl<W: Waiter> Engine<W> {
     /// Lets time pass. Tells how soon to call it again.
     pub fn tick(&mut self, now: Instant) -> Duration {
         let (report, busy) = self.data.tick_shards(now);
+        self.data.shards.run_errands(now);
         self.control.tick(now, report, self.data.asks(), self.data.headroom());
         self.publish(now);
         self.data.maintain(now);

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 
 use crate::protocol::call::error::Error;
 use crate::protocol::call::reply::{Event, Reply};
+use crate::protocol::call::transaction::{Grant, Mode, TxnId};
 use crate::protocol::id::NodeId;
 use crate::protocol::settings::ClusterSettings;
 use crate::protocol::view::{Profile, View};
@@ -34,6 +36,9 @@ pub struct Setup {
     pub may_be_sought: bool,
     /// The time since 1970, which stamps new clusters and losses.
     pub wall_clock: Duration,
+    /// Reads the clock, for a time that must not be earlier than something which the core has just
+    /// done. A host whose time stands still while the core runs can give [`Instant::ZERO`].
+    pub clock: fn() -> Instant,
     /// How long a member may be silent before it is dropped.
     pub suspicion: Duration,
     /// Each call's deadline.
@@ -57,6 +62,21 @@ impl Setup {
 pub trait Waiter: Send {
     /// Ends the call. It runs under a lock, so it must not call back into the core.
     fn finish(self, now: Instant, result: Result<Reply, Error>);
+}
+
+/// A transaction that another member has forwarded to this one, which owns its first key. That key
+/// is locked until the job is [taken over](crate::Transaction::take_over) and ended.
+#[derive(Debug)]
+pub struct Job {
+    /// What its sender wants run.
+    pub request: Bytes,
+    /// The most bytes that its sender has room for in a reply.
+    pub room: Option<u32>,
+    pub(crate) txn: TxnId,
+    pub(crate) mode: Mode,
+    pub(crate) grant: Grant,
+    pub(crate) granted: Instant,
+    pub(crate) until: Instant,
 }
 
 /// What the driver has found out about the network.

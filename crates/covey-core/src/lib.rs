@@ -3,12 +3,13 @@
 //! Nothing here does I/O, reads a clock or draws randomness of its own. An [`Engine`] is given the
 //! time and the messages, so the simulator runs the same code as a real node.
 //!
-//! Imports point one way: `engine` joins `control` and `data`, which do not know each other; `data`
-//! is made of `client` and `partition`; and those stand on `store`, `link` and `protocol`.
+//! Imports point one way: `engine` joins `control` and `data`, which do not know each other; the `coordinator`
+//! of a transaction calls `data`, which is made of `client` and `partition`; and those stand on `store`, `link` and `protocol`.
 
 mod atomics;
 mod client;
 mod control;
+mod coordinator;
 mod data;
 mod engine;
 mod host;
@@ -24,23 +25,29 @@ pub use crate::client::declarations::Declaration;
 pub use crate::client::near::{NearCopy, NearTable};
 pub use crate::control::consensus::paxos::{Acceptor, Round};
 pub use crate::control::consensus::quorum::{Electorate, Grants};
+pub use crate::coordinator::{Caller, Transaction, atomically};
 pub use crate::data::api::Shards;
 pub use crate::data::health::Health;
 pub use crate::data::prefetch::{PREFETCH_BATCH, Upcoming};
 pub use crate::engine::Engine;
 pub use crate::host::{
-    ControlStatus, Dial, Notice, Observation, Setup, TICK, Waiter, shared_address,
+    ControlStatus, Dial, Job, Notice, Observation, Setup, TICK, Waiter, shared_address,
 };
 pub use crate::link::{Link, Remote, Wire};
+pub use crate::partition::evaluate::float::Float;
+pub use crate::partition::evaluate::hash::PAGE_FIELDS;
 pub use crate::protocol::call::access::Access;
 pub use crate::protocol::call::error::Error;
-pub use crate::protocol::call::op::{
-    Action, Condition, LOAD_LEASE, Life, Limit, MAX_KEY, Op, Query, Step, Ticket,
-};
+pub use crate::protocol::call::op::{LOAD_LEASE, MAX_KEY, Op};
 pub use crate::protocol::call::reply::{
-    Content, Effect, Event, EventKind, Found, Listed, Lookup, Reply,
+    Content, Effect, Effects, Event, EventKind, Found, Listed, Lookup, Reply, Skip,
 };
+pub use crate::protocol::call::step::{
+    Action, Condition, FieldAction, Life, Limit, Query, Step, Steps, Ticket,
+};
+pub use crate::protocol::call::transaction::{Decider, Grant, Mode, Part, TxnId, Verdict};
 pub use crate::protocol::class::ByClass;
+pub use crate::protocol::database::{DATABASES, Database, covers};
 pub use crate::protocol::id::{Ballot, ClusterId, Epoch, NodeId, PartitionId, Version};
 pub use crate::protocol::message::frame::{Inbound, Malformed, Outbound};
 pub use crate::protocol::message::{LARGE, Lane, Message, PROTOCOL};

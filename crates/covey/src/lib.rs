@@ -17,7 +17,7 @@ pub mod testing;
 
 pub use crate::api::blocking::Blocking;
 pub use crate::api::cache::{
-    Cache, CacheBuilder, Claim, Event, Lifetime, LoadError, Once, Outcome,
+    Cache, CacheBuilder, Claim, Event, Lifetime, LoadError, Once, Outcome, Transaction,
 };
 pub use crate::api::client::Client;
 pub use crate::api::feed::Feed;

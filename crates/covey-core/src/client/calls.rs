@@ -264,8 +264,8 @@ impl<W> Calls<W> {
             (_, State::Due(_)) => return None,
             (Answer::Done(result), _) => (result, None),
             // † The lifetime counts from when the request was sent.
-            (Answer::Keep(value, lifetime), State::Sent(sent)) => {
-                (Ok(Reply::Value(value)), Some(sent.after(lifetime.map(at_most))))
+            (Answer::Keep(reply, lifetime), State::Sent(sent)) => {
+                (Ok(reply), Some(sent.after(lifetime.map(at_most))))
             }
             (Answer::Abandoned, _) => {
                 call.lose_try(dedup_scope);

@@ -126,7 +126,7 @@ impl PendingDeclarations {
             cache.is_empty() || op.keys().any(|key| cache_of(key) == Some(cache.as_bytes()))
         };
         self.any_pending.load(Ordering::Acquire)
-            && op.is_write()
+            && op.may_change()
             && self.state.lock().pending.iter().any(concerns)
     }
 }

@@ -38,6 +38,7 @@ pub struct Shards<W> {
     pub(super) max_value: AtomicU64,
     pub(super) largest_value: Arc<AtomicU64>,
     pub(super) hands: Hands,
+    pub(super) next_nonce: AtomicU64,
 }
 
 impl<W: Waiter> Shards<W> {
@@ -52,7 +53,6 @@ impl<W: Waiter> Shards<W> {
         // A client's calls are checked once it knows the cluster's limit.
         let max_value = if setup.profile.is_some() { setup.settings.max_value } else { u64::MAX };
         Self {
-            common,
             all: partitions().map(shard).collect(),
             due: partitions().map(|_| SharedInstant::default()).collect(),
             owned: partitions().map(|_| AtomicBool::new(false)).collect(),
@@ -60,10 +60,12 @@ impl<W: Waiter> Shards<W> {
             max_value: max_value.into(),
             largest_value: Arc::new(setup.settings.max_value.into()),
             hands: Hands::default(),
+            next_nonce: u64::from_le_bytes(common.caller.0).into(),
+            common,
         }
     }
 
-    pub(super) fn partitions(&self) -> u16 {
+    pub(crate) fn partitions(&self) -> u16 {
         self.all.len() as u16
     }
 
@@ -85,23 +87,37 @@ impl<W: Waiter> Shards<W> {
 
     /// [`Op::Get`] without a wait: `Some` if an entry of this node or a near copy answers it.
     pub fn peek(&self, now: Instant, key: &[u8]) -> Option<Option<Bytes>> {
+        self.peek_committed(now, key, Instant::NEVER)
+    }
+
+    /// The same, if the value was committed `by` then.
+    pub(crate) fn peek_committed(
+        &self,
+        now: Instant,
+        key: &[u8],
+        by: Instant,
+    ) -> Option<Option<Bytes>> {
         if key.len() > MAX_KEY {
             return None;
         }
         let partition = partition_of(key, self.partitions());
-        if !self.owned[partition.index()].load(Relaxed) {
-            return self.common.near.get(now, partition, key);
+        if !self.owns(partition) {
+            return self.common.near.get(now, partition, key, by);
         }
         let mut shard = self.all[partition.index()].lock();
-        let value = shard.act(now, &self.common, |it, cx| it.owner(cx)?.peek(cx, key))?;
+        let value = shard.act(now, &self.common, |it, cx| it.owner(cx)?.peek(cx, key, by))?;
         shard.partition.catalog.of(key).counters.read(value.is_some());
         Some(value)
     }
 
     /// Whether this node is the owner that `op` is for, as far as it knows.
     pub fn is_local(&self, op: &Op) -> bool {
-        limits::partition_for(op, self.partitions())
-            .is_ok_and(|partition| self.owned[partition.index()].load(Relaxed))
+        limits::partition_for(op, self.partitions()).is_ok_and(|partition| self.owns(partition))
+    }
+
+    /// Whether this node owns `partition`, as far as it knows.
+    pub fn owns(&self, partition: PartitionId) -> bool {
+        self.owned[partition.index()].load(Relaxed)
     }
 
     /// Whether this node would run a write now, rather than have its caller try again.
@@ -134,6 +150,7 @@ impl<W: Waiter> Shards<W> {
         let growth = shard.calls.is_local().then(|| growth_by(&shard, &call.op)).flatten();
         let result = shard.start(now, &self.common, call, waiter);
         self.after_write(now, shard, growth);
+        self.run_errands(now);
         result
     }
 

@@ -5,7 +5,6 @@ use tracing::{info, warn};
 
 use super::DataPlane;
 use crate::host::Waiter;
-use crate::link::Origin;
 use crate::protocol::id::{Epoch, NodeId};
 use crate::protocol::message::{Message, Replication};
 use crate::protocol::settings::{CacheSettings, Source};
@@ -24,11 +23,9 @@ impl<W: Waiter> DataPlane<W> {
             shard.act(now, &self.shards.common, |it, cx| it.bring_back(cx, &wanted, values));
         match then {
             // Under the same lock, so that the values are still in memory.
-            Then::Call { origin, mut header, op, parked } => {
-                let waited = (now - parked).as_millis().try_into().unwrap_or(u32::MAX);
-                header.timeout_ms = header.timeout_ms.saturating_sub(waited);
-                let closed = matches!(&origin, Origin::Remote(link) if !link.is_open());
-                if header.timeout_ms > 0 && !closed {
+            Then::Call { origin, header, op, parked } => {
+                let header = header.after(now - parked);
+                if header.timeout_ms > 0 && !origin.is_closed() {
                     shard.act(now, &self.shards.common, |it, cx| it.run(cx, &origin, &header, &op));
                 }
             }

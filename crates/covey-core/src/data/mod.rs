@@ -14,11 +14,12 @@ pub(crate) mod prefetch;
 mod receive;
 mod shard;
 mod tick;
+mod transactions;
 mod uses;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 use ahash::RandomState;
 use fastrand::Rng;
@@ -32,6 +33,7 @@ use crate::client::near::{NearCache, NearTable};
 use crate::host::{Notices, Setup, Waiter};
 use crate::link::Link;
 use crate::partition::subscribers::Subscribers;
+use crate::partition::transaction::errands::Errands;
 use crate::partition::{LocalView, Shared};
 use crate::protocol::change::CallerId;
 use crate::protocol::id::{Epoch, NodeId};
@@ -66,6 +68,7 @@ pub(crate) struct DataPlane<W> {
 
 impl<W: Waiter> DataPlane<W> {
     pub(crate) fn new(
+        now: Instant,
         setup: &Setup,
         near_table: Box<dyn NearTable>,
         disk: Option<DiskSetup>,
@@ -91,7 +94,12 @@ impl<W: Waiter> DataPlane<W> {
             links: RwLock::new(BTreeMap::new()),
             subscribers: Subscribers::default(),
             notices: Notices::default(),
+            errands: Errands::default(),
+            jobs: OnceLock::new(),
+            clock: setup.clock,
+            wall_clock: SharedInstant::default(),
         };
+        shared.set_wall_clock(now, setup.wall_clock);
         let common = Common {
             shared,
             caller: CallerId(hasher.hash_one("caller").to_le_bytes()),

@@ -130,6 +130,9 @@ impl<W: Waiter> DataPlane<W> {
         }
         let origin = Origin::Remote(link.clone());
         let mut shard = self.shards.lock(partition);
+        if link.id().is_client() && op.is_for_members() {
+            return Err(Misbehaved);
+        }
         let allowed = link
             .remote
             .access

@@ -13,11 +13,13 @@ use crate::client::declarations::PendingDeclarations;
 use crate::client::near::NearCache;
 use crate::host::Waiter;
 use crate::link::{Link, Origin};
+use crate::partition::transaction::errands::Errand;
 use crate::partition::{Context, Partition, Shared};
 use crate::protocol::call::availability::Availability;
 use crate::protocol::call::error::Error;
-use crate::protocol::call::op::{Action, Op, Step};
+use crate::protocol::call::op::Op;
 use crate::protocol::call::reply::Reply;
+use crate::protocol::call::step::{Action, Step};
 use crate::protocol::change::CallerId;
 use crate::protocol::id::PartitionId;
 use crate::protocol::message::{Answer, Message, Request, TryId};
@@ -109,7 +111,7 @@ impl<W: Waiter> Shard<W> {
         waiter: impl FnOnce() -> Option<W>,
     ) -> Option<Result<Reply, Error>> {
         if self.calls.is_local()
-            && op.is_write()
+            && matches!(op, Op::Write(_) | Op::Clear { .. })
             && !common.asks.hold_back(&op)
             && let Some(result) =
                 self.act(now, common, |it, cx| it.owner(cx)?.write_alone(cx, &op, room))
@@ -117,8 +119,8 @@ impl<W: Waiter> Shard<W> {
             self.count(&op, &result);
             return Some(result);
         }
-        let near = match &op {
-            Op::Get { key } if !self.calls.is_local() => {
+        let near = match op.plain_read() {
+            Some(key) if !self.calls.is_local() => {
                 let settings = &self.partition.catalog.of(key).settings;
                 settings.near != Some(false)
                     && common.near.wants(key, settings.refresh == Some(true))
@@ -163,14 +165,14 @@ impl<W: Waiter> Shard<W> {
         answer: Answer,
     ) {
         let Some(ended) = self.calls.answered(now, id, answer) else { return };
-        if let (Some(until), Op::Get { key }, Ok(Reply::Value(value))) =
-            (ended.keep_until, &*ended.call.op, &ended.result)
+        if let (Some(until), Some(key), Ok(Some(value))) =
+            (ended.keep_until, ended.call.op.plain_read(), ended.result.as_ref().map(Reply::plain))
         {
             common.near.keep(
                 self.id,
                 key,
                 value.clone(),
-                now..until,
+                now.max((common.shared.clock)())..until,
                 &link.held,
                 &self.partition.catalog.of(key).counters,
             );
@@ -180,14 +182,16 @@ impl<W: Waiter> Shard<W> {
     }
 
     fn count(&self, op: &Op, result: &Result<Reply, Error>) {
-        if let (Some(key), Ok(reply)) = (op.keys().next(), result) {
-            self.partition.catalog.of(key).counters.count(op, reply);
-        }
+        result.iter().for_each(|reply| self.partition.catalog.count(op, reply));
     }
 
     fn conclude(&mut self, now: Instant, common: &Common, Ended { call, result, .. }: &Ended<W>) {
         self.count(&call.op, result);
-        if let (Some(key), Ok(reply @ Reply::Written(_))) = (call.op.keys().next(), result)
+        if let Some(errand) = result.as_ref().ok().and_then(|it| Errand::after(&call.op, it)) {
+            common.shared.errands.add([errand]);
+        }
+        if let (Some(key), Ok(reply @ (Reply::Written(_) | Reply::Ran(_)))) =
+            (call.op.keys().next(), result)
             && reply.size() >= LARGE_REPLY
         {
             // An empty write, which the next tick sends. Its low-water mark lets the owner drop the

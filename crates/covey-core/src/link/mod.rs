@@ -16,6 +16,7 @@ use crate::protocol::call::access::Access;
 use crate::protocol::change::CallerId;
 use crate::protocol::id::NodeId;
 use crate::protocol::message::Message;
+use crate::time::SharedInstant;
 
 /// The sending side of one connection.
 ///
@@ -60,6 +61,8 @@ pub struct Link {
     pub(crate) granted: GrantedLease,
     pub(crate) replication: FlowControl,
     pub(crate) clock: RemoteClock,
+    /// When the other end last sent a ping, a pong or another control message.
+    pub(crate) last_heard: SharedInstant,
     /// Whether the other end has told of an event, so that more may be lost with the link.
     pub(crate) sent_events: AtomicBool,
 }
@@ -75,6 +78,7 @@ impl Link {
             granted: GrantedLease::default(),
             replication: FlowControl::default(),
             clock: RemoteClock::default(),
+            last_heard: SharedInstant::default(),
             sent_events: AtomicBool::new(false),
         }
     }
@@ -114,7 +118,20 @@ pub(crate) enum Origin {
     Remote(Arc<Link>),
 }
 
+impl PartialEq for Origin {
+    fn eq(&self, other: &Self) -> bool {
+        match other {
+            Self::Local => self.is_local(),
+            Self::Remote(link) => self.is(link),
+        }
+    }
+}
+
 impl Origin {
+    pub(crate) fn is_closed(&self) -> bool {
+        matches!(self, Self::Remote(link) if !link.is_open())
+    }
+
     pub(crate) fn is_local(&self) -> bool {
         matches!(self, Self::Local)
     }

@@ -1,15 +1,16 @@
 //! What a partition is given, beside its own state, each time that it runs.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use fastrand::Rng;
 use parking_lot::RwLock;
 
 use super::subscribers::Subscribers;
-use crate::host::Notices;
+use super::transaction::errands::Errands;
+use crate::host::{Job, Notices};
 use crate::link::{Link, Origin};
 use crate::protocol::id::{NodeId, PartitionId};
 use crate::protocol::message::{Answer, Message, Response, TryId};
@@ -38,9 +39,27 @@ pub(crate) struct Shared {
     pub(crate) links: RwLock<BTreeMap<NodeId, Arc<Link>>>,
     pub(crate) subscribers: Subscribers,
     pub(crate) notices: Notices,
+    pub(crate) errands: Errands,
+    /// Gives the host a forwarded transaction, if it takes those.
+    pub(crate) jobs: OnceLock<Box<dyn Fn(Job) + Send + Sync>>,
+    pub(crate) clock: fn() -> Instant,
+    /// The time since 1970 at [`Instant::ZERO`], counted from that instant.
+    pub(crate) wall_clock: SharedInstant,
 }
 
 impl Shared {
+    /// The time since 1970.
+    pub(crate) fn wall_clock(&self, now: Instant) -> Duration {
+        self.wall_clock.get() + (now - Instant::ZERO) - Instant::ZERO
+    }
+
+    pub(crate) fn set_wall_clock(&self, now: Instant, wall_clock: Duration) {
+        // Readings of two clocks jitter, and a script's time should not.
+        if self.wall_clock(now).abs_diff(wall_clock) > Duration::from_millis(5) {
+            self.wall_clock.set(Instant::ZERO + wall_clock - (now - Instant::ZERO));
+        }
+    }
+
     pub(crate) fn takes_writes(&self) -> bool {
         self.uncommitted.get() < MAX_UNCOMMITTED && !self.eviction_lags.load(Relaxed)
     }
@@ -60,6 +79,11 @@ pub(crate) struct Context<'a> {
 }
 
 impl Context<'_> {
+    /// A time that is no earlier than this call. `now` was read before the shard was locked.
+    pub(crate) fn fresh_now(&self) -> Instant {
+        self.now.max((self.shared.clock)())
+    }
+
     pub(crate) fn answer(&mut self, to: &Origin, id: TryId, answer: Answer) {
         let partition = self.partition;
         let response = |answer| Message::Response(Response { partition, id, answer });

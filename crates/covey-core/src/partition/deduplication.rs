@@ -23,7 +23,8 @@ enum Recorded {
 impl From<&Reply> for Recorded {
     fn from(reply: &Reply) -> Self {
         if let Reply::Written(effects) = reply
-            && let [Effect { existed, previous: None, number }] = effects[..]
+            && let [Effect { existed, previous: None, number, found: None, skipped: None }] =
+                effects[..]
         {
             return Self::OneStep { existed, number };
         }
@@ -35,7 +36,7 @@ impl From<&Recorded> for Reply {
     fn from(recorded: &Recorded) -> Self {
         match *recorded {
             Recorded::OneStep { existed, number } => {
-                Self::Written(smallvec![Effect { existed, previous: None, number }])
+                Self::Written(smallvec![Effect { existed, number, ..Effect::default() }])
             }
             Recorded::Other(ref reply) => (**reply).clone(),
         }

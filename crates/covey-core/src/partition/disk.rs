@@ -7,11 +7,13 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use super::Partition;
 use super::context::Context;
 use super::owner::Owner;
-use super::owner::read::PAGE_BYTES;
+use super::owner::scan::PAGE_BYTES;
+use super::replica::Replica;
 use super::role::PartitionRole;
 use crate::link::Origin;
-use crate::protocol::call::op::{Action, Condition, Op, Query, Step};
+use crate::protocol::call::op::Op;
 use crate::protocol::call::reply::EventKind;
+use crate::protocol::call::step::{Action, Query, Step};
 use crate::protocol::change::Change;
 use crate::protocol::limits::{fits, max_call};
 use crate::protocol::message::{Answer, Header};
@@ -35,9 +37,8 @@ impl Owner<'_> {
             matches!(step.action, Action::Put { .. })
                 && self.replica.store.catalog().of(&step.key).uses_disk()
         };
-        if let Op::Write(steps) = op
+        if op.steps().iter().any(fills_disk)
             && (tier.is_behind() || self.term.replicator.any_slow(cx.now))
-            && steps.iter().any(fills_disk)
         {
             return Break(Some(Answer::Busy));
         }
@@ -64,26 +65,22 @@ impl Owner<'_> {
     fn wanted_by(&self, op: &Op) -> Vec<Wanted> {
         let store = &self.replica.store;
         match op {
-            Op::Get { key } | Op::Load { key, .. } | Op::Inspect { key, query: Query::Value } => {
+            Op::Get { key }
+            | Op::Load { key, .. }
+            | Op::Inspect { key, query: Query::Value | Query::All } => {
                 store.wanted(key).into_iter().collect()
             }
             Op::Scan { prefix, cursor, limit, values: true, .. } => {
                 store.wanted_ahead(self.term.since.0, prefix, *cursor, *limit as usize, PAGE_BYTES)
             }
-            Op::Write(steps) => steps
+            _ => op
+                .steps()
                 .iter()
-                .filter(|step| reads_value(step))
+                .filter(|step| step.reads_value())
                 .filter_map(|step| store.wanted(&step.key))
                 .collect(),
-            _ => Vec::new(),
         }
     }
-}
-
-fn reads_value(step: &Step) -> bool {
-    step.fetch
-        || matches!(step.when, Condition::Equals(_))
-        || matches!(step.action, Action::Incr { .. })
 }
 
 impl Partition {
@@ -112,6 +109,7 @@ impl Partition {
         if !term.serving {
             term.replicator.leave_base(cx);
         }
+        term.transactions.abort_holders(cx, |held| held == key);
         self.catalog.tier.iter().for_each(|tier| tier.note_loss());
         let class = replica.store.get(key).map(|entry| entry.class());
         class.into_iter().for_each(|class| self.catalog.of(key).counters.evicted(class));
@@ -121,10 +119,14 @@ impl Partition {
         true
     }
 
-    /// Stops serving, and gives up its entries.
+    /// Stops serving, and gives up its entries. † Those with an intent go, since no verdict will come.
     pub(crate) fn take_store(&mut self, cx: &mut Context) -> Option<Store> {
         self.role.step_down(cx);
-        Some(self.role.follower_mut()?.take_replica()?.store)
+        let Replica { mut store, transactions, .. } = *self.role.follower_mut()?.take_replica()?;
+        for key in transactions.intents.values().flat_map(|prepared| prepared.intent.written()) {
+            store.apply(cx.now, &Change::Remove { key: key.clone(), cause: EventKind::Evicted });
+        }
+        Some(store)
     }
 
     /// Adds an entry that was saved `age` ago, in a new cluster whose first lease is still to come.

@@ -86,7 +86,7 @@ impl Partition {
 impl Owner<'_> {
     fn evict(&mut self, cx: &mut Context, keys: impl Iterator<Item = Bytes>) {
         let (store, mut changes) = (&mut self.replica.store, Changes::new());
-        for key in keys {
+        for key in keys.filter(|key| !self.term.transactions.locks.is_held(key)) {
             let Some(entry) = store.get(&key) else { continue };
             let counters = &store.catalog().of(&key).counters;
             let cause = if entry.has_expired(cx.now) {

@@ -3,6 +3,7 @@
 mod context;
 mod deduplication;
 mod disk;
+pub(crate) mod evaluate;
 mod eviction;
 mod follower;
 pub(crate) mod owner;
@@ -10,6 +11,7 @@ mod receive;
 mod replica;
 mod role;
 pub(crate) mod subscribers;
+pub(crate) mod transaction;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,7 +24,8 @@ use self::owner::term::Term;
 use self::role::PartitionRole;
 use crate::link::{Link, Origin};
 use crate::prefetch::{Depth, prefetch_whole};
-use crate::protocol::call::op::{Op, Ticket};
+use crate::protocol::call::op::Op;
+use crate::protocol::call::step::Ticket;
 use crate::protocol::id::{ClusterId, Epoch, NodeId};
 use crate::protocol::message::{Answer, Discarded, Header, Report};
 use crate::protocol::view::View;
@@ -84,7 +87,7 @@ impl Partition {
 
     /// Runs one try of a call, and answers it now or later. No call is ever passed on.
     pub(crate) fn run(&mut self, cx: &mut Context, origin: &Origin, header: &Header, op: &Op) {
-        let knows_settings = !op.is_write()
+        let knows_settings = !op.may_change()
             || self.local.as_ref().is_some_and(|local| header.settings_epoch <= local.view.epoch);
         let is_meant =
             |term: &Term| (term.cluster, term.since) == (header.cluster, header.owner_since);
@@ -179,11 +182,21 @@ impl Partition {
         self.role.term_mut().into_iter().for_each(|term| term.tick(cx));
         self.progress(cx);
         let chores = self.expire(cx, effort).min(self.expire_dedup(cx)).min(self.sort(effort));
+        let chores = chores.min(self.tick_transactions(cx));
         chores.min(match &self.role {
             PartitionRole::Follower(_) => Instant::NEVER,
             PartitionRole::Waiting(term, _) => term.clear_at,
             PartitionRole::Owner(term, _) | PartitionRole::HandingOver(term, ..) => term.due(),
         })
+    }
+
+    fn tick_transactions(&mut self, cx: &mut Context) -> Instant {
+        let PartitionRole::Owner(term, replica) = &self.role else { return Instant::NEVER };
+        if term.transactions.is_empty() && replica.transactions.is_empty() {
+            return Instant::NEVER;
+        }
+        self.owner(cx).into_iter().for_each(|mut owner| owner.tick_transactions(cx));
+        Instant::ZERO
     }
 
     fn sort(&mut self, effort: &mut usize) -> Instant {

@@ -152,8 +152,7 @@ impl Partition {
                 let is_first = view.parent.is_none() && placement.owner_since == Epoch(1);
                 let clear_at =
                     if is_first { cx.now } else { cx.now + at_least(view.settings.lease) };
-                let term =
-                    Term::new(cx, view.cluster, placement.owner_since, clear_at, &self.catalog);
+                let term = Term::new(cx, view.cluster, placement, clear_at, &self.catalog);
                 self.role = PartitionRole::Waiting(term, mem::take(follower));
             }
             PartitionRole::Owner(term, _) => term.set_followers(cx, view.epoch, placement),
@@ -195,8 +194,7 @@ impl Partition {
         }
         match &mut self.role {
             PartitionRole::Owner(term, replica) if term.replicator.backups_in_sync() => {
-                replica.store.round_idle_clocks_up();
-                term.serving = true;
+                term.serve(cx, replica);
                 term.set_followers(cx, epoch, placement);
             }
             PartitionRole::HandingOver(term, _, successor) if term.hand_over(cx, successor) => {

@@ -61,10 +61,7 @@ pub(crate) struct Subscribers {
 impl Subscribers {
     /// Tells whether `origin` had room for it.
     pub(crate) fn set(&self, now: Instant, origin: Origin, prefix: Bytes, on: bool) -> bool {
-        let same = |other: &Subscription| match &origin {
-            Origin::Local => other.origin.is_local(),
-            Origin::Remote(link) => other.origin.is(link),
-        };
+        let same = |other: &Subscription| other.origin == origin;
         self.retain(|other| !same(other) || other.prefix != prefix);
         let mut all = self.by_prefix.write();
         let room = all.values().flatten().filter(|other| same(other)).count() < MAX_SUBSCRIPTIONS;

@@ -1,14 +1,20 @@
 //! What an owner decides and its backups repeat. Snapshots are made of the same changes.
 
+use std::cell::Cell;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
 use smallvec::SmallVec;
 
 use super::attachment;
 use super::call::reply::{Event, EventKind, Reply};
+use super::call::transaction::{Decider, Mode, TxnId};
 use super::class::Retention;
+use super::database::Database;
+use super::id::PartitionId;
 
 /// The bytes that a message's framing and small fields take for each key, field or change.
 pub(crate) const OVERHEAD: usize = 48;
@@ -85,6 +91,47 @@ pub enum Change {
         keep: Duration,
         reply: Reply,
     },
+    /// A transaction was prepared this long ago.
+    Prepare(Arc<Intent>, Duration),
+    /// Its intent has ended. The same write has the changes that this brings.
+    Resolved(TxnId),
+    /// A transaction has committed, which these participants must learn.
+    Decide(TxnId, Vec<PartitionId>),
+    /// They all have.
+    Forget(TxnId),
+}
+
+/// A prepared transaction's part in one partition, which waits for its decider's verdict.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Intent {
+    pub(crate) txn: TxnId,
+    pub(crate) decider: Decider,
+    /// Exclusive for the keys that it changes.
+    pub(crate) locks: Vec<(Bytes, Mode)>,
+    #[serde(deserialize_with = "unnested")]
+    pub(crate) changes: Vec<Change>,
+}
+
+impl Intent {
+    pub(crate) fn written(&self) -> impl Iterator<Item = &Bytes> {
+        self.locks.iter().filter(|(_, mode)| *mode == Mode::Exclusive).map(|(key, _)| key)
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        let locks = self.locks.iter().map(|(key, _)| key.len() + 5);
+        locks.chain(self.changes.iter().map(Change::size)).sum()
+    }
+}
+
+/// Refuses an intent within an intent, by which a frame could overflow the stack.
+fn unnested<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Change>, D::Error> {
+    thread_local!(static IS_INSIDE: Cell<bool> = const { Cell::new(false) });
+    if IS_INSIDE.replace(true) {
+        return Err(D::Error::custom("an intent holds another"));
+    }
+    let changes = Vec::deserialize(from);
+    IS_INSIDE.set(false);
+    changes
 }
 
 /// A write's changes and, after them, its recorded reply.
@@ -105,14 +152,18 @@ impl Change {
             | Self::Fields { key, .. }
             | Self::Life { key, .. }
             | Self::Remove { key, .. } => Some(key),
-            Self::Move(_)
-            | Self::Clear { .. }
-            | Self::Touch { .. }
-            | Self::Reserve { .. }
-            | Self::Used { .. }
-            | Self::Watermark { .. }
-            | Self::Dedup { .. } => None,
+            _ => None,
         }
+    }
+
+    /// The change as it is `age` after it was worked out.
+    pub(crate) fn aged(mut self, age: Duration) -> Self {
+        if let Self::Put { life, .. } | Self::Fields { life, .. } | Self::Life { life, .. } =
+            &mut self
+        {
+            life.ttl = life.ttl.map(|ttl| ttl.saturating_sub(age));
+        }
+        self
     }
 
     /// At least the bytes that it takes in a message.
@@ -126,7 +177,13 @@ impl Change {
             | Self::Reserve { key, .. }
             | Self::Used { key, .. } => key.len(),
             Self::Dedup { reply, .. } => reply.size(),
-            Self::Life { .. } | Self::Remove { .. } | Self::Watermark { .. } => 0,
+            Self::Prepare(intent, _) => OVERHEAD + intent.size(),
+            Self::Decide(_, participants) => 3 * participants.len(),
+            Self::Life { .. }
+            | Self::Remove { .. }
+            | Self::Watermark { .. }
+            | Self::Resolved(_)
+            | Self::Forget(_) => 0,
         };
         OVERHEAD + self.key().map_or(0, Bytes::len) + payload
     }
@@ -136,16 +193,11 @@ impl Change {
         let (kind, key) = match self {
             Self::Put { key, .. } | Self::Fields { key, .. } => (EventKind::Written, key),
             Self::Remove { key, cause } => (*cause, key),
-            Self::Clear { prefix } => (EventKind::Cleared, prefix),
-            Self::Move(_)
-            | Self::Life { .. }
-            | Self::Touch { .. }
-            | Self::Reserve { .. }
-            | Self::Used { .. }
-            | Self::Watermark { .. }
-            | Self::Dedup { .. } => {
-                return None;
+            Self::Clear { prefix } if Database::default().is_under(prefix) == Some(true) => {
+                (EventKind::Cleared, &Bytes::new())
             }
+            Self::Clear { prefix } => (EventKind::Cleared, prefix),
+            _ => return None,
         };
         Some(Event { kind, key: key.clone() })
     }

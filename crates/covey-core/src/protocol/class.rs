@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 use serde::{Deserialize, Serialize};
 
 /// The largest value, or sum of a hash's fields and values, that counts as state.
-pub(crate) const MAX_STATE: usize = 1024;
+const MAX_STATE: usize = 1024;
 
 /// How readily an entry is evicted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +22,11 @@ pub enum Class {
 
 impl Class {
     pub(crate) const ALL: [Self; 3] = [Self::Cached, Self::State, Self::Protected];
+
+    /// The class of an entry with `len` bytes that is not protected.
+    pub(crate) fn of(stateful: bool, len: usize) -> Self {
+        if stateful && len <= MAX_STATE { Self::State } else { Self::Cached }
+    }
 }
 
 /// A figure for each class of entry.

@@ -1,12 +1,12 @@
 //! The checks that a call passes before it is sent, and again before it is run.
 
-use std::collections::BTreeSet;
-
 use super::call::error::Error;
-use super::call::op::{Action, Condition, MAX_KEY, Op, Query, Step};
+use super::call::op::{MAX_KEY, Op};
+use super::call::step::{Action, Condition, FieldAction, Query, Step};
+use super::call::transaction::Then;
 use super::change::{OVERHEAD, size_of_edits};
 use super::id::PartitionId;
-use super::slot::{partition_of, slot_of};
+use super::slot::partition_of;
 
 /// The most bytes in one call: a value, the value that it is compared with, and their keys.
 pub(crate) fn max_call(max_value: u64) -> u64 {
@@ -20,17 +20,30 @@ pub(crate) fn max_message(max_value: u64) -> u64 {
 
 /// The partition that runs `op`.
 pub(crate) fn partition_for(op: &Op, partitions: u16) -> Result<PartitionId, Error> {
-    match op {
-        Op::Clear { partition, .. } | Op::Count { partition, .. } | Op::Scan { partition, .. } => {
-            (partition.0 < partitions)
-                .then_some(*partition)
-                .ok_or_else(|| invalid("there is no such partition"))
-        }
-        _ => op
-            .keys()
-            .next()
-            .map(|key| partition_of(key, partitions))
-            .ok_or_else(|| invalid("a write needs at least one step")),
+    let known = |partition: &PartitionId| partition.0 < partitions;
+    let mut of_keys = op.keys().map(|key| partition_of(key, partitions));
+    let (partition, names_known) = match op {
+        Op::Clear { partition, .. }
+        | Op::Count { partition, .. }
+        | Op::Scan { partition, .. }
+        | Op::Resolve { partition, .. } => (*partition, true),
+        Op::Inquire { decider, .. } => (decider.partition, true),
+        Op::Part(part) => match &part.then {
+            Then::Prepare(decider) => (part.partition, known(&decider.partition)),
+            Then::Commit { participants, .. } => {
+                let are_few = participants.len() <= partitions.into();
+                (part.partition, are_few && participants.iter().all(known))
+            }
+            _ => (part.partition, true),
+        },
+        _ => (of_keys.next().ok_or_else(|| invalid("a call needs at least one step"))?, true),
+    };
+    if !known(&partition) || !names_known {
+        Err(invalid("there is no such partition"))
+    } else if !op.is_wide() && of_keys.any(|other| other != partition) {
+        Err(invalid("the keys of one call must share a partition"))
+    } else {
+        Ok(partition)
     }
 }
 
@@ -38,82 +51,71 @@ pub(crate) fn check(op: &Op, max_value: u64) -> Result<(), Error> {
     if let Some(key) = op.keys().find(|key| key.len() > MAX_KEY) {
         return Err(Error::KeyTooLarge { size: key.len() as u64, limit: MAX_KEY as u64 });
     }
-    if let Op::Write(steps) = op {
-        steps.iter().try_for_each(|step| check_step(step, max_value))?;
-        if steps.len() > 1 {
-            check_batch(steps)?;
-        }
-        check_moves(steps)?;
+    if matches!(op, Op::Read(_)) && op.may_change() {
+        return Err(invalid("a read can change nothing"));
     }
+    op.steps().iter().try_for_each(|step| check_step(step, max_value))?;
     fits(size_of_op(op), max_call(max_value), "max_value")
 }
 
 fn check_step(step: &Step, max_value: u64) -> Result<(), Error> {
     match &step.action {
-        Action::Put { value, .. } => fits(value.len(), max_value, "max_value"),
-        Action::Fields { edits, .. } | Action::MoveHash { edits, .. } => {
-            if edits.len() > 1 && !distinct(edits.iter().map(|(field, _)| &field[..])) {
-                return Err(invalid("a write names one field twice"));
-            }
-            edits.iter().try_for_each(|(field, value)| {
-                fits(
-                    field.len() + value.as_ref().map_or(0, |value| value.len()),
-                    max_value,
-                    "max_value",
-                )
-            })
+        Action::Fields { edits, .. } => edits.iter().try_for_each(|(field, value)| {
+            let len = field.len() + value.as_ref().map_or(0, |value| value.len());
+            fits(len, max_value, "max_value")
+        }),
+        Action::Put { .. } | Action::Splice { .. } | Action::Field { .. } => {
+            fits(size_of_action(&step.action), max_value, "max_value")
         }
         _ => Ok(()),
     }
 }
 
-fn check_batch(steps: &[Step]) -> Result<(), Error> {
-    if steps.windows(2).any(|pair| slot_of(&pair[0].key) != slot_of(&pair[1].key)) {
-        return Err(invalid("the keys of one write must share a slot; give them one {tag}"));
-    }
-    if !distinct(steps.iter().map(|step| &step.key[..])) {
-        return Err(invalid("a write names one key twice"));
-    }
-    Ok(())
-}
-
-/// Each hash that moves must leave a key that the write replaces, for one other.
-fn check_moves(steps: &[Step]) -> Result<(), Error> {
-    let mut replaced = None;
-    for step in steps {
-        let Action::MoveHash { from, .. } = &step.action else { continue };
-        let replaced = replaced.get_or_insert_with(|| {
-            BTreeSet::from_iter(steps.iter().filter(|it| it.action.replaces()).map(|it| &it.key))
-        });
-        if !replaced.remove(from) {
-            return Err(invalid("a write moves a hash without replacing the key that it leaves"));
-        }
-    }
-    Ok(())
-}
-
 /// At least the bytes that `op` takes in a message.
 pub(crate) fn size_of_op(op: &Op) -> usize {
-    let step_size = |step: &Step| {
-        let compared = if let Condition::Equals(value) = &step.when { value.len() } else { 0 };
-        compared
-            + match &step.action {
-                Action::Put { value, .. } => value.len(),
-                Action::Fields { edits, .. } => size_of_edits(edits),
-                Action::MoveHash { from, edits, .. } => {
-                    from.len() + OVERHEAD + size_of_edits(edits)
-                }
-                _ => 0,
-            }
-    };
     let payload = match op {
-        Op::Write(steps) => steps.iter().map(step_size).sum(),
-        Op::Inspect { query: Query::Fields(fields), .. } => {
-            fields.iter().map(|field| field.len() + 5).sum()
-        }
+        Op::Inspect { query, .. } => size_of_query(query),
+        Op::Part(part) => match &part.then {
+            Then::Commit { reply: Some(bytes), .. }
+            | Then::Release { reply: Some(bytes) }
+            | Then::Forward(bytes) => bytes.len(),
+            _ => 0,
+        },
         _ => 0,
     };
-    payload + op.keys().map(|key| key.len() + OVERHEAD).sum::<usize>()
+    match op.steps() {
+        [] => payload + op.keys().map(|key| key.len() + OVERHEAD).sum::<usize>(),
+        steps => payload + steps.iter().map(size_of_step).sum::<usize>(),
+    }
+}
+
+pub(crate) fn size_of_step(step: &Step) -> usize {
+    let compared = if let Condition::Equals(value) = &step.when { value.len() } else { 0 };
+    OVERHEAD + step.key.len() + compared + size_of_action(&step.action)
+}
+
+fn size_of_action(action: &Action) -> usize {
+    match action {
+        Action::Put { value: bytes, .. }
+        | Action::AddFloat(bytes)
+        | Action::Splice { part: bytes, .. }
+        | Action::MoveHash { from: bytes, .. }
+        | Action::Field { name: bytes, action: FieldAction::Incr(_) } => bytes.len(),
+        Action::Field {
+            name,
+            action: FieldAction::SetNew(value) | FieldAction::AddFloat(value),
+        } => name.len() + value.len(),
+        Action::Fields { edits, .. } => size_of_edits(edits),
+        Action::Read(query) => size_of_query(query),
+        Action::Check | Action::Get | Action::Remove | Action::Incr { .. } | Action::SetLife(_) => {
+            0
+        }
+    }
+}
+
+fn size_of_query(query: &Query) -> usize {
+    let Query::Fields(fields) = query else { return 0 };
+    fields.iter().map(|field| field.len() + 5).sum()
 }
 
 /// Refuses a size that is over the limit which `setting` sets.
@@ -122,11 +124,6 @@ pub(crate) fn fits(size: usize, limit: u64, setting: &str) -> Result<(), Error> 
         size if size > limit => Err(Error::ValueTooLarge { size, limit, setting: setting.into() }),
         _ => Ok(()),
     }
-}
-
-fn distinct<'a>(mut names: impl Iterator<Item = &'a [u8]>) -> bool {
-    let mut seen = BTreeSet::new();
-    names.all(|name| seen.insert(name))
 }
 
 fn invalid(why: &str) -> Error {

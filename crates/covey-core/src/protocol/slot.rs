@@ -2,6 +2,7 @@
 
 use crc::{CRC_16_XMODEM, Crc, Table};
 
+use super::database::Database;
 use super::id::PartitionId;
 
 /// The number of Redis Cluster slots.
@@ -12,8 +13,10 @@ pub const PARTITIONS: u16 = 1_024;
 
 static CRC: Crc<u16, Table<16>> = Crc::<u16, Table<16>>::new(&CRC_16_XMODEM);
 
-/// The Redis Cluster slot of `key`. Only a `{tag}` counts, when the key has one.
+/// The Redis Cluster slot of `key`. Only a `{tag}` counts, when the key has one. It is the same
+/// in every database.
 pub fn slot_of(key: &[u8]) -> u16 {
+    let (_, key) = Database::split(key);
     CRC.checksum(tag(key).unwrap_or(key)) % SLOTS
 }
 

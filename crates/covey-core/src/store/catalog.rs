@@ -8,12 +8,19 @@ use ahash::RandomState;
 use super::counters::{CacheStats, Counters, Totals};
 use super::disk::Tier;
 use super::eviction::heat::Clock;
+use crate::protocol::call::op::Op;
+use crate::protocol::call::reply::Reply;
+use crate::protocol::call::step::Action;
+use crate::protocol::database::{DATABASES, Database};
 use crate::protocol::settings::{CacheSettings, Declarations, Source, WhenFull};
 use crate::protocol::slot::cache_of;
 use crate::time::Instant;
 
 /// The id of the one cache that stands for every undeclared prefix.
 pub(crate) const UNDECLARED: usize = 0;
+
+/// Each other database counts as one cache, whose id is its number. The declared ones follow.
+const FIRST_DECLARED: usize = DATABASES as usize + 1;
 
 pub(crate) struct CacheInfo {
     pub(super) name: String,
@@ -35,7 +42,7 @@ impl CacheInfo {
 
 /// A view's declarations, made quick to look up. Each new set of them gets a new catalog.
 pub(crate) struct Catalog {
-    /// [`UNDECLARED`], and then the declared caches in the view's order.
+    /// [`UNDECLARED`], the other databases, and then the declared caches in the view's order.
     caches: Vec<CacheInfo>,
     ids: HashMap<Box<[u8]>, usize, RandomState>,
     pub(crate) hasher: RandomState,
@@ -62,6 +69,16 @@ impl Catalog {
         };
         let mut caches =
             vec![cache("", Some(UNDECLARED), declarations.defaults(), CacheSettings::default())];
+        let unset = CacheSettings::default();
+        for id in 1..DATABASES.into() {
+            caches.push(cache(
+                &format!("(database {id})"),
+                Some(id),
+                declarations.defaults(),
+                unset,
+            ));
+        }
+        caches.push(cache("(scripts)", Some(DATABASES.into()), unset, unset));
         let mut ids = HashMap::with_hasher(self.hasher.clone());
         for declared in &declarations.caches {
             let name = declared.name.as_bytes();
@@ -101,10 +118,16 @@ impl Catalog {
     }
 
     pub(crate) fn id_of(&self, key: &[u8]) -> usize {
-        if self.ids.is_empty() {
-            return UNDECLARED;
+        let database = usize::from(Database::split(key).0.number());
+        if database != UNDECLARED || self.ids.is_empty() {
+            return database;
         }
         cache_of(key).and_then(|name| self.ids.get(name)).copied().unwrap_or(UNDECLARED)
+    }
+
+    pub(super) fn database_of(id: usize) -> Database {
+        let other = || (id == usize::from(DATABASES)).then_some(Database::SCRIPTS);
+        Database::new(id as i64).or_else(other).unwrap_or_default()
     }
 
     pub(crate) fn at(&self, id: usize) -> &CacheInfo {
@@ -135,6 +158,38 @@ impl Catalog {
             settings: cache.settings,
             ..cache.counters.stats()
         };
-        self.caches.iter().map(stats).collect()
+        let is_shown = |(id, stats): &(usize, CacheStats)| {
+            !(1..FIRST_DECLARED).contains(id) || stats.entries + stats.writes + stats.misses > 0
+        };
+        self.caches.iter().map(stats).enumerate().filter(is_shown).map(|(_, it)| it).collect()
+    }
+
+    /// Counts the reads and writes of a call that has ended.
+    pub(crate) fn count(&self, op: &Op, reply: &Reply) {
+        let counters = |key: &[u8]| &self.of(key).counters;
+        match (op, reply) {
+            (Op::Get { key }, Reply::Value(value)) => counters(key).read(value.is_some()),
+            (Op::Inspect { key, query }, Reply::Entry(lookup)) if query.is_a_use() => {
+                counters(key).read(lookup.found.is_some())
+            }
+            (
+                _,
+                Reply::Written(effects)
+                | Reply::Unmet(effects)
+                | Reply::Read(effects, _)
+                | Reply::Held(effects, _),
+            ) => {
+                for (step, effect) in op.steps().iter().zip(effects) {
+                    match &step.action {
+                        _ if effect.skipped.is_some() => {}
+                        Action::Read(query) if !query.is_a_use() => {}
+                        Action::Get | Action::Read(_) => counters(&step.key).read(effect.existed),
+                        Action::Check => {}
+                        _ => counters(&step.key).wrote(),
+                    }
+                }
+            }
+            _ => {}
+        }
     }
 }

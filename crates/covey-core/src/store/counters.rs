@@ -7,8 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use super::eviction::heat::{Aging, Turnover};
 use super::garbage::Garbage;
-use crate::protocol::call::op::{Op, Query};
-use crate::protocol::call::reply::Reply;
 use crate::protocol::class::{ByClass, Class};
 use crate::protocol::settings::CacheSettings;
 
@@ -83,6 +81,8 @@ pub(crate) struct Tally {
     /// Of those, the victims that this node has asked their owners to evict.
     pub(crate) shedding: ByClass<Gauge>,
     pub(crate) spillable: Gauge,
+    /// The protected entries that intents will add.
+    pub(crate) promised: Gauge,
 }
 
 impl Tally {
@@ -109,6 +109,8 @@ pub(crate) struct Totals {
     pub(crate) tally: Tally,
     /// The bytes that stores take beside their entries.
     pub(crate) overhead: Gauge,
+    /// The bytes of drafts, and of the calls that wait for locks.
+    pub(crate) in_transactions: Gauge,
     /// The part of the budget that would still fit with the largest member gone.
     pub(crate) safe_budget: Gauge,
     pub(crate) evictions: ByClass<Gauge>,
@@ -176,15 +178,8 @@ impl Counters {
         if found { &calls.near_hits } else { &calls.near_misses }.add(1);
     }
 
-    pub(crate) fn count(&self, op: &Op, reply: &Reply) {
-        match (op, reply) {
-            (_, Reply::Value(value)) => self.read(value.is_some()),
-            (Op::Inspect { query, .. }, Reply::Entry(lookup)) if *query != Query::Head => {
-                self.read(lookup.found.is_some())
-            }
-            (_, Reply::Written(_)) => self.stripe().writes.add(1),
-            _ => {}
-        }
+    pub(crate) fn wrote(&self) {
+        self.stripe().writes.add(1);
     }
 
     pub(crate) fn stats(&self) -> CacheStats {

@@ -5,6 +5,7 @@ pub(crate) mod counters;
 pub(crate) mod disk;
 pub(crate) mod eviction;
 pub(crate) mod garbage;
+pub(crate) mod reserved;
 pub(crate) mod room;
 pub(crate) mod shedding;
 mod sorting;
@@ -12,6 +13,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod uses;
+mod versions;
 pub(crate) mod walk;
 pub(crate) mod watermark;
 
@@ -26,28 +28,23 @@ use self::eviction::ghosts::Ghosts;
 pub(crate) use self::table::entry::Entry;
 pub(crate) use self::table::fields::Fields;
 use self::table::overflow::Payload;
-use self::table::record::{Head, VERSION_BITS};
+use self::table::record::Head;
 use self::table::{Table, hash_of};
+use self::versions::Versions;
 use self::watermark::Watermark;
 use crate::prefetch::{Depth, prefetch};
 use crate::protocol::call::op::MAX_KEY;
 use crate::protocol::change::{Change, Edit};
 use crate::protocol::class::{Class, Retention};
-use crate::protocol::id::Version;
+use crate::protocol::database::covers;
 use crate::protocol::slot::cache_of;
 use crate::time::Instant;
-
-/// Missing keys share their versions in this many groups.
-const REMOVAL_GROUPS: usize = 8;
 
 pub(crate) struct Store {
     catalog: Arc<Catalog>,
     /// For each cache that has had entries here, in the catalog's order.
     tables: Vec<Table>,
-    /// The latest version. It starts at random, so that no other replica's versions match this one's.
-    latest: Version,
-    /// The version of each group's last removal.
-    removed: [Version; REMOVAL_GROUPS],
+    versions: Versions,
     watermark: Watermark,
     /// No entry expires earlier.
     next_expiry: Instant,
@@ -58,12 +55,10 @@ pub(crate) struct Store {
 
 impl Store {
     pub(crate) fn new(now: Instant, catalog: Arc<Catalog>, rng: &mut Rng) -> Self {
-        let latest = Version(rng.u64(..1 << (VERSION_BITS - 1)));
         Self {
             catalog,
             tables: Vec::new(),
-            latest,
-            removed: [latest; REMOVAL_GROUPS],
+            versions: Versions::new(rng),
             watermark: Watermark::new(now),
             next_expiry: Instant::NEVER,
             ghosts: Ghosts::default(),
@@ -106,13 +101,19 @@ impl Store {
     /// Whether a table can have keys that start with `prefix`.
     fn is_under(catalog: &Catalog, prefix: &[u8]) -> impl Fn(&Table) -> bool + use<> {
         let only = cache_of(prefix).map(|_| catalog.id_of(prefix));
-        move |table| only.is_none_or(|only| only == table.cache) || table.is_sorting()
+        let prefix = Bytes::copy_from_slice(prefix);
+        move |table| {
+            Catalog::database_of(table.cache).is_under(&prefix).unwrap_or_else(|| {
+                only.is_none_or(|only| only == table.cache) || table.is_sorting()
+            })
+        }
     }
 
     /// Whether every key of a table that is under `prefix` starts with it.
     fn is_wholly_under(prefix: &[u8], table: &Table) -> bool {
         let is_a_cache = cache_of(prefix).is_some_and(|name| name.len() + 1 == prefix.len());
-        prefix.is_empty() || (is_a_cache && table.cache != UNDECLARED)
+        let whole_database = Catalog::database_of(table.cache).is_under(prefix);
+        whole_database.unwrap_or(is_a_cache && table.cache != UNDECLARED)
     }
 
     fn drop_empty_tables(&mut self) {
@@ -141,14 +142,6 @@ impl Store {
         self.find(key).map(|(table, bucket)| self.tables[table].entry(bucket))
     }
 
-    pub(crate) fn version_of(&self, key: &[u8]) -> Version {
-        self.get(key).map_or_else(|| self.removed[self.removal_group(key)], Entry::version)
-    }
-
-    fn removal_group(&self, key: &[u8]) -> usize {
-        self.hash(key) as usize % REMOVAL_GROUPS
-    }
-
     /// Since when an entry for `key` could not have gone missing by loss or by `clear`.
     pub(crate) fn complete_since(&self, key: &[u8]) -> Instant {
         self.watermark.since(key)
@@ -157,17 +150,14 @@ impl Store {
     pub(crate) fn count(&self, prefix: &[u8]) -> u64 {
         let count = |table: &Table| match Self::is_wholly_under(prefix, table) {
             true => table.len(),
-            false => table.entries().filter(|entry| entry.key().starts_with(prefix)).count(),
+            false => table.entries().filter(|entry| covers(prefix, entry.key())).count(),
         };
         let is_under = Self::is_under(&self.catalog, prefix);
         self.tables.iter().filter(|table| is_under(table)).map(count).sum::<usize>() as u64
     }
 
     pub(crate) fn apply(&mut self, now: Instant, change: &Change) {
-        let is_a_write =
-            !matches!(change, Change::Dedup { .. } | Change::Touch { .. } | Change::Used { .. });
-        self.latest.0 += u64::from(is_a_write);
-        let version = self.latest;
+        let version = self.version_after(change);
         change.key().into_iter().for_each(|key| self.sort(key));
         match change {
             // Only a faulty member sends so long a key, and a record has no room for its length.
@@ -193,12 +183,8 @@ impl Store {
             Change::Life { key, life } => {
                 self.revise(now, key, Head::new(now, version, *life), None, &[])
             }
-            Change::Remove { key, .. } => {
-                self.removed[self.removal_group(key)] = version;
-                self.remove(key);
-            }
+            Change::Remove { key, .. } => self.remove(key),
             Change::Clear { prefix } => {
-                self.removed.fill(version);
                 self.watermark.restart(cache_of(prefix), now);
                 self.clear(prefix);
             }
@@ -212,7 +198,11 @@ impl Store {
             Change::Watermark { cache, age } => {
                 self.watermark.restart(cache.as_deref(), now - *age)
             }
-            Change::Dedup { .. } => {}
+            Change::Dedup { .. }
+            | Change::Prepare(..)
+            | Change::Resolved(_)
+            | Change::Decide(..)
+            | Change::Forget(_) => {}
         }
     }
 
@@ -295,7 +285,7 @@ impl Store {
         let is_under = Self::is_under(&self.catalog, prefix);
         self.tables.retain(|table| !(is_under(table) && Self::is_wholly_under(prefix, table)));
         for table in self.tables.iter_mut().filter(|table| is_under(table)) {
-            table.remove_matching(|key| key.starts_with(prefix));
+            table.remove_matching(|key| covers(prefix, key));
         }
         self.drop_empty_tables();
     }
@@ -304,6 +294,14 @@ impl Store {
     pub(crate) fn round_idle_clocks_up(&mut self) {
         if self.next_expiry != Instant::NEVER {
             self.tables.iter_mut().for_each(Table::round_idle_clocks_up);
+        }
+    }
+
+    /// Has [`Self::expired`] list a key again, which was not removed after all.
+    pub(crate) fn expire_later(&mut self, key: &[u8]) {
+        if let Some((table, bucket)) = self.find(key) {
+            self.tables[table].note_expiry(bucket);
+            self.next_expiry = Instant::ZERO;
         }
     }
 

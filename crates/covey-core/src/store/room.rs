@@ -107,7 +107,8 @@ impl Catalog {
         bytes: u64,
         backups: Headroom,
     ) -> Result<(), Error> {
-        let own = cache.counters.tally.bytes();
+        let mut own = cache.counters.tally.bytes();
+        own.protected += cache.counters.tally.promised.get();
         let size = cache.settings.max_size.unwrap_or(u64::MAX);
         let (fits_cache, fits_node) = match class {
             Class::Cached if cache.uses_disk() && self.tier.is_some() => (true, true),
@@ -140,7 +141,8 @@ impl Catalog {
     /// member gone.
     fn free_for_protected(&self) -> u64 {
         let safe = self.used.safe_budget.get();
-        (safe - safe / 8).saturating_sub(self.used.tally.bytes().protected)
+        let tally = &self.used.tally;
+        (safe - safe / 8).saturating_sub(tally.bytes().protected + tally.promised.get())
     }
 
     /// New state usually pushes old state out. But where protected entries have left it little room,

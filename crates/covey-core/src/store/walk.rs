@@ -10,6 +10,7 @@ use super::table::{Bookmark, Table};
 use super::{Fields, Store};
 use crate::protocol::change::{CHUNK, Change, in_chunks, size_of_field};
 use crate::protocol::class::Retention;
+use crate::protocol::database::covers;
 use crate::time::Instant;
 
 /// The cursor's bits for `Bookmark::left`. No table is so large that more keys share a rank.
@@ -79,7 +80,7 @@ impl Store {
                 _ => None,
             };
             let passes = |entry: Entry| {
-                if entry.key().starts_with(prefix) { visit(entry) } else { passed.next().is_some() }
+                if covers(prefix, entry.key()) { visit(entry) } else { passed.next().is_some() }
             };
             if let Some(bookmark) = table.walk(bookmark, passes) {
                 return Cursor { layout: layout(Some(table)), cache: table.cache, bookmark }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use covey::Error;
-use covey::raw::{Raw, Reply};
+use covey::raw::{Raw, Reply, Skip};
 
 use super::resp::value::{MAX_REPLY, Value};
 
@@ -19,12 +19,8 @@ pub(crate) enum CommandError {
     Aborted(Cow<'static, str>),
     /// The cluster did not serve a call.
     Failed(Box<Error>),
-    /// A call is on its way. The command runs again when it is answered.
-    Pending,
-    /// The command needs more than one call, so it runs again in a transaction.
-    NeedsTransaction,
-    /// Something that the transaction read has changed, so it starts over.
-    Conflict,
+    /// `EXEC` changes nothing, and replies with nil.
+    WatchedKeyChanged,
     /// It needs room for this many bytes, and runs again when it has that.
     Oversized(usize),
 }
@@ -32,20 +28,15 @@ pub(crate) enum CommandError {
 pub(crate) const SYNTAX: CommandError = CommandError::refused("ERR syntax error");
 pub(crate) const NOT_AN_INTEGER: CommandError =
     CommandError::refused("ERR value is not an integer or out of range");
-pub(crate) const OVERFLOW: CommandError =
-    CommandError::refused("ERR increment or decrement would overflow");
 pub(crate) const WRONG_TYPE: CommandError =
     CommandError::refused("WRONGTYPE Operation against a key holding the wrong kind of value");
-pub(crate) const CROSS_SLOT: CommandError = CommandError::aborted(
-    "CROSSSLOT Keys in request don't hash to the same slot; give them one {tag}, \
-     as in {user1}:a and {user1}:b",
-);
 pub(crate) const TOO_LARGE: CommandError =
     CommandError::aborted("ERR the command would hold more than 512 MiB; work on smaller parts");
-const UNEXPECTED: CommandError =
-    CommandError::aborted("ERR the key's owner gave an unexpected reply");
 
 impl CommandError {
+    pub(crate) const UNEXPECTED: Self =
+        Self::aborted("ERR the key's owner gave an unexpected reply");
+
     pub(crate) const fn refused(text: &'static str) -> Self {
         Self::Refused(Cow::Borrowed(text))
     }
@@ -64,7 +55,7 @@ impl CommandError {
         if let &Reply::Oversized(size) = reply {
             Self::Oversized(size as usize)
         } else {
-            UNEXPECTED
+            Self::UNEXPECTED
         }
     }
 
@@ -91,6 +82,11 @@ impl CommandError {
         ))
     }
 
+    /// Whether its transaction must run again.
+    pub(crate) fn is_conflict(&self) -> bool {
+        matches!(self, Self::Failed(error) if **error == Error::Conflict)
+    }
+
     /// Whether the command may have changed something although it failed.
     pub(crate) fn is_uncertain(&self) -> bool {
         matches!(self, Self::Failed(error) if **error == Error::OutcomeUnknown)
@@ -102,9 +98,7 @@ impl CommandError {
             Self::Refused(text) | Self::Aborted(text) => text,
             Self::Failed(error) => format!("{} {error}", code(&error)).into(),
             Self::Oversized(_) => TOO_LARGE.into_text(),
-            Self::Pending | Self::NeedsTransaction | Self::Conflict => {
-                "TRYAGAIN other writes kept changing the keys until the deadline".into()
-            }
+            Self::WatchedKeyChanged => "EXECABORT a watched key has changed".into(),
         }
     }
 }
@@ -113,7 +107,7 @@ impl CommandError {
 fn code(error: &Error) -> &'static str {
     match error {
         Error::Unavailable(_) | Error::Stopped => "CLUSTERDOWN",
-        Error::Timeout | Error::Overloaded => "TRYAGAIN",
+        Error::Timeout | Error::Overloaded | Error::Conflict => "TRYAGAIN",
         Error::OutcomeUnknown => "UNCERTAIN",
         Error::Full | Error::OutOfMemory { .. } => "OOM",
         Error::Denied(_) => "NOPERM",
@@ -128,11 +122,19 @@ pub(crate) fn quote(word: &[u8]) -> Cow<'_, str> {
 
 impl From<Error> for CommandError {
     fn from(error: Error) -> Self {
-        match error {
-            Error::WrongKind => WRONG_TYPE,
-            Error::NotAnInteger => NOT_AN_INTEGER,
-            Error::Overflow => OVERFLOW,
-            other => Self::Failed(Box::new(other)),
+        Self::Failed(Box::new(error))
+    }
+}
+
+impl From<Skip> for CommandError {
+    fn from(skip: Skip) -> Self {
+        match skip {
+            Skip::WrongKind => WRONG_TYPE,
+            Skip::NotAnInteger => NOT_AN_INTEGER,
+            Skip::Overflow => Self::refused("ERR increment or decrement would overflow"),
+            Skip::NotAFloat => Self::refused("ERR value is not a valid float"),
+            Skip::NotFinite => Self::refused("ERR increment would produce NaN or Infinity"),
+            Skip::Unmet => Self::UNEXPECTED,
         }
     }
 }

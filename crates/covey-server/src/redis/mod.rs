@@ -1,8 +1,8 @@
 //! The Redis port.
 //!
-//! A `connection` parses each `request`, finds it in the `table`, makes a `plan` of it and hands
-//! that to its `pipeline`. The `commands` are written against a `keyspace`: either one call to the
-//! key's owner, or a `transaction`, which a `batch` retries until it commits.
+//! A `connection` parses each `request`, finds it in the `table` and hands it to its `pipeline`. The
+//! `commands` translate it to a `plan`: steps for the keys' owners, and how to format their effects.
+//! A plan on one key is one call. Any other, like `EXEC` and a script, is a `batch`: a transaction.
 
 mod commands;
 pub(crate) mod error;

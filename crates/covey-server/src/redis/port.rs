@@ -17,8 +17,9 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::execute::batch::Runner;
+use super::script::Scripts;
 use super::session::connection::Connection;
 use super::session::socket::Socket;
 use super::state::{Password, Server, Session};
@@ -55,10 +56,12 @@ impl Port {
         shutdown: impl Future<Output = ()>,
     ) {
         let room = Arc::new(Semaphore::new(self.max_clients as usize));
-        let runner = Arc::new(Runner::new(raw.clone()));
+        let scripts = Arc::new(Scripts::default());
+        let _jobs = AbortOnDropHandle::new(tokio::spawn(scripts.clone().serve_jobs(raw.clone())));
         let grace = raw.timeout();
         let server = Arc::new(Server {
             raw,
+            scripts,
             password: self.password,
             max_clients: self.max_clients as usize,
             room: room.clone(),
@@ -78,7 +81,7 @@ impl Port {
                 continue;
             };
             let (tls, closing) = (self.tls.clone(), closing.child_token());
-            let client = serve_client(stream, id, server.clone(), runner.clone(), tls, closing);
+            let client = serve_client(stream, id, server.clone(), tls, closing);
             tokio::spawn(async move {
                 match client.await {
                     Err(why) if why.kind() == io::ErrorKind::OutOfMemory => {
@@ -115,7 +118,6 @@ async fn serve_client(
     mut stream: TcpStream,
     id: u64,
     server: Arc<Server>,
-    runner: Arc<Runner>,
     tls: Option<TlsAcceptor>,
     closing: CancellationToken,
 ) -> io::Result<()> {
@@ -126,10 +128,10 @@ async fn serve_client(
     let session = Session::new(server, id, stream.local_addr()?, stream.peer_addr()?);
     if let Some(tls) = tls {
         let (reader, writer) = tokio::io::split(timeout(HANDSHAKE, tls.accept(stream)).await??);
-        Connection::new(Socket::new(reader, writer), session, runner).serve(closing).await
+        Connection::new(Socket::new(reader, writer), session).serve(closing).await
     } else {
         let (reader, writer) = stream.split();
-        Connection::new(Socket::new(reader, writer), session, runner).serve(closing).await
+        Connection::new(Socket::new(reader, writer), session).serve(closing).await
     }
 }
 

@@ -4,18 +4,20 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use covey::raw::Raw;
+use covey::raw::{Database, Raw};
 use ring::digest::{Digest, SHA256, digest};
 use subtle::ConstantTimeEq;
 use tokio::sync::Semaphore;
 
 use super::resp::value::Protocol;
+use super::script::Scripts;
 
 /// Clients choose features by this. Valkey reports the same one.
 pub(crate) const REDIS_VERSION: &str = "7.2.4";
 
 pub(crate) struct Server {
     pub(crate) raw: Raw,
+    pub(crate) scripts: Arc<Scripts>,
     pub(crate) password: Option<Password>,
     pub(crate) max_clients: usize,
     /// One permit for each further client.
@@ -44,6 +46,7 @@ pub(crate) struct Session {
     pub(crate) remote: SocketAddr,
     pub(crate) authenticated: bool,
     pub(crate) protocol: Protocol,
+    pub(crate) database: Database,
     pub(crate) name: String,
     pub(crate) library: String,
     pub(crate) library_version: String,
@@ -58,6 +61,7 @@ impl Session {
             local,
             remote,
             protocol: Protocol::default(),
+            database: Database::default(),
             name: String::new(),
             library: String::new(),
             library_version: String::new(),

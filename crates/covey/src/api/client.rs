@@ -4,7 +4,7 @@ use std::fmt;
 
 use covey_core::Error;
 
-use super::cache::CacheBuilder;
+use super::cache::{CacheBuilder, Transaction};
 use super::feed::Feed;
 use super::membership;
 use super::membership::Membership;
@@ -39,6 +39,14 @@ impl Client {
     /// Names a cache, to give it settings and [`open`](CacheBuilder::open) it.
     pub fn cache(&self, name: impl AsRef<str>) -> CacheBuilder {
         CacheBuilder::new(self.raw.clone(), name.as_ref())
+    }
+
+    /// Runs `body` as one [`Transaction`], as [`Node::transaction`](crate::Node::transaction) does.
+    pub async fn transaction<T, E: From<Error>>(
+        &self,
+        body: impl AsyncFnMut(&mut Transaction) -> Result<T, E>,
+    ) -> Result<T, E> {
+        Transaction::run(&self.raw, body).await
     }
 
     /// The present members as joins, and then each change, until this process stops.

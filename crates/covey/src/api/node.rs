@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use covey_core::Error;
 
-use super::cache::CacheBuilder;
+use super::cache::{CacheBuilder, Transaction};
 use super::feed::Feed;
 use super::membership;
 use super::membership::Membership;
@@ -52,6 +52,18 @@ impl Node {
     /// Names a cache, to give it settings and [`open`](CacheBuilder::open) it.
     pub fn cache(&self, name: impl AsRef<str>) -> CacheBuilder {
         CacheBuilder::new(self.raw.clone(), name.as_ref())
+    }
+
+    /// Runs `body` as one [`Transaction`], and commits it if that returns `Ok`.
+    ///
+    /// `body` runs again if the transaction loses a lock, to an older one or in a failover. So it should
+    /// do nothing else that cannot be repeated, and only its last result counts. It must be done
+    /// within the `timeout` setting, or nothing is written and the error is [`Error::Timeout`].
+    pub async fn transaction<T, E: From<Error>>(
+        &self,
+        body: impl AsyncFnMut(&mut Transaction) -> Result<T, E>,
+    ) -> Result<T, E> {
+        Transaction::run(&self.raw, body).await
     }
 
     /// The present members as joins, and then each change, until this process stops.

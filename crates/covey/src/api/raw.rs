@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 pub use covey_core::{
-    Action, Condition, Content, Effect, Event, EventKind, Found, Life, Limit, Listed, Lookup,
-    MAX_KEY, Member, NodeId, Op, PARTITIONS, PREFETCH_BATCH, PartitionId, Placement, Query, Reply,
-    SLOTS, Step, Upcoming, Version, View, cache_of, partition_of, slot_of,
+    Action, Condition, Content, DATABASES, Database, Effect, Effects, Event, EventKind,
+    FieldAction, Float, Found, Job, LARGE, Life, Limit, Listed, Lookup, MAX_KEY, Member, Mode,
+    NodeId, Op, PAGE_FIELDS, PARTITIONS, PREFETCH_BATCH, PartitionId, Placement, Query, Reply,
+    SLOTS, Skip, Step, Steps, Upcoming, Version, View, atomically, cache_of, covers, partition_of,
+    slot_of,
 };
-use covey_core::{Declaration, Error, Health};
-use tokio::sync::broadcast;
-use tokio::time::timeout;
+use covey_core::{Caller, Declaration, Error, Health, Instant, NewCall, Shards};
+use tokio::sync::{broadcast, mpsc};
+use tokio_util::task::AbortOnDropHandle;
 
 pub use crate::codec::glob::Glob;
 pub use crate::codec::value::unpack;
@@ -20,8 +22,12 @@ use crate::config::Config;
 use crate::driver::Driver;
 pub use crate::process::budget::{Budget, Reservation};
 pub use crate::process::call::Call;
+use crate::process::call::Wake;
 use crate::process::{May, Part, Process, clock};
 use crate::status::Status;
+
+/// Untyped steps on any keys that take effect together.
+pub type Transaction = covey_core::Transaction<Raw>;
 
 /// A node's or a client's untyped way into the cluster. Cheap to clone, and keeps the node or
 /// client running.
@@ -50,11 +56,47 @@ impl Raw {
     /// Starts a call to the key's owner at once. It runs to its end whether or not the result is
     /// awaited, so calls that are started together travel together.
     pub fn call(&self, op: Op) -> Call {
-        if self.get_only && matches!(op, Op::Write(_) | Op::Clear { .. } | Op::Load { .. }) {
+        let now = clock::now();
+        self.submit(now, NewCall { op, began: now, room: self.room })
+    }
+
+    fn submit(&self, now: Instant, call: NewCall) -> Call {
+        if self.get_only && (call.op.may_change() || matches!(call.op, Op::Load { .. })) {
             return Call::ended(Err(Error::Denied("this client is `get_only`".into())));
         }
         let unlinked = self.process.is_unlinked().then(|| self.process.obstacles.clone());
-        Call { unlinked, ..self.process.inbox.submit(op, self.room) }
+        Call { unlinked, ..self.process.inbox.submit(now, call) }
+    }
+
+    /// Whether this node owns `key`, as far as it knows.
+    pub fn owns(&self, key: &[u8]) -> bool {
+        self.process.shards.owns(partition_of(key, PARTITIONS))
+    }
+
+    /// The transactions that other members forward to this one from now on. Each holds a lock, so
+    /// their number is bounded.
+    pub fn jobs(&self) -> mpsc::UnboundedReceiver<Job> {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        self.process.shards.take_jobs(move |job| _ = sender.send(job));
+        receiver
+    }
+
+    /// Waits for `work` until `deadline`. The caller may have no runtime, so the timer runs on this
+    /// process's own thread.
+    pub(crate) async fn until<T>(
+        &self,
+        deadline: Instant,
+        work: impl Future<Output = T>,
+    ) -> Result<T, Error> {
+        let timer = async {
+            let sleep = async move { tokio::time::sleep(deadline - clock::now()).await };
+            AbortOnDropHandle::new(self.driver.runtime.spawn(sleep)).await
+        };
+        tokio::select! {
+            biased;
+            result = work => Ok(result),
+            slept = timer => Err(slept.map_or(Error::Stopped, |()| Error::Timeout)),
+        }
     }
 
     /// Makes the calls that are about to follow faster, by overlapping their waits for memory.
@@ -113,10 +155,9 @@ impl Raw {
             if verdict.is_ok() || deadline <= clock::now() {
                 return verdict;
             }
-            // The caller may have no runtime, so the timer runs on this process's own thread.
-            let left = deadline - clock::now();
-            let next = async move { (timeout(left, views.recv()).await, views).1 };
-            views = self.driver.runtime.spawn(next).await.map_err(|_| Error::Stopped)?;
+            if let Err(Error::Stopped) = self.until(deadline, views.recv()).await {
+                return Err(Error::Stopped);
+            }
         }
     }
 
@@ -150,5 +191,26 @@ impl Raw {
     #[doc(hidden)]
     pub fn runtime(&self) -> &tokio::runtime::Handle {
         &self.driver.runtime
+    }
+}
+
+impl Caller for Raw {
+    type Waiter = Wake;
+    type Call = Call;
+
+    fn shards(&self) -> &Shards<Wake> {
+        &self.process.shards
+    }
+
+    fn now(&self) -> Instant {
+        clock::now()
+    }
+
+    fn start(&self, call: NewCall) -> Call {
+        self.submit(clock::now(), call)
+    }
+
+    fn room(&self) -> Option<u32> {
+        self.room
     }
 }

@@ -234,6 +234,7 @@ fn open(config: Config, part: Part, disk: &mut Option<Worker>) -> Result<Arc<Net
 async fn tick<Never>(net: &NetContext) -> Never {
     loop {
         let pause = net.engine.lock().tick(clock::now());
+        net.process.shards.set_wall_clock(clock::now(), clock::wall());
         net.process.publish_status(&net.engine);
         net.handle_notices();
         net.until_tick(pause).await;

@@ -60,7 +60,8 @@ impl Future for Call {
 }
 
 /// Carries a call's result to the task that waits for it.
-pub(crate) struct Wake {
+#[derive(Debug)]
+pub struct Wake {
     sender: oneshot::Sender<Result<Reply, Error>>,
     /// When the call started, and where its time is counted.
     timed: Option<(Instant, Arc<Histogram>)>,

@@ -18,3 +18,8 @@ pub(crate) fn now() -> Instant {
     let time = clock_gettime(CLOCK);
     Instant::ZERO + Duration::new(HEAD_START + time.tv_sec as u64, time.tv_nsec as u32)
 }
+
+/// The time since 1970.
+pub(crate) fn wall() -> std::time::Duration {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default()
+}

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use covey_core::{Error, LARGE, NewCall, Op, PREFETCH_BATCH, Shards, Upcoming};
+use covey_core::{Error, Instant, LARGE, NewCall, Op, PREFETCH_BATCH, Shards, Upcoming};
 use parking_lot::Mutex;
 use tokio::task::coop::consume_budget;
 use tokio::task::yield_now;
@@ -53,20 +53,21 @@ impl Inbox {
     }
 
     /// Starts a call: here if this node owns its key, and otherwise on the driver's thread.
-    pub(crate) fn submit(&self, op: Op, room: Option<u32>) -> Call {
+    pub(crate) fn submit(&self, now: Instant, new: NewCall) -> Call {
         // To wait for another caller says nothing of the cluster's speed.
-        let timed = !matches!(op, Op::Load { .. } | Op::Await { .. });
-        let new = NewCall { op, began: clock::now(), room };
-        let (began, size) = (new.began, new.size());
-        let pending = |permit| Call::pending(began, timed.then_some(&self.latency), permit);
-        let Ok(permit) = (size > LARGE).then(|| self.large.try_enter(size)).transpose() else {
+        let timed = !matches!(new.op, Op::Load { .. } | Op::Await { .. });
+        let size = new.size();
+        let pending = |permit| Call::pending(now, timed.then_some(&self.latency), permit);
+        // † Calls that wait for a lock have their turn here, so its holder must not need one.
+        let is_large = size > LARGE && !new.op.holds_locks();
+        let Ok(permit) = is_large.then(|| self.large.try_enter(size)).transpose() else {
             let (call, wake) = pending(None);
             self.large.wait(self.shards.clone(), Queued { new, wake });
             return call;
         };
         if self.shards.is_local(&new.op) {
             let mut waiting = None;
-            let result = self.shards.call(began, new, || {
+            let result = self.shards.call(now, new, || {
                 let (call, wake) = pending(permit);
                 waiting = Some(call);
                 Some(wake)

@@ -10,12 +10,12 @@ pub(crate) mod inbox;
 pub(crate) mod large_calls;
 pub(crate) mod listeners;
 mod near_table;
+pub(crate) mod updates;
 
 use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::UNIX_EPOCH;
 
 use covey_core::{
     CacheSettings, ControlStatus, DiskSetup, Engine, Error, Health, NodeId, Observation,
@@ -29,6 +29,7 @@ use self::call::Wake;
 use self::inbox::Inbox;
 use self::listeners::Listeners;
 use self::near_table::NearCopies;
+use self::updates::Updates;
 use crate::config::{Config, Discovery};
 use crate::security::secret::random;
 use crate::status::Status;
@@ -83,6 +84,7 @@ pub(crate) struct Process {
     pub(crate) inbox: Inbox,
     pub(crate) budget: Arc<Budget>,
     pub(crate) listeners: Listeners,
+    pub(crate) updates: Updates,
     pub(crate) obstacles: Arc<Obstacles>,
     /// The linked nodes to which no lifeline could be made.
     pub(crate) without_lifeline: Mutex<HashSet<NodeId>>,
@@ -118,6 +120,7 @@ impl Process {
             cluster: name.map(OnceLock::from).unwrap_or_default(),
             copies,
             listeners: Listeners::new(),
+            updates: Updates::default(),
             obstacles: Arc::default(),
             without_lifeline: Mutex::default(),
             linked_nodes: AtomicUsize::new(0),
@@ -201,7 +204,8 @@ fn setup(config: &Config, part: Part, address: Option<SocketAddr>) -> Setup {
             || node.advertise.is_some()
             || !cluster.seeds.is_empty()
             || cluster.discovery == Discovery::Lan,
-        wall_clock: UNIX_EPOCH.elapsed().unwrap_or_default(),
+        wall_clock: clock::wall(),
+        clock: clock::now,
         suspicion: cluster.suspicion,
         timeout: cluster.timeout,
         memory: if part == Part::Visitor { 0 } else { node.memory },

@@ -156,6 +156,7 @@ impl World {
             only_seeds_found: matches!(seeds, Seeds::List(_)),
             may_be_sought: true,
             wall_clock: self.now,
+            clock: || Instant::ZERO,
             suspicion: SUSPICION,
             timeout: self.plan.timeout,
             memory,

@@ -43,6 +43,8 @@ pub trait NearTable: Send + Sync {
 /// A key's value, or its absence, with all that decides whether it may still be served.
 pub struct NearCopy {
     value: Option<Bytes>,
+    /// No earlier than its commit.
+    since: Instant,
     until: Instant,
     held: Arc<HeldLease>,
     generation: u32,
@@ -105,6 +107,7 @@ impl NearCache {
         now: Instant,
         partition: PartitionId,
         key: &[u8],
+        committed_by: Instant,
     ) -> Option<Option<Bytes>> {
         if !self.in_use.load(Relaxed) {
             return None;
@@ -113,6 +116,7 @@ impl NearCache {
         self.copies.read(key, |copy| {
             let valid = copy.held.holds(now)
                 && now < copy.until
+                && copy.since <= committed_by
                 && copy.generation == self.generation(partition);
             // A renewal vouches only for copies that were still in the map when it came.
             if valid && renewals == self.renewals.load(SeqCst) {
@@ -147,6 +151,7 @@ impl NearCache {
         self.in_use.store(true, Relaxed);
         let copy = NearCopy {
             value,
+            since: now,
             until,
             held: held.clone(),
             generation: self.generation(partition),

@@ -59,7 +59,7 @@ impl Reader {
     }
 
     fn get(&self, now: Instant) -> Option<Bytes> {
-        self.near.get(now, PARTITION, KEY).flatten()
+        self.near.get(now, PARTITION, KEY, Instant::NEVER).flatten()
     }
 }
 

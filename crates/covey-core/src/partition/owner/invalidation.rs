@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use crate::link::Link;
 use crate::partition::context::Context;
 use crate::protocol::change::Change;
+use crate::protocol::database::covers;
 use crate::protocol::message::Near;
 use crate::time::Instant;
 
@@ -83,11 +84,18 @@ impl Readers {
         if self.by_key.is_empty() {
             return;
         }
-        if let Change::Clear { prefix } = change {
-            self.revoke(cx, prefix, seq);
-        } else if let Some(key) = change.key()
-            && let Some(links) = self.by_key.swap_remove(&key[..])
-        {
+        match change {
+            Change::Clear { prefix } => self.revoke(cx, prefix, seq),
+            // † The transaction may return before this partition hears that it has committed.
+            Change::Prepare(intent, _) => {
+                intent.written().for_each(|key| self.outdate(cx, key, seq))
+            }
+            _ => change.key().into_iter().for_each(|key| self.outdate(cx, key, seq)),
+        }
+    }
+
+    fn outdate(&mut self, cx: &Context, key: &Bytes, seq: u64) {
+        if let Some(links) = self.by_key.swap_remove(&key[..]) {
             self.forget(cx, key, links, true, seq);
         }
     }
@@ -101,7 +109,7 @@ impl Readers {
     pub(crate) fn revoke(&mut self, cx: &Context, prefix: &[u8], seq: u64) {
         let mut readers: Vec<Arc<Link>> = Vec::new();
         self.by_key.retain(|key, links| {
-            let stale = key.starts_with(prefix);
+            let stale = covers(prefix, key);
             if stale {
                 cx.shared.reader_bytes.sub(cost(key, links));
                 for link in links.drain(..) {

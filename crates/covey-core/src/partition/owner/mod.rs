@@ -1,28 +1,28 @@
 //! How an owner runs a call.
 
 pub(crate) mod invalidation;
-pub(crate) mod read;
 pub(crate) mod replication;
+pub(crate) mod scan;
 pub(crate) mod single_flight;
+mod stability;
 pub(crate) mod term;
-pub(crate) mod write;
+mod write;
 
+use std::cell::Cell;
 use std::ops::ControlFlow;
-use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 
 use self::term::{Deferred, Term};
-use self::write::Planner;
 use super::context::Context;
-use super::deduplication::Seen;
+use super::evaluate::{Draft, Evaluator};
 use super::replica::Replica;
 use crate::link::Origin;
 use crate::protocol::call::error::Error;
-use crate::protocol::call::op::{Op, Query};
-use crate::protocol::call::reply::{EventKind, Reply};
-use crate::protocol::change::{Change, Changes, in_chunks};
-use crate::protocol::message::{Answer, Header, LARGE, WriteId};
+use crate::protocol::call::op::Op;
+use crate::protocol::call::reply::Reply;
+use crate::protocol::call::step::{Action, Query, Step};
+use crate::protocol::message::{Answer, Header, LARGE};
 use crate::time::Instant;
 
 /// The most replies that wait in one partition.
@@ -37,9 +37,13 @@ pub(crate) struct Owner<'a> {
 }
 
 impl Owner<'_> {
-    /// The value of a plain entry, if it is not large and reading it needs no write and no wait.
-    pub(crate) fn peek(&mut self, cx: &Context, key: &[u8]) -> Option<Option<Bytes>> {
-        if !self.term.replicator.is_drained() {
+    /// The value of a plain entry, if it is not large, reading it needs no write and no wait, and it
+    /// was committed `by` then.
+    pub(crate) fn peek(&mut self, cx: &Context, key: &[u8], by: Instant) -> Option<Option<Bytes>> {
+        if !self.term.replicator.is_drained()
+            || self.term.transactions.locks.has_intent(key)
+            || (by != Instant::NEVER && by < self.committed_since(key))
+        {
             return None;
         }
         let value = match self.replica.store.read(cx.now, key) {
@@ -51,24 +55,46 @@ impl Owner<'_> {
         value
     }
 
+    fn committed_since(&self, key: &[u8]) -> Instant {
+        self.term.stability.since(self.replica.store.version_of(key))
+    }
+
     pub(crate) fn execute(&mut self, cx: &mut Context, origin: &Origin, header: &Header, op: &Op) {
         if self.term.deferred() >= MAX_DEFERRED {
             return cx.answer(origin, header.id, Answer::Busy);
         }
+        self.run_in_turn(cx, origin, header, op);
+        self.take_turns(cx);
+    }
+
+    /// Runs a call that no lock and no intent is in the way of.
+    pub(super) fn run_now(&mut self, cx: &mut Context, origin: &Origin, header: &Header, op: &Op) {
         self.expire_for(cx, op);
         let Some(answer) = self.decide(cx, origin, header, op) else { return };
         self.term.pass_on_touches(cx, self.replica);
         // A node counts its own calls, and those of the clients that it serves.
-        if let (Origin::Remote(link), Answer::Done(Ok(reply)), Some(key)) =
-            (origin, &answer, op.keys().next())
+        if let (Origin::Remote(link), Answer::Done(Ok(reply))) = (origin, &answer)
             && link.id().is_client()
         {
-            self.replica.store.catalog().of(key).counters.count(op, reply);
+            self.replica.store.catalog().count(op, reply);
         }
-        let near = match op {
-            Op::Get { key } if header.near => Some(key.clone()),
-            _ => None,
-        };
+        // The holder's last call is deferred instead, so a busy lock never waits for a backup.
+        if let Answer::Done(Ok(Reply::Held(..))) = answer {
+            return cx.answer(origin, header.id, answer);
+        }
+        let near = op.plain_read().filter(|_| header.near).cloned();
+        self.reply(cx, origin, header, answer, near);
+    }
+
+    /// Answers once every write so far is committed. The caller would keep a copy of the key `near`.
+    pub(super) fn reply(
+        &mut self,
+        cx: &mut Context,
+        origin: &Origin,
+        header: &Header,
+        answer: Answer,
+        near: Option<Bytes>,
+    ) {
         self.term.reply(
             cx,
             self.replica,
@@ -76,7 +102,7 @@ impl Owner<'_> {
         );
     }
 
-    /// The answer, or `None` for a call that now waits for a key to change, or for the disk.
+    /// The answer, or `None` for a call that now waits for a key to change, a job or the disk.
     fn decide(
         &mut self,
         cx: &mut Context,
@@ -103,21 +129,31 @@ impl Owner<'_> {
                     {
                         return Some(Answer::Busy);
                     }
-                    found => read::value(found.map(|(entry, _)| entry)).map(Reply::Value),
+                    Some((entry, _)) => {
+                        entry.value().ok_or(Error::WrongKind).map(|it| Reply::Value(Some(it)))
+                    }
+                    None => Ok(Reply::Value(None)),
                 }
             }
-            Op::Inspect { key, query } => {
-                read::inspect(cx.now, store, since, key, query, self.max_value)
-            }
+            Op::Inspect { key, query } => self.inspect(cx, key, query),
+            Op::Read(steps) => self.read(cx, steps, header.room),
             Op::Count { prefix, .. } => Ok(Reply::Count(store.count(prefix))),
             Op::Scan { prefix, cursor, limit, values, .. } => {
-                Ok(read::scan(store, since, prefix, *cursor, *limit, *values))
+                Ok(scan::scan(store, since, prefix, *cursor, *limit, *values))
             }
             Op::Write(_) | Op::Clear { .. } => return Some(self.write_once(cx, header, op)),
+            Op::Part(part) => return self.run_part(cx, origin, header, (op, part)),
+            Op::Resolve { txn, verdict, .. } => {
+                self.resolve(cx, *txn, *verdict);
+                Ok(Reply::Again)
+            }
+            Op::Inquire { decider, txn, abort, .. } => {
+                Ok(Reply::Verdict(self.verdict(cx, *decider, *txn, *abort)))
+            }
             Op::Load { key, unusable }
                 if store.get(key).is_some_and(|entry| Some(entry.version()) != *unusable) =>
             {
-                read::inspect(cx.now, store, since, key, &Query::Value, self.max_value)
+                self.inspect(cx, key, &Query::Value)
             }
             Op::Await { key, version } if store.version_of(key) != *version => Ok(Reply::Again),
             Op::Load { key, .. } | Op::Await { key, .. } if !loads.has_room(key) => {
@@ -145,128 +181,55 @@ impl Owner<'_> {
         })))
     }
 
-    /// Runs a write unless an earlier try of it has run, or may have.
-    fn write_once(&mut self, cx: &mut Context, header: &Header, op: &Op) -> Answer {
-        let Some(id) = header.write else { return Answer::NotApplied };
-        match self.replica.dedup.check(id.caller, header.id.number, id.low_water) {
-            Seen::Applied(reply) => Answer::Done(Ok(reply)),
-            Seen::BelowLowWater => Answer::NotApplied,
-            Seen::Never if id.resend_by.is_some_and(|deadline| deadline <= cx.now) => {
-                Answer::NotApplied
-            }
-            Seen::Never if cx.shared.takes_writes() => Answer::Done(self.write(cx, header, id, op)),
-            Seen::Never | Seen::NoRoom => Answer::Busy,
-        }
-    }
-
-    fn write(
-        &mut self,
-        cx: &mut Context,
-        header: &Header,
-        id: WriteId,
-        op: &Op,
-    ) -> Result<Reply, Error> {
-        let mut changes = Changes::new();
-        let reply = self.apply(cx, id.began.unwrap_or(cx.now), header.room, op, &mut changes)?;
-        // A write that did nothing needs no recorded reply: to run it again is to run it once.
-        if reply.is_applied() {
-            let dedup = Change::Dedup {
-                caller: id.caller,
-                number: header.id.number,
-                low_water: id.low_water,
-                keep: header.timeout(),
-                reply: reply.clone(),
-            };
-            self.replica.dedup.apply(cx.now, &dedup);
-            changes.push(dedup);
-            self.term.replicate(cx, self.replica, changes);
-        }
-        Ok(reply)
-    }
-
-    /// Runs one of this process's own writes, if it would commit on the spot. Its caller then
-    /// never doubts its fate, so it needs no recorded reply.
-    pub(crate) fn write_alone(
-        &mut self,
-        cx: &mut Context,
-        op: &Op,
-        room: Option<u32>,
-    ) -> Option<Result<Reply, Error>> {
-        let has_disk = self.replica.store.catalog().tier.is_some();
-        if !self.term.is_alone() || has_disk || cx.shared.eviction_lags.load(Relaxed) {
-            return None;
-        }
-        self.expire_for(cx, op);
-        let mut changes = Changes::new();
-        let result = self.apply(cx, cx.now, room, op, &mut changes);
-        if result.is_ok() && !changes.is_empty() {
-            self.term.replicate(cx, self.replica, changes);
-        }
-        Some(result)
-    }
-
-    /// Applies a write, and adds its changes to `changes`. A replay check is judged as of `began`.
-    fn apply(
-        &mut self,
-        cx: &mut Context,
+    /// A replay check is judged as of `began`.
+    pub(super) fn evaluator(
+        &self,
+        cx: &Context,
         began: Instant,
         room: Option<u32>,
-        op: &Op,
-        changes: &mut Changes,
-    ) -> Result<Reply, Error> {
-        let store = &self.replica.store;
-        let reply = match op {
-            Op::Write(steps) => {
-                let (loads, backups) = (&self.term.loads, self.term.replicator.headroom());
-                let (now, max_value) = (cx.now, self.max_value);
-                Planner { now, began, store, loads, max_value, room, backups }
-                    .plan(steps, changes)?
-            }
-            _ => {
-                changes.extend(op.keys().map(|prefix| Change::Clear { prefix: prefix.clone() }));
-                Reply::Count(op.keys().map(|prefix| store.count(prefix)).sum())
-            }
-        };
-        if reply.is_applied() {
-            self.replica.apply(cx.now, changes);
-            self.replica.last_write = Some(cx.now);
-        }
-        Ok(reply)
-    }
-
-    /// † Expiry is a removal like any other, so "missing" is said only once it is committed.
-    fn expire_for(&mut self, cx: &mut Context, op: &Op) {
-        if cx.now < self.replica.store.next_expiry() {
-            return;
-        }
-        if op.is_wide() {
-            self.expire(cx, usize::MAX);
-        } else {
-            let expired = |key: &&Bytes| {
-                self.replica.store.get(key).is_some_and(|entry| entry.has_expired(cx.now))
-            };
-            let keys = op.keys().filter(expired).cloned().collect();
-            self.remove_expired(cx, keys);
+    ) -> Evaluator<'_> {
+        Evaluator {
+            now: cx.now,
+            began,
+            store: &self.replica.store,
+            loads: &self.term.loads,
+            term: self.term.since,
+            max_value: self.max_value,
+            room,
+            last: Cell::new(None),
         }
     }
 
-    /// Removes up to `most` expired entries, and tells how many.
-    pub(crate) fn expire(&mut self, cx: &mut Context, most: usize) -> usize {
-        let keys = self.replica.store.expired(cx.now, most);
-        let count = keys.len();
-        self.remove_expired(cx, keys);
-        count
+    /// Tells the store of the uses that the evaluator, which changes nothing, is about to make.
+    pub(super) fn note_reads(&mut self, cx: &Context, steps: &[Step]) {
+        for Step { key, action, .. } in steps {
+            match action {
+                Action::Get => self.note_read(cx, key, &Query::Value),
+                Action::Read(query) => self.note_read(cx, key, query),
+                _ => {}
+            }
+        }
     }
 
-    fn remove_expired(&mut self, cx: &mut Context, keys: Vec<Bytes>) {
-        let removals =
-            keys.into_iter().map(|key| Change::Remove { key, cause: EventKind::Expired });
-        for changes in in_chunks(removals, Change::size) {
-            for key in changes.iter().filter_map(Change::key) {
-                self.replica.store.catalog().of(key).counters.expirations.add(1);
-            }
-            self.replica.apply(cx.now, &changes);
-            self.term.replicate(cx, self.replica, changes.into());
+    fn note_read(&mut self, cx: &Context, key: &[u8], query: &Query) {
+        if query.is_a_use() {
+            self.replica.store.read(cx.now, key);
+        } else if *query == Query::Watch {
+            self.replica.store.watch(key);
         }
+    }
+
+    fn inspect(&mut self, cx: &Context, key: &Bytes, query: &Query) -> Result<Reply, Error> {
+        self.note_read(cx, key, query);
+        self.evaluator(cx, cx.now, None).inspect(key, query)
+    }
+
+    fn read(&mut self, cx: &Context, steps: &[Step], room: Option<u32>) -> Result<Reply, Error> {
+        self.note_reads(cx, steps);
+        let since = steps.iter().map(|step| self.committed_since(&step.key)).max();
+        Ok(match self.evaluator(cx, cx.now, room).evaluate(&mut Draft::default(), steps)? {
+            Reply::Written(effects) => Reply::Read(effects, cx.now - since.unwrap_or(cx.now)),
+            other => other,
+        })
     }
 }

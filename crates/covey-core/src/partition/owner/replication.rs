@@ -354,6 +354,7 @@ impl Replicator {
         let more = !snapshot.is_done();
         if !more {
             changes.extend(replica.store.watermarks(cx.now).chain(replica.dedup.snapshot(cx.now)));
+            changes.extend(replica.transactions.snapshot(cx.now));
             (follower.stage, follower.acked, follower.snapshot) = (Stage::Sealing, committed, None);
         }
         let (mut chunks, mut cost) = (in_chunks(changes, Change::size).peekable(), 0);

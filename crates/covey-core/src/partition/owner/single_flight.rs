@@ -11,9 +11,11 @@ use bytes::Bytes;
 
 use crate::link::{Link, Origin};
 use crate::partition::context::Context;
-use crate::protocol::call::op::{LOAD_LEASE, Ticket};
+use crate::protocol::call::op::LOAD_LEASE;
 use crate::protocol::call::reply::Reply;
+use crate::protocol::call::step::Ticket;
 use crate::protocol::change::{Change, in_chunks};
+use crate::protocol::database::covers;
 use crate::protocol::message::{Answer, Header, TryId};
 use crate::time::Instant;
 
@@ -112,7 +114,7 @@ impl Loads {
     }
 
     fn release_under(&mut self, cx: &mut Context, prefix: &[u8]) {
-        for (_, mut watched) in self.keys.extract_if(.., |key, _| key.starts_with(prefix)) {
+        for (_, mut watched) in self.keys.extract_if(.., |key, _| covers(prefix, key)) {
             watched.wake(cx, Instant::NEVER);
         }
     }

@@ -9,11 +9,13 @@ use bytes::Bytes;
 use super::invalidation::Readers;
 use super::replication::Replicator;
 use super::single_flight::Loads;
+use super::stability::Stability;
 use crate::link::{Link, Origin};
 use crate::partition::context::Context;
 use crate::partition::replica::Replica;
+use crate::partition::transaction::errands::Errand;
+use crate::partition::transaction::open::Transactions;
 use crate::prefetch::prefetch_front;
-use crate::protocol::call::reply::Reply;
 use crate::protocol::change::Changes;
 use crate::protocol::id::{ClusterId, Epoch, NodeId};
 use crate::protocol::message::{Answer, LARGE, Message, Replication, TryId};
@@ -40,6 +42,7 @@ pub(crate) struct Deferred {
 pub(crate) struct Term {
     pub(crate) cluster: ClusterId,
     pub(crate) since: Epoch,
+    pub(crate) incarnation: Epoch,
     /// Whether its backups have been brought in sync, and it has not stopped since.
     pub(crate) serving: bool,
     /// † When every earlier owner's leases are over. Only a handover brings this forward; a
@@ -50,25 +53,33 @@ pub(crate) struct Term {
     pub(crate) loads: Loads,
     /// Each with the last write that it may depend on.
     deferred: VecDeque<(u64, Deferred)>,
+    errands: VecDeque<(u64, Vec<Errand>)>,
+    pub(super) stability: Stability,
+    pub(crate) transactions: Transactions,
 }
 
 impl Term {
     pub(crate) fn new(
         cx: &mut Context,
         cluster: ClusterId,
-        since: Epoch,
+        placement: &Placement,
         clear_at: Instant,
         catalog: &Catalog,
     ) -> Box<Self> {
+        let Placement { owner_since: since, incarnation, .. } = *placement;
         Box::new(Self {
             cluster,
             since,
+            incarnation,
             serving: false,
             clear_at,
             replicator: Replicator::new(cluster, since),
             readers: Readers::new(cx, catalog.hasher.clone()),
             loads: Loads::default(),
             deferred: VecDeque::new(),
+            errands: VecDeque::new(),
+            stability: Stability::default(),
+            transactions: Transactions::default(),
         })
     }
 
@@ -81,9 +92,35 @@ impl Term {
         self.replicator.prefetch();
     }
 
-    /// Whether no other process has to hear of a write before it is committed.
+    /// Begins to serve, once its backups are identical to `replica`.
+    pub(crate) fn serve(&mut self, cx: &Context, replica: &mut Replica) {
+        replica.store.round_idle_clocks_up();
+        for (&txn, prepared) in &replica.transactions.intents {
+            let locks = prepared.intent.locks.iter();
+            locks.for_each(|(key, mode)| self.transactions.locks.prepare(txn, key, *mode));
+        }
+        self.serving = true;
+        self.note_stability(cx, replica);
+    }
+
+    fn note_stability(&mut self, cx: &Context, replica: &Replica) {
+        if self.serving && self.replicator.is_drained() {
+            self.stability.mark(replica.store.latest(), || cx.fresh_now());
+        }
+    }
+
+    /// Sends errands out once every write so far is committed.
+    pub(crate) fn after_commit(&mut self, cx: &Context, errands: Vec<Errand>) {
+        if self.replicator.is_drained() {
+            cx.shared.errands.add(errands);
+        } else {
+            self.errands.push_back((self.replicator.position().seq, errands));
+        }
+    }
+
+    /// Whether a write would wait for no lock, and no other process has to hear of it.
     pub(crate) fn is_alone(&self) -> bool {
-        self.replicator.is_empty() && self.readers.is_empty()
+        self.replicator.is_empty() && self.readers.is_empty() && self.transactions.is_empty()
     }
 
     fn next_seq(&self) -> u64 {
@@ -110,6 +147,7 @@ impl Term {
         }
         if !self.readers.is_waiting() && self.replicator.skip() {
             cx.shared.subscribers.notify(cx.now, &changes, &cx.shared.notices);
+            self.note_stability(cx, replica);
         } else {
             self.replicator.append(cx, Arc::new(changes));
             if !self.replicator.hold_up_commits() {
@@ -142,6 +180,10 @@ impl Term {
     pub(crate) fn commit(&mut self, cx: &mut Context, mut replica: Option<&mut Replica>) {
         self.replicator.commit(cx, self.readers.cleared_through());
         let committed = self.replicator.committed();
+        replica.iter().for_each(|replica| self.note_stability(cx, replica));
+        while let Some((_, errands)) = self.errands.pop_front_if(|(seq, _)| *seq <= committed) {
+            cx.shared.errands.add(errands);
+        }
         while let Some((seq, deferred)) = self.deferred.pop_front_if(|(seq, _)| *seq <= committed) {
             self.release(cx, replica.as_deref_mut(), seq, deferred);
         }
@@ -157,20 +199,17 @@ impl Term {
         deferred: Deferred,
     ) {
         let Deferred { origin, id, mut answer, near } = deferred;
-        if let (
-            Some(key),
-            Origin::Remote(link),
-            Some(replica),
-            Answer::Done(Ok(Reply::Value(value))),
-        ) = (near, &origin, replica, &mut answer)
+        if let (Some(key), Origin::Remote(link), Some(replica), Answer::Done(Ok(reply))) =
+            (near, &origin, replica, &answer)
             && seq + 1 == self.next_seq()
             && self.serving
-            && value.as_ref().is_none_or(|value| value.len() <= LARGE)
+            && reply.plain().is_some()
+            && reply.size() <= LARGE
             && link.is_open()
             && self.readers.make_room(cx, seq + 1)
         {
             self.readers.register(cx, &key, link);
-            answer = Answer::Keep(value.take(), replica.store.lend(cx.now, &key));
+            answer = Answer::Keep(reply.clone(), replica.store.lend(cx.now, &key));
             self.pass_on_touches(cx, replica);
         }
         cx.answer(&origin, id, answer);
@@ -181,6 +220,7 @@ impl Term {
         self.serving = false;
         self.readers.revoke(cx, b"", self.next_seq());
         self.loads.wake_all(cx);
+        self.transactions.stop(cx);
     }
 
     /// Ends the term at once. Callers take their uncommitted writes to the next owner.

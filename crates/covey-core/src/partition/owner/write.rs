@@ -1,233 +1,155 @@
-//! Works out what a write would change, without changing anything.
+//! How an owner changes its replica: for a caller, at most once; and for entries that have expired.
 
-use std::time::Duration;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
-use smallvec::SmallVec;
 
-use super::read;
-use super::single_flight::Loads;
+use super::Owner;
+use crate::partition::context::Context;
+use crate::partition::deduplication::Seen;
+use crate::partition::evaluate::Draft;
 use crate::protocol::call::error::Error;
-use crate::protocol::call::op::{Action, Condition, Life, Limit, Step};
+use crate::protocol::call::op::Op;
 use crate::protocol::call::reply::{Effect, EventKind, Reply};
-use crate::protocol::change::{Change, Changes, Remaining};
-use crate::protocol::class::{Class, Headroom, MAX_STATE, Retention};
-use crate::protocol::limits::fits;
-use crate::store::catalog::CacheInfo;
-use crate::store::{Entry, Fields, Store};
-use crate::time::{Instant, at_least};
+use crate::protocol::call::step::Step;
+use crate::protocol::change::{Change, Changes, in_chunks};
+use crate::protocol::database::covers;
+use crate::protocol::message::{Answer, Header, WriteId};
+use crate::time::Instant;
 
-/// How far a hash may outgrow `max_value`. Its table of fields grows in one step, which must stay short.
-const HASH_ALLOWANCE: u64 = 112 << 20;
-
-/// The state in which a write is judged. Nothing that it touches has expired.
-pub(crate) struct Planner<'a> {
-    pub(crate) now: Instant,
-    /// When the call began.
-    pub(crate) began: Instant,
-    pub(crate) store: &'a Store,
-    pub(crate) loads: &'a Loads,
-    pub(crate) max_value: u64,
-    /// The most bytes that the reply may have.
-    pub(crate) room: Option<u32>,
-    pub(crate) backups: Headroom,
-}
-
-/// A step, with its key's entry and the id of its cache.
-struct Target<'a> {
-    step: &'a Step,
-    entry: Option<Entry<'a>>,
-    cache: usize,
-}
-
-impl Planner<'_> {
-    /// Adds the write's changes to `changes`, which must be discarded unless it says `Written`.
-    pub(crate) fn plan(&self, steps: &[Step], changes: &mut Changes) -> Result<Reply, Error> {
-        let (mut effects, mut met, mut fetched) = (SmallVec::<[Effect; 1]>::new(), true, 0);
-        let entries: SmallVec<[_; 1]> =
-            steps.iter().map(|step| self.store.get(&step.key)).collect();
-        for (step, &entry) in steps.iter().zip(&entries) {
-            met &= self.holds(step, entry);
-            let previous = read::value(entry.filter(|_| step.fetch))?;
-            fetched += previous.as_ref().map_or(0, Bytes::len);
-            effects.push(Effect { existed: entry.is_some(), previous, number: 0 });
-        }
-        fits(fetched, self.max_value, "max_value")?;
-        if self.room.is_some_and(|room| fetched > room as usize) {
-            return Ok(Reply::Oversized(fetched as u64));
-        }
-        if !met {
-            return Ok(Reply::Unmet(effects));
-        }
-        let moves = steps.iter().filter_map(|step| match &step.action {
-            Action::MoveHash { from, .. } => Some((from.clone(), step.key.clone())),
-            _ => None,
-        });
-        let (moves, mut protected) = (Vec::from_iter(moves), 0);
-        changes.extend((!moves.is_empty()).then_some(Change::Move(moves)));
-        for ((step, entry), effect) in steps.iter().zip(entries).zip(&mut effects) {
-            let target = Target { step, entry, cache: self.store.catalog().id_of(&step.key) };
-            if let Some(change) = self.change(&target, effect)? {
-                self.check_room(&target, &change, &mut protected)?;
-                changes.push(change);
+impl Owner<'_> {
+    /// Lets a write run, unless an earlier try of it has run or may have, or there is no room for it.
+    pub(crate) fn check_once(&self, cx: &Context, header: &Header) -> Result<WriteId, Answer> {
+        let id = header.write.ok_or(Answer::NotApplied)?;
+        Err(match self.replica.dedup.check(id.caller, header.id.number, id.low_water) {
+            Seen::Applied(reply) => Answer::Done(Ok(reply)),
+            Seen::BelowLowWater => Answer::NotApplied,
+            Seen::Never if id.resend_by.is_some_and(|deadline| deadline <= cx.now) => {
+                Answer::NotApplied
             }
-        }
-        Ok(Reply::Written(effects))
+            Seen::Never if cx.shared.takes_writes() => return Ok(id),
+            Seen::Never | Seen::NoRoom => Answer::Busy,
+        })
     }
 
-    fn holds(&self, Step { key, when, .. }: &Step, entry: Option<Entry>) -> bool {
-        match when {
-            Condition::Always => true,
-            Condition::Missing => entry.is_none(),
-            Condition::Unseen(age) => {
-                entry.is_none() && self.store.complete_since(key) + at_least(*age) <= self.began
-            }
-            Condition::Present => entry.is_some(),
-            Condition::Version(version) => self.store.version_of(key) == *version,
-            Condition::Equals(value) => entry.and_then(Entry::value).as_ref() == Some(value),
-            Condition::Loading(ticket) => self.loads.stands(key, *ticket),
-        }
-    }
-
-    fn change(&self, target: &Target, effect: &mut Effect) -> Result<Option<Change>, Error> {
-        let &Target { step, entry, .. } = target;
-        let key = step.key.clone();
-        let put = |value: Bytes, life, pinned| {
-            let class =
-                if pinned { Class::Protected } else { class_of(step.stateful, value.len()) };
-            let (life, retention) = (self.resolve(target, life), self.retention(target, class));
-            Change::Put { key: step.key.clone(), value, life, retention }
+    pub(super) fn write_once(&mut self, cx: &mut Context, header: &Header, op: &Op) -> Answer {
+        let began = match self.check_once(cx, header) {
+            Ok(id) => id.began.unwrap_or(cx.now),
+            Err(answer) => return answer,
         };
-        Ok(Some(match &step.action {
-            Action::Check => return Ok(None),
-            Action::Put { value, life, pinned } => put(value.clone(), *life, *pinned),
-            // Removing a missing key still voids a load of it.
-            Action::Remove if entry.is_none() && !self.loads.is_loading(&key) => return Ok(None),
-            Action::Remove => Change::Remove { key, cause: EventKind::Removed },
-            Action::Incr { by, life } => {
-                effect.number =
-                    entry.map_or(Ok(0), integer)?.checked_add(*by).ok_or(Error::Overflow)?;
-                let value =
-                    Bytes::copy_from_slice(itoa::Buffer::new().format(effect.number).as_bytes());
-                let pinned = entry.is_some_and(|entry| entry.class() == Class::Protected);
-                put(value, if entry.is_some() { Life::KEEP } else { *life }, pinned)
-            }
-            Action::SetLife(_) if entry.is_none() => return Ok(None),
-            Action::SetLife(life) => Change::Life { key, life: self.resolve(target, *life) },
-            Action::Fields { edits, life, .. } | Action::MoveHash { edits, life, .. } => {
-                let base = self.base(target);
-                let old = base.map(|base| base.fields().ok_or(Error::WrongKind)).transpose()?;
-                effect.number = Fields::growth(old, edits, |_, _| 1);
-                if old.map_or(0, |old| old.map.len() as i64) + effect.number == 0 {
-                    return Ok(entry
-                        .or(base)
-                        .map(|_| Change::Remove { key, cause: EventKind::Removed }));
-                }
-                let growth =
-                    Fields::growth(old, edits, |field, value| (field.len() + value.len()) as u64);
-                let len = old.map_or(0, |old| old.len).saturating_add_signed(growth as isize);
-                // A write to some fields leaves the others, which may be a quota.
-                let stateful =
-                    step.stateful || base.is_some_and(|base| base.class() == Class::State);
-                let (life, retention) =
-                    (self.resolve(target, *life), self.retention(target, class_of(stateful, len)));
-                Change::Fields {
-                    key,
-                    edits: edits.clone(),
-                    replace: old.is_none(),
-                    life,
-                    retention,
-                }
-            }
-        }))
-    }
-
-    /// The entry whose fields a step edits.
-    fn base<'a>(&'a self, target: &Target<'a>) -> Option<Entry<'a>> {
-        match &target.step.action {
-            Action::MoveHash { from, .. } => self.store.get(from),
-            action => target.entry.filter(|_| !action.replaces()),
+        let mut changes = Changes::new();
+        let result = self.plan(cx, began, header.room, op, &mut changes);
+        // A write that did nothing needs no recorded reply: to run it again is to run it once.
+        if let Some(reply) = result.as_ref().ok().filter(|reply| reply.is_applied()) {
+            self.write_changes(cx, changes, header.record(reply.clone()));
         }
+        Answer::Done(result)
     }
 
-    fn retention(&self, target: &Target, class: Class) -> Retention {
-        self.store.retention_after_write(
-            self.now,
-            target.cache,
-            &target.step.key,
-            target.entry,
-            class,
-        )
+    /// Runs one of this process's own writes, if it would commit on the spot. Its caller then
+    /// never doubts its fate, so it needs no recorded reply.
+    pub(crate) fn write_alone(
+        &mut self,
+        cx: &mut Context,
+        op: &Op,
+        room: Option<u32>,
+    ) -> Option<Result<Reply, Error>> {
+        let has_disk = self.replica.store.catalog().tier.is_some();
+        if !self.term.is_alone() || has_disk || cx.shared.eviction_lags.load(Relaxed) {
+            return None;
+        }
+        self.expire_for(cx, op);
+        let mut changes = Changes::new();
+        let result = self.plan(cx, cx.now, room, op, &mut changes);
+        if result.is_ok() && !changes.is_empty() {
+            self.replica.last_write = Some(cx.now);
+            self.write_changes(cx, changes, None);
+        }
+        Some(result)
     }
 
-    fn resolve(&self, target: &Target, life: Life) -> Remaining {
-        let one = |limit, setting: Option<Duration>, from_files: Option<Duration>, kept| {
-            let limit = match (limit, kept) {
-                (Limit::Keep, Some(kept)) => kept,
-                (Limit::Keep | Limit::Default, _) => setting,
-                (Limit::Preferred(duration), _) => from_files.or(Some(duration)),
-                (Limit::Never, _) => None,
-                (Limit::After(duration), _) => Some(duration),
-            };
-            limit.filter(|&limit| limit != Duration::MAX)
+    /// Works out a write's reply, and adds its changes to `changes`.
+    fn plan(
+        &mut self,
+        cx: &mut Context,
+        began: Instant,
+        room: Option<u32>,
+        op: &Op,
+        changes: &mut Changes,
+    ) -> Result<Reply, Error> {
+        if let Op::Clear { prefix, .. } = op {
+            self.term.transactions.abort_holders(cx, |key| covers(prefix, key));
+            changes.push(Change::Clear { prefix: prefix.clone() });
+            return Ok(Reply::Count(self.replica.store.count(prefix)));
+        }
+        self.note_reads(cx, op.steps());
+        let (evaluator, mut draft) = (self.evaluator(cx, began, room), Draft::default());
+        let has_run = |(step, effect): (&Step, &Effect)| {
+            effect.skipped.is_none() && (step.action.changes() || !step.optional)
         };
-        let (CacheInfo { settings, from_files, .. }, kept) =
-            (self.store.catalog().at(target.cache), target.entry.map(|entry| entry.life(self.now)));
-        Remaining {
-            ttl: one(life.ttl, settings.ttl, from_files.ttl, kept.map(|kept| kept.ttl)),
-            idle: one(life.idle, settings.idle, from_files.idle, kept.map(|kept| kept.idle)),
+        match evaluator.evaluate(&mut draft, op.steps())? {
+            Reply::Written(effects) if op.steps().iter().zip(&effects).any(has_run) => {
+                evaluator.finish(draft, self.term.replicator.headroom(), changes)?;
+                Ok(Reply::Written(effects))
+            }
+            Reply::Written(effects) => Ok(Reply::Unmet(effects)),
+            other => Ok(other),
         }
     }
 
-    /// Refuses an entry that could never fit, and one for which there is no room now. `protected`
-    /// counts what the write adds to the protected entries.
-    fn check_room(
-        &self,
-        target: &Target,
-        change: &Change,
-        protected: &mut u64,
-    ) -> Result<(), Error> {
-        let (weight, class) = match change {
-            Change::Put { key, value, retention, .. } => {
-                (Entry::weight_of(key.len(), value.len()), retention.class)
-            }
-            Change::Fields { key, edits, retention, .. } => {
-                let base = self.base(target);
-                let growth = Fields::growth(base.and_then(Entry::fields), edits, Fields::weight_of);
-                let weight = base.map_or(Entry::weight_of(key.len(), 0), Entry::weight);
-                (weight.saturating_add_signed(growth), retention.class)
-            }
-            _ => return Ok(()),
-        };
-        let catalog = self.store.catalog();
-        let cache = catalog.at(target.cache);
-        fits(weight as usize, cache.settings.max_size.unwrap_or(u64::MAX), "max_size")?;
-        fits(weight as usize, catalog.budget, "memory")?;
-        fits(weight as usize, self.max_value.saturating_add(HASH_ALLOWANCE), "max_value")?;
-        let is_protected = |class| class == Class::Protected || cache.rejects();
-        let old = target.entry.filter(|old| is_protected(old.class()) == is_protected(class));
-        match weight.saturating_sub(old.map_or(0, Entry::weight)) {
-            0 => Ok(()),
-            growth if is_protected(class) => {
-                *protected += growth;
-                catalog.admit(cache, Class::Protected, *protected, self.backups)
-            }
-            _ if class == Class::State && old.is_some_and(|old| old.class() == class) => Ok(()),
-            _ => catalog.admit(cache, class, weight, self.backups),
+    /// Applies changes and sends them out as one write, with the `record` of a caller's reply.
+    pub(crate) fn write_changes(
+        &mut self,
+        cx: &mut Context,
+        mut changes: Changes,
+        record: Option<Change>,
+    ) {
+        if let Some(record) = record {
+            changes.push(record);
+            self.replica.last_write = Some(cx.now);
+        }
+        self.replica.apply(cx.now, &changes);
+        self.term.replicate(cx, self.replica, changes);
+    }
+
+    pub(crate) fn has_expired(&self, cx: &Context, key: &[u8]) -> bool {
+        self.replica.store.get(key).is_some_and(|entry| entry.has_expired(cx.now))
+    }
+
+    /// † Expiry is a removal like any other, so "missing" is said only once it is committed.
+    pub(super) fn expire_for(&mut self, cx: &mut Context, op: &Op) {
+        if cx.now < self.replica.store.next_expiry() {
+            return;
+        }
+        if op.is_wide() {
+            self.expire(cx, usize::MAX);
+        } else {
+            let mut keys =
+                Vec::from_iter(op.keys().filter(|key| self.has_expired(cx, key)).cloned());
+            keys.sort_unstable();
+            keys.dedup();
+            self.remove_expired(cx, keys);
         }
     }
-}
 
-/// The class of an entry with `len` bytes that is not protected.
-fn class_of(stateful: bool, len: usize) -> Class {
-    if stateful && len <= MAX_STATE { Class::State } else { Class::Cached }
-}
+    /// Removes up to `most` expired entries, and tells how many.
+    pub(crate) fn expire(&mut self, cx: &mut Context, most: usize) -> usize {
+        let keys = self.replica.store.expired(cx.now, most);
+        let count = keys.len();
+        self.remove_expired(cx, keys);
+        count
+    }
 
-/// Only a number's one plain spelling counts, as in Redis: no sign but `-`, and no leading zero.
-fn integer(entry: Entry) -> Result<i64, Error> {
-    let digits = entry.value().ok_or(Error::WrongKind)?;
-    let number = str::from_utf8(&digits).ok().and_then(|text| text.parse::<i64>().ok());
-    number
-        .filter(|&number| itoa::Buffer::new().format(number).as_bytes() == digits)
-        .ok_or(Error::NotAnInteger)
+    fn remove_expired(&mut self, cx: &mut Context, mut keys: Vec<Bytes>) {
+        let held = keys.extract_if(.., |key| self.term.transactions.locks.is_held(key));
+        held.for_each(|key| self.replica.store.expire_later(&key));
+        let removals =
+            keys.into_iter().map(|key| Change::Remove { key, cause: EventKind::Expired });
+        for changes in in_chunks(removals, Change::size) {
+            for key in changes.iter().filter_map(Change::key) {
+                self.replica.store.catalog().of(key).counters.expirations.add(1);
+            }
+            self.write_changes(cx, changes.into(), None);
+        }
+    }
 }

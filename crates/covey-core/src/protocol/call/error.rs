@@ -22,6 +22,10 @@ pub enum Error {
     /// Too many calls are waiting.
     #[error("too many calls are waiting for the key's owner; try again more slowly")]
     Overloaded,
+    /// A transaction has lost one of its locks. A transaction's own calls give this, and it then runs
+    /// again by itself.
+    #[error("the transaction lost a lock, and must run again")]
+    Conflict,
     /// The cache has reached its own `max_size`, and what takes the room may not be evicted.
     #[error("the cache is full of entries that may not be evicted; raise its `max_size`")]
     Full,
@@ -104,6 +108,7 @@ impl fmt::Debug for Error {
             Self::Timeout => f.write_str("Timeout"),
             Self::OutcomeUnknown => f.write_str("OutcomeUnknown"),
             Self::Overloaded => f.write_str("Overloaded"),
+            Self::Conflict => f.write_str("Conflict"),
             Self::Full => f.write_str("Full"),
             Self::OutOfMemory { cache } => write!(f, "OutOfMemory {{ cache: {cache:?} }}"),
             Self::KeyTooLarge { size, limit } => {

@@ -5,3 +5,5 @@ pub(crate) mod availability;
 pub(crate) mod error;
 pub(crate) mod op;
 pub(crate) mod reply;
+pub(crate) mod step;
+pub(crate) mod transaction;

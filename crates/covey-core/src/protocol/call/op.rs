@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use smallvec::{SmallVec, smallvec};
+use smallvec::smallvec;
 
-use crate::protocol::attachment;
+use super::step::{Action, Condition, Query, Step, Steps, Ticket};
+use super::transaction::{Decider, Mode, Part, Then, TxnId, Verdict};
 use crate::protocol::id::{PartitionId, Version};
 
 /// The longest key, with its cache's name.
@@ -25,9 +26,11 @@ pub enum Op {
     Get { key: Bytes },
     /// Reads an entry at its owner, with its version and lifetime. Answered by `Entry`.
     Inspect { key: Bytes, query: Query },
-    /// Checks every step's condition and then, if all hold, applies every action, atomically.
-    /// The keys must be distinct and share a slot. Answered by `Written` or `Unmet`.
-    Write(SmallVec<[Step; 1]>),
+    /// Evaluates steps on the keys of one partition, and applies their changes atomically. Answered
+    /// by `Written` or `Unmet`.
+    Write(Steps),
+    /// Evaluates steps that change nothing, on the keys of one partition. Answered by `Read`.
+    Read(Steps),
     /// Removes a partition's entries whose keys start with `prefix`. Answered by `Count`.
     Clear { partition: PartitionId, prefix: Bytes },
     /// Counts a partition's entries whose keys start with `prefix`. Answered by `Count`.
@@ -43,12 +46,62 @@ pub enum Op {
     HoldLoad { key: Bytes, ticket: Ticket, keep: bool },
     /// Waits, for a second at most, until the key no longer has `version`. Answered by `Again`.
     Await { key: Bytes, version: Version },
+    /// One call of a [`Transaction`](crate::Transaction).
+    Part(Box<Part>),
+    /// Ends a transaction's locks or its intent in a partition. The owner of the `decider`, if one is
+    /// named, wants to know when that is committed. Answered by `Again`.
+    Resolve { partition: PartitionId, txn: TxnId, verdict: Verdict, decider: Option<PartitionId> },
+    /// Asks how a transaction that is prepared in `participant` has ended. With `abort`, one that is
+    /// still running is aborted. Answered by `Verdict`.
+    Inquire { decider: Decider, txn: TxnId, participant: PartitionId, abort: bool },
 }
 
 impl Op {
     /// Whether it changes entries, and so must take effect at most once.
     pub(crate) fn is_write(&self) -> bool {
-        matches!(self, Self::Write(_) | Self::Clear { .. })
+        match self {
+            Self::Part(part) => !matches!(part.then, Then::Hold | Then::Release { .. }),
+            _ => matches!(self, Self::Write(_) | Self::Clear { .. }),
+        }
+    }
+
+    /// Whether it is a write, or may lead to one.
+    pub fn may_change(&self) -> bool {
+        self.is_write()
+            || matches!(self, Self::Part(part) if part.mode == Mode::Exclusive)
+            || self.steps().iter().any(|step| step.action.changes())
+    }
+
+    /// Whether its sender may hold locks while it waits.
+    pub fn holds_locks(&self) -> bool {
+        matches!(self, Self::Part(part) if part.holds_others)
+    }
+
+    /// Whether its sender acts for the cluster, as no remote client may.
+    pub(crate) fn is_for_members(&self) -> bool {
+        match self {
+            Self::Part(part) => matches!(part.then, Then::Forward(_)),
+            Self::Resolve { verdict, .. } => *verdict != Verdict::Aborted,
+            _ => matches!(self, Self::Inquire { .. }),
+        }
+    }
+
+    /// The key, if it only reads one plain value, and so may leave a near copy.
+    pub(crate) fn plain_read(&self) -> Option<&Bytes> {
+        match (self, self.steps()) {
+            (Self::Get { key }, _) | (Self::Read(_), [Step { key, action: Action::Get, .. }]) => {
+                Some(key)
+            }
+            _ => None,
+        }
+    }
+
+    pub(crate) fn steps(&self) -> &[Step] {
+        match self {
+            Self::Write(steps) | Self::Read(steps) => steps,
+            Self::Part(part) => &part.steps,
+            _ => &[],
+        }
     }
 
     /// Whether it may go through a whole partition.
@@ -62,8 +115,7 @@ impl Op {
 
     /// Its keys, or its prefix.
     pub(crate) fn keys(&self) -> impl Iterator<Item = &Bytes> {
-        let (one, steps) = match self {
-            Self::Write(steps) => (None, &steps[..]),
+        let one = match self {
             Self::Get { key }
             | Self::Inspect { key, .. }
             | Self::Load { key, .. }
@@ -71,68 +123,10 @@ impl Op {
             | Self::Await { key, .. }
             | Self::Clear { prefix: key, .. }
             | Self::Count { prefix: key, .. }
-            | Self::Scan { prefix: key, .. } => (Some(key), &[][..]),
+            | Self::Scan { prefix: key, .. } => Some(key),
+            _ => None,
         };
-        one.into_iter().chain(steps.iter().map(|step| &step.key))
-    }
-}
-
-/// The right to load one missing key. Any write to the key voids it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ticket(pub(crate) u64);
-
-/// How much of an entry [`Op::Inspect`] returns.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Query {
-    /// Its kind, size and lifetime. This alone does not count as a use of the entry.
-    Head,
-    /// Also the value, if it is a plain one.
-    Value,
-    /// Also those of these fields that exist, if it is a hash.
-    Fields(Vec<Bytes>),
-    /// Also a page of its fields, if it is a hash. The first cursor is 0.
-    Page {
-        /// Where the last page ended.
-        cursor: u64,
-        /// The most fields to return. `u32::MAX` asks for as many as one reply can hold.
-        limit: u32,
-    },
-}
-
-/// What a write does to one key.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Step {
-    /// The key.
-    pub key: Bytes,
-    /// What must hold, or the whole write does nothing.
-    pub when: Condition,
-    /// What to do.
-    pub action: Action,
-    /// Whether to return the plain value that the key had. A hash then fails the write.
-    pub fetch: bool,
-    /// Whether the caller acts on what the key held, as it does with a lock or a quota. A small
-    /// entry then outlasts cached ones.
-    pub stateful: bool,
-}
-
-impl Step {
-    /// An unconditional step.
-    pub fn new(key: Bytes, action: Action) -> Self {
-        let stateful = matches!(action, Action::Incr { .. });
-        Self { key, when: Condition::Always, action, fetch: false, stateful }
-    }
-
-    /// Makes the write depend on `condition`.
-    #[must_use]
-    pub fn when(self, condition: Condition) -> Self {
-        let depends = !matches!(condition, Condition::Always | Condition::Loading(_));
-        Self { when: condition, stateful: self.stateful || depends, ..self }
-    }
-
-    /// Asks for the value that the key had.
-    #[must_use]
-    pub fn fetch(self) -> Self {
-        Self { fetch: true, stateful: true, ..self }
+        one.into_iter().chain(self.steps().iter().flat_map(Step::keys))
     }
 }
 
@@ -140,106 +134,4 @@ impl From<Step> for Op {
     fn from(step: Step) -> Self {
         Self::Write(smallvec![step])
     }
-}
-
-/// What must be true of a key for a write to happen.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Condition {
-    /// Nothing.
-    Always,
-    /// It has no entry.
-    Missing,
-    /// It has no entry, and its cache's memory of it had been complete for at least this long
-    /// when the call began.
-    Unseen(Duration),
-    /// It has an entry.
-    Present,
-    /// It has not changed since it had this version. For a missing key, the removal of another
-    /// key of its partition can also count as a change.
-    Version(Version),
-    /// It has this plain value.
-    Equals(#[serde(with = "attachment")] Bytes),
-    /// This right to load it still stands.
-    Loading(Ticket),
-}
-
-/// What a write does to a key.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[allow(missing_docs, reason = "each variant's text explains its fields")]
-pub enum Action {
-    /// Nothing: the step is there for its condition.
-    Check,
-    /// Stores a plain value in place of whatever was there. A `pinned` entry is never evicted.
-    Put {
-        #[serde(with = "attachment")]
-        value: Bytes,
-        life: Life,
-        pinned: bool,
-    },
-    /// Removes the entry.
-    Remove,
-    /// Adds to a counter, which starts from 0. `life` counts only when this creates it.
-    Incr { by: i64, life: Life },
-    /// Changes the lifetime of the entry, if there is one.
-    SetLife(Life),
-    /// Sets (`Some`) and removes (`None`) fields of a hash, which exists while it has any. With
-    /// `replace`, whatever the key held goes first. No field may be named twice.
-    Fields { edits: Vec<(Bytes, Option<Bytes>)>, replace: bool, life: Life },
-    /// Takes over the hash of the key `from`, however large, and then edits it. Another step must
-    /// remove or replace `from`.
-    MoveHash { from: Bytes, edits: Vec<(Bytes, Option<Bytes>)>, life: Life },
-}
-
-impl Action {
-    /// Whether nothing of what the key held is left after it.
-    pub(crate) fn replaces(&self) -> bool {
-        matches!(
-            self,
-            Self::Put { .. }
-                | Self::Remove
-                | Self::Fields { replace: true, .. }
-                | Self::MoveHash { .. }
-        )
-    }
-
-    /// Stores a plain value that may be evicted.
-    pub fn put(value: Bytes, life: Life) -> Self {
-        Self::Put { value, life, pinned: false }
-    }
-}
-
-/// How long an entry lives.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Life {
-    /// Counted from this write.
-    pub ttl: Limit,
-    /// Counted from the last read or write.
-    pub idle: Limit,
-}
-
-impl Life {
-    /// The limits that the entry already has.
-    pub const KEEP: Self = Self { ttl: Limit::Keep, idle: Limit::Keep };
-
-    /// Ends `ttl` after the write, or earlier by the cache's idle limit.
-    pub fn ttl(ttl: Duration) -> Self {
-        Self { ttl: Limit::After(ttl), idle: Limit::Default }
-    }
-}
-
-/// One limit on an entry's life.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Limit {
-    /// The cache's setting.
-    #[default]
-    Default,
-    /// What the entry has now or, for a new entry, the cache's setting.
-    Keep,
-    /// This long, unless the members' files set this limit for the cache. [`Duration::MAX`] is no
-    /// limit.
-    Preferred(Duration),
-    /// No limit.
-    Never,
-    /// This long.
-    After(Duration),
 }

@@ -6,9 +6,15 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::op::Ticket;
+use super::error::Error;
+use super::step::Ticket;
+use super::transaction::{Grant, Verdict};
 use crate::protocol::attachment;
+use crate::protocol::change::size_of_field;
 use crate::protocol::id::Version;
+
+/// One effect for each step.
+pub type Effects = SmallVec<[Effect; 1]>;
 
 /// The answer to a call that did not fail.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,10 +23,19 @@ pub enum Reply {
     Value(#[serde(with = "attachment::optional")] Option<Bytes>),
     /// A key's state.
     Entry(Box<Lookup>),
-    /// The write was applied. There is one effect for each step.
-    Written(SmallVec<[Effect; 1]>),
-    /// A condition did not hold, so nothing changed. The effects say what each step found.
-    Unmet(SmallVec<[Effect; 1]>),
+    /// The write was applied.
+    Written(Effects),
+    /// Nothing changed, because a condition did not hold or every change was skipped. The effects
+    /// end with the step that stopped the others, if one did.
+    Unmet(Effects),
+    /// What steps read, and for how long all of it had been committed at the least.
+    Read(Effects, Duration),
+    /// A transaction's steps were evaluated, and it holds their keys' locks.
+    Held(Effects, Box<Grant>),
+    /// A forwarded transaction has ended, and its coordinator says this.
+    Ran(Bytes),
+    /// How a transaction has ended, or `None` while it runs.
+    Verdict(Option<Verdict>),
     /// A number of entries.
     Count(u64),
     /// Part of a scan.
@@ -45,25 +60,37 @@ impl Reply {
         !matches!(self, Self::Unmet(_) | Self::Oversized(_))
     }
 
+    /// The value that answers a plain read.
+    pub(crate) fn plain(&self) -> Option<&Option<Bytes>> {
+        match self {
+            Self::Value(value) => Some(value),
+            Self::Read(effects, _) => match &effects[..] {
+                [Effect { previous, skipped: None, .. }] => Some(previous),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
     /// The bytes of the keys and values in it.
     pub(crate) fn size(&self) -> usize {
         let len = |value: &Option<Bytes>| value.as_ref().map_or(0, Bytes::len);
         match self {
             Self::Value(value) => len(value),
-            Self::Entry(lookup) => match lookup.found.as_ref().map(|found| &found.content) {
-                Some(Content::Plain { value, .. }) => len(value),
-                Some(Content::Hash { fields, .. }) => {
-                    fields.iter().map(|(field, value)| field.len() + value.len()).sum()
-                }
-                None => 0,
-            },
-            Self::Written(effects) | Self::Unmet(effects) => {
-                effects.iter().map(|effect| len(&effect.previous)).sum()
-            }
+            Self::Entry(lookup) => lookup.found.as_ref().map_or(0, Found::size),
+            Self::Written(effects)
+            | Self::Unmet(effects)
+            | Self::Read(effects, _)
+            | Self::Held(effects, _) => effects.iter().map(Effect::size).sum(),
+            Self::Ran(reply) => reply.len(),
             Self::Page { entries, .. } => {
                 entries.iter().map(|entry| entry.key.len() + len(&entry.value)).sum()
             }
-            Self::Count(_) | Self::Load(_) | Self::Again | Self::Oversized(_) => 0,
+            Self::Count(_)
+            | Self::Load(_)
+            | Self::Verdict(_)
+            | Self::Again
+            | Self::Oversized(_) => 0,
         }
     }
 }
@@ -88,6 +115,17 @@ pub struct Found {
     pub idle: Option<Duration>,
 }
 
+impl Found {
+    fn size(&self) -> usize {
+        match &self.content {
+            Content::Plain { value, .. } => value.as_ref().map_or(0, Bytes::len),
+            Content::Hash { fields, .. } => {
+                fields.iter().map(|(field, value)| size_of_field(field, value)).sum()
+            }
+        }
+    }
+}
+
 /// What an entry holds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Content {
@@ -110,7 +148,7 @@ pub enum Content {
     },
 }
 
-/// What one step of a write found and did.
+/// What one step found and did.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Effect {
     /// Whether the key had an entry before.
@@ -118,8 +156,49 @@ pub struct Effect {
     /// The value that it had, if the step asked for it.
     #[serde(with = "attachment::optional")]
     pub previous: Option<Bytes>,
-    /// A counter's new value, or the number of fields that a hash gained (or, below 0, lost).
+    /// A counter's new value, a spliced value's new length, or the number of fields that a hash
+    /// gained (or, below 0, lost).
     pub number: i64,
+    /// The entry, if the step returns it.
+    pub found: Option<Box<Found>>,
+    /// Why it did nothing, if so.
+    pub skipped: Option<Skip>,
+}
+
+impl Effect {
+    /// The bytes of the values in it.
+    pub fn size(&self) -> usize {
+        self.previous.as_ref().map_or(0, Bytes::len) + self.found.as_deref().map_or(0, Found::size)
+    }
+}
+
+/// Why a step did nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Skip {
+    /// Its condition did not hold.
+    Unmet,
+    /// The key holds another kind of value.
+    WrongKind,
+    /// What it would add to is no 64-bit integer.
+    NotAnInteger,
+    /// The sum would not fit in 64 bits.
+    Overflow,
+    /// One of the two that it would add is no number.
+    NotAFloat,
+    /// The sum would not be finite.
+    NotFinite,
+}
+
+impl Skip {
+    /// What fails the call, if the step is not optional.
+    pub(crate) fn error(self) -> Option<Error> {
+        match self {
+            Self::Unmet => None,
+            Self::WrongKind => Some(Error::WrongKind),
+            Self::NotAnInteger | Self::NotAFloat => Some(Error::NotAnInteger),
+            Self::Overflow | Self::NotFinite => Some(Error::Overflow),
+        }
+    }
 }
 
 /// One entry of a scan.

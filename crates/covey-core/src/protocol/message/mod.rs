@@ -29,7 +29,7 @@ use super::limits;
 use crate::time::Instant;
 
 /// The version of these messages. A change to how any of them is encoded needs a new one.
-pub const PROTOCOL: u16 = 2;
+pub const PROTOCOL: u16 = 3;
 
 /// Values over this size travel apart from small calls, and are not kept near.
 pub const LARGE: usize = 64 * 1024;
@@ -145,6 +145,18 @@ impl Header {
     pub(crate) fn timeout(&self) -> Duration {
         Duration::from_millis(self.timeout_ms.into())
     }
+
+    /// As it is once its call has waited this long.
+    pub(crate) fn after(self, waited: Duration) -> Self {
+        let waited = waited.as_millis().try_into().unwrap_or(u32::MAX);
+        Self { timeout_ms: self.timeout_ms.saturating_sub(waited), ..self }
+    }
+
+    /// The change that records a write's reply.
+    pub(crate) fn record(&self, reply: Reply) -> Option<Change> {
+        let (WriteId { caller, low_water, .. }, number) = (self.write?, self.id.number);
+        Some(Change::Dedup { caller, number, low_water, keep: self.timeout(), reply })
+    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -171,8 +183,8 @@ pub struct Response {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Answer {
     Done(Result<Reply, Error>),
-    /// A value that the caller may keep, for at most this long from when it asked.
-    Keep(Option<Bytes>, Option<Duration>),
+    /// A plain read's reply, whose value the caller may keep for at most this long from when it asked.
+    Keep(Reply, Option<Duration>),
     /// This node does not serve the partition now.
     NotApplied,
     /// Not applied either: a queue is full.
@@ -225,14 +237,13 @@ impl Response {
 }
 
 impl Answer {
-    /// Whether this is worth refusing when its caller reads slowly. A write's reply never is,
-    /// because the refusal would say that it was not applied.
+    /// Whether this is worth refusing when its caller reads slowly. A write's or a transaction's
+    /// reply never is, because the refusal would say that it was not applied.
     pub(crate) fn is_bulky_read(&self) -> bool {
         const BULKY: usize = 1024;
         match self {
-            Self::Done(Ok(Reply::Written(_))) => false,
-            Self::Done(Ok(reply)) => reply.size() > BULKY,
-            Self::Keep(value, _) => value.as_ref().is_some_and(|value| value.len() > BULKY),
+            Self::Done(Ok(Reply::Written(_) | Reply::Held(..) | Reply::Ran(_))) => false,
+            Self::Done(Ok(reply)) | Self::Keep(reply, _) => reply.size() > BULKY,
             _ => false,
         }
     }

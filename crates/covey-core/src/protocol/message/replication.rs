@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::call::op::Ticket;
+use crate::protocol::call::step::Ticket;
 use crate::protocol::change::{Change, Changes};
 use crate::protocol::class::Class;
 use crate::protocol::id::{ClusterId, Epoch};

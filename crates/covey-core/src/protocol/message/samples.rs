@@ -6,9 +6,12 @@ use smallvec::smallvec;
 
 use super::frame::{Inbound, Outbound};
 use super::*;
-use crate::protocol::call::op::{Action, Condition, Life, Limit, Query, Step, Ticket};
-use crate::protocol::call::reply::{Content, Effect, EventKind, Found, Listed, Lookup};
-use crate::protocol::change::{Change, Remaining};
+use crate::protocol::call::reply::{Content, Effect, EventKind, Found, Listed, Lookup, Skip};
+use crate::protocol::call::step::{
+    Action, Condition, FieldAction, Life, Limit, Query, Step, Ticket,
+};
+use crate::protocol::call::transaction::{Decider, Grant, Mode, Part, Then, TxnId, Verdict};
+use crate::protocol::change::{Change, Intent, Remaining};
 use crate::protocol::class::{Class, Headroom, Retention};
 use crate::protocol::id::{Ballot, NodeId, Version};
 use crate::protocol::settings::{
@@ -19,6 +22,8 @@ use crate::protocol::view::{Member, Placement, Profile, Role, View};
 
 const CLUSTER: ClusterId = ClusterId(1);
 const PARTITION: PartitionId = PartitionId(2);
+const TXN: TxnId = TxnId { started: 1, nonce: 2 };
+const DECIDER: Decider = Decider { partition: PARTITION, cluster: CLUSTER, incarnation: Epoch(3) };
 const STREAM: StreamId = StreamId { owner_since: Epoch(3), number: 4 };
 const TRY: TryId = TryId { number: 5, attempt: 6 };
 const CALLER: CallerId = CallerId(*b"a caller");
@@ -192,12 +197,43 @@ fn ops() -> Vec<Op> {
             Action::Fields { edits: vec![(KEY, Some(VALUE))], replace: true, life: Life::KEEP },
         ),
         (
-            Condition::Always,
-            Action::MoveHash { from: VALUE, edits: vec![(KEY, None)], life: Life::KEEP },
+            Condition::Ttl(Box::new(secs(1)..=secs(2))),
+            Action::MoveHash { from: VALUE, life: Life::KEEP },
         ),
     ];
+    let field = |action| Action::Field { name: KEY, action };
+    let actions = [
+        Action::Get,
+        Action::Read(Query::Head),
+        Action::AddFloat(VALUE),
+        Action::Splice { offset: Some(1), part: VALUE },
+        field(FieldAction::SetNew(VALUE)),
+        field(FieldAction::Incr(1)),
+        field(FieldAction::AddFloat(VALUE)),
+    ];
+    let sequels = [
+        Then::Hold,
+        Then::Prepare(DECIDER),
+        Then::Commit { participants: vec![PARTITION], reply: Some(VALUE) },
+        Then::Release { reply: None },
+        Then::Forward(VALUE),
+    ];
+    let part = |then| {
+        let (steps, mode) = (smallvec![Step::new(KEY, Action::Check)], Mode::Exclusive);
+        Part {
+            txn: TXN,
+            partition: PARTITION,
+            is_first: true,
+            holds_others: false,
+            mode,
+            steps,
+            then,
+        }
+    };
     let queries = [
         Query::Head,
+        Query::Watch,
+        Query::All,
         Query::Value,
         Query::Fields(vec![VALUE]),
         Query::Page { cursor: 1, limit: 2 },
@@ -216,13 +252,26 @@ fn ops() -> Vec<Op> {
         Op::Load { key: KEY, unusable: Some(Version(1)) },
         Op::HoldLoad { key: KEY, ticket: Ticket(2), keep: true },
         Op::Await { key: KEY, version: Version(1) },
+        Op::Read(actions.into_iter().map(|action| Step::new(KEY, action)).collect()),
+        Op::Inquire { decider: DECIDER, txn: TXN, participant: PARTITION, abort: true },
     ];
+    all.extend(sequels.map(|then| Op::Part(Box::new(part(then)))));
+    all.extend([Verdict::Committed, Verdict::Aborted, Verdict::Lost].map(|verdict| Op::Resolve {
+        partition: PARTITION,
+        txn: TXN,
+        verdict,
+        decider: Some(PARTITION),
+    }));
     all.extend(queries.map(|query| Op::Inspect { key: KEY, query }));
     all
 }
 
 fn answers() -> Vec<Answer> {
-    let effects = || smallvec![Effect { existed: true, previous: Some(VALUE), number: -1 }];
+    use Skip::*;
+    let effect =
+        |skipped| Effect { existed: true, previous: Some(VALUE), number: -1, found: None, skipped };
+    let effects = || smallvec![effect(None)];
+    let skips = [Unmet, WrongKind, NotAnInteger, Overflow, NotAFloat, NotFinite];
     let entry = |content| {
         let found = Some(Found { content, ttl: Some(secs(2)), idle: Some(secs(3)) });
         Reply::Entry(Box::new(Lookup { version: Version(1), found }))
@@ -232,7 +281,11 @@ fn answers() -> Vec<Answer> {
         entry(Content::Plain { len: 1, value: Some(VALUE) }),
         entry(Content::Hash { len: 1, fields: vec![(KEY, VALUE)], cursor: 2 }),
         Reply::Written(effects()),
-        Reply::Unmet(effects()),
+        Reply::Unmet(skips.into_iter().map(Some).map(effect).collect()),
+        Reply::Read(effects(), secs(1)),
+        Reply::Held(effects(), Box::new(Grant { decider: DECIDER, wall_clock: secs(1) })),
+        Reply::Ran(VALUE),
+        Reply::Verdict(Some(Verdict::Aborted)),
         Reply::Count(1),
         Reply::Page { entries: vec![Listed { key: KEY, hash: true, value: None }], cursor: 1 },
         Reply::Load(Ticket(1)),
@@ -241,6 +294,8 @@ fn answers() -> Vec<Answer> {
     ];
     // Those that an owner can answer with.
     let errors = [
+        Error::Timeout,
+        Error::Conflict,
         Error::Full,
         Error::OutOfMemory { cache: "cache".into() },
         Error::KeyTooLarge { size: 1, limit: 2 },
@@ -251,7 +306,7 @@ fn answers() -> Vec<Answer> {
         Error::Denied("why".into()),
         Error::Invalid("why".into()),
     ];
-    let keep = Answer::Keep(Some(VALUE), Some(secs(1)));
+    let keep = Answer::Keep(Reply::Value(Some(VALUE)), Some(secs(1)));
     let done = replies.map(Ok).into_iter().chain(errors.map(Err)).map(Answer::Done);
     done.chain([keep, Answer::NotApplied, Answer::Busy, Answer::Abandoned]).collect()
 }
@@ -272,6 +327,11 @@ fn nears() -> Vec<Near> {
     let kinds = [Written, Removed, Expired, Evicted, Cleared, Skipped];
     all.extend(kinds.map(|kind| Near::Event(Event { kind, key: KEY })));
     all
+}
+
+fn prepare(changes: Vec<Change>) -> Change {
+    let locks = vec![(KEY, Mode::Shared)];
+    Change::Prepare(Arc::new(Intent { txn: TXN, decider: DECIDER, locks, changes }), secs(1))
 }
 
 fn replications() -> Vec<Replication> {
@@ -295,6 +355,10 @@ fn replications() -> Vec<Replication> {
             keep: secs(3),
             reply: Reply::Again,
         },
+        prepare(vec![Change::Life { key: KEY, life }]),
+        Change::Resolved(TXN),
+        Change::Decide(TXN, vec![PARTITION]),
+        Change::Forget(TXN),
     ];
     let base = Some(Position { owner_since: Epoch(6), seq: 7 });
     vec![
@@ -360,9 +424,18 @@ fn every_kind_of_message_is_encoded_as_its_sample_and_decodes_from_it() {
         assert_eq!(format!("{decoded:?}"), format!("{message:?}"));
         lines += &(hex::encode(frame).replace(&"ab".repeat(16 * 1024), " 16384*ab ") + "\n");
     }
-    let samples = BTreeMap::from([(2, include_str!("protocol-2.sample"))]);
+    let samples = BTreeMap::from([(3, include_str!("protocol-3.sample"))]);
     assert!(
         samples.get(&PROTOCOL) == Some(&&*lines),
         "a new protocol's samples would be:\n{lines}"
     );
+}
+
+#[test]
+fn an_intent_within_an_intent_is_refused() {
+    let decodes = |change: &Change| {
+        postcard::from_bytes::<Change>(&postcard::to_stdvec(change).unwrap()).is_ok()
+    };
+    assert!(!decodes(&prepare(vec![prepare(Vec::new())])));
+    assert!(decodes(&prepare(Vec::new())));
 }

@@ -281,6 +281,10 @@ impl Table {
     /// Sets the end of an entry's idle time.
     pub(crate) fn end_at(&mut self, bucket: usize, end: Instant, rounded: bool) {
         self.record_mut(bucket).end_at(end, rounded);
+        self.note_expiry(bucket);
+    }
+
+    pub(crate) fn note_expiry(&mut self, bucket: usize) {
         self.pages.note_expiry(self.index.address(bucket));
     }
 

@@ -2,15 +2,12 @@
 
 use ahash::AHashMap;
 use bytes::Bytes;
-use covey::raw::{Action, Content, Life, Query, Step};
-use indexmap::IndexMap;
+use covey::raw::{Action, Content, Effect, Effects, FieldAction, Float, Life, Query, Skip, Step};
 
-use super::strings::float::Float;
-use crate::redis::error::{CommandError, OVERFLOW, Outcome, SYNTAX, TOO_LARGE, WRONG_TYPE};
-use crate::redis::execute::keyspace::Keyspace;
-use crate::redis::resp::argument::{
-    ScanOptions, digits, integer, lower, parse_integer, scan_cursor,
-};
+use super::strings::{found_value, has_run, number};
+use crate::redis::error::{CommandError, Outcome, SYNTAX, TOO_LARGE, WRONG_TYPE};
+use crate::redis::execute::plan::{Plan, Scope, read, suited};
+use crate::redis::resp::argument::{ScanOptions, integer, lower, scan_cursor};
 use crate::redis::resp::value::{MAX_REPLY, Value};
 
 /// The most fields that `HRANDFIELD` picks with repeats.
@@ -26,120 +23,113 @@ struct Read {
     cursor: u64,
 }
 
-fn read(keys: &mut dyn Keyspace, key: &Bytes, query: Query) -> Outcome<Read> {
-    match keys.inspect(key, query)?.map(|found| found.content) {
-        None => Ok(Read::default()),
-        Some(Content::Hash { len, fields, cursor }) => Ok(Read { len, fields, cursor }),
-        Some(Content::Plain { .. }) => Err(WRONG_TYPE),
+impl Read {
+    fn of(effect: Effect) -> Outcome<Self> {
+        match effect.found.map(|found| found.content) {
+            None => Ok(Self::default()),
+            Some(Content::Hash { len, fields, cursor }) => Ok(Self { len, fields, cursor }),
+            Some(Content::Plain { .. }) => Err(WRONG_TYPE),
+        }
+    }
+
+    /// The value of the one field that was asked for.
+    fn value(effect: Effect) -> Outcome<Option<Bytes>> {
+        Ok(Self::of(effect)?.fields.pop().map(|(_, value)| value))
+    }
+
+    fn by_name(effect: Effect) -> Outcome<AHashMap<Bytes, Bytes>> {
+        Ok(Self::of(effect)?.fields.into_iter().collect())
     }
 }
 
-/// The field that the second argument names.
-fn field(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome<Option<Bytes>> {
-    let mut read = read(keys, &args[0], Query::Fields(vec![args[1].clone()]))?;
-    Ok(read.fields.pop().map(|(_, value)| value))
+fn look_up(key: &Bytes, names: &[Bytes]) -> Step {
+    read(key, Query::Fields(names.to_vec()))
 }
 
-/// Every field, as of one moment.
-fn whole(keys: &mut dyn Keyspace, key: &Bytes) -> Outcome<Fields> {
-    let read = read(keys, key, Query::Page { cursor: 0, limit: u32::MAX })?;
-    if read.cursor != 0 {
-        // A transaction reads all pages, and checks that the hash did not change between them.
-        keys.atomically()?;
-    }
-    Ok(read.fields)
+fn edit(key: &Bytes, edits: impl Iterator<Item = (Bytes, Option<Bytes>)>) -> Step {
+    Step::new(
+        key.clone(),
+        Action::Fields { edits: edits.collect(), replace: false, life: Life::KEEP },
+    )
 }
 
-/// Applies the last edit of each field, and returns how many fields the hash gained.
-fn edit<'a>(
-    keys: &mut dyn Keyspace,
-    key: &Bytes,
-    edits: impl ExactSizeIterator<Item = (&'a Bytes, Option<&'a Bytes>)>,
-) -> Outcome<i64> {
-    let edits = edits.map(|(name, value)| (name.clone(), value.cloned()));
-    let edits = if edits.len() == 1 {
-        edits.collect()
-    } else {
-        let last_of_each: IndexMap<_, _, ahash::RandomState> = edits.collect();
-        last_of_each.into_iter().collect()
-    };
-    let action = Action::Fields { edits, replace: false, life: Life::KEEP };
-    Ok(keys.write(Step::new(key.clone(), action))?.effect.number)
-}
-
-fn set_field(keys: &mut dyn Keyspace, args: &[Bytes], value: &Bytes) -> Outcome<i64> {
-    edit(keys, &args[0], [(&args[1], Some(value))].into_iter())
-}
-
-fn set_fields(keys: &mut dyn Keyspace, args: &[Bytes], command: &str) -> Outcome<i64> {
+fn set_fields(args: &[Bytes], command: &str) -> Outcome<Step> {
     let (pairs, []) = args[1..].as_chunks() else { return Err(CommandError::arity(command)) };
-    edit(keys, &args[0], pairs.iter().map(|[name, value]| (name, Some(value))))
+    Ok(edit(&args[0], pairs.iter().cloned().map(|[name, value]| (name, Some(value)))))
 }
 
-fn remove_fields(keys: &mut dyn Keyspace, key: &Bytes, names: &[Bytes]) -> Outcome<i64> {
-    Ok(-edit(keys, key, names.iter().map(|name| (name, None)))?)
+fn remove_fields(key: &Bytes, names: &[Bytes]) -> Step {
+    edit(key, names.iter().map(|name| (name.clone(), None)))
 }
 
-fn look_up(
-    keys: &mut dyn Keyspace,
-    key: &Bytes,
-    names: &[Bytes],
-) -> Outcome<AHashMap<Bytes, Bytes>> {
-    Ok(read(keys, key, Query::Fields(names.to_vec()))?.fields.into_iter().collect())
+/// Changes the field that the second argument names.
+fn change(args: &[Bytes], action: FieldAction) -> Step {
+    Step::new(args[0].clone(), Action::Field { name: args[1].clone(), action })
 }
 
 fn bounded(reply: Value) -> Outcome {
     if reply.size() > MAX_REPLY { Err(TOO_LARGE) } else { Ok(reply) }
 }
 
-pub(crate) fn hget(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    Ok(field(keys, args)?.into())
+pub(crate) fn hget(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    Plan::one(look_up(&args[0], &args[1..]), |_, _, it| Ok(Read::value(it)?.into()))
 }
 
-pub(crate) fn hmget(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    let found = look_up(keys, &args[0], &args[1..])?;
-    bounded(Value::array(args[1..].iter().map(|name| found.get(name).cloned())))
+pub(crate) fn hmget(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    Plan::one(look_up(&args[0], &args[1..]), |_, args, it| {
+        let found = Read::by_name(it)?;
+        bounded(Value::array(args[1..].iter().map(|name| found.get(name).cloned())))
+    })
 }
 
-pub(crate) fn hexists(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    Ok(field(keys, args)?.is_some().into())
+pub(crate) fn hexists(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    Plan::one(look_up(&args[0], &args[1..]), |_, _, it| Ok(Read::value(it)?.is_some().into()))
 }
 
-pub(crate) fn hstrlen(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    Ok(field(keys, args)?.unwrap_or_default().len().into())
+pub(crate) fn hstrlen(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    Plan::one(look_up(&args[0], &args[1..]), |_, _, it| {
+        Ok(Read::value(it)?.unwrap_or_default().len().into())
+    })
 }
 
-pub(crate) fn hlen(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    Ok(read(keys, &args[0], Query::Head)?.len.into())
+pub(crate) fn hlen(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    Plan::one(read(&args[0], Query::Head), |_, _, it| Ok(Read::of(it)?.len.into()))
 }
 
-pub(crate) fn hgetall(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    whole(keys, &args[0]).map(Value::map)
+pub(crate) fn hgetall(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    Plan::one(read(&args[0], Query::All), |_, _, it| Ok(Value::map(Read::of(it)?.fields)))
 }
 
-pub(crate) fn hkeys(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    Ok(Value::array(whole(keys, &args[0])?.into_iter().map(|(name, _)| name)))
+pub(crate) fn hkeys(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    Plan::one(read(&args[0], Query::All), |_, _, it| {
+        Ok(Value::array(Read::of(it)?.fields.into_iter().map(|(name, _)| name)))
+    })
 }
 
-pub(crate) fn hvals(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    Ok(Value::array(whole(keys, &args[0])?.into_iter().map(|(_, value)| value)))
+pub(crate) fn hvals(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    Plan::one(read(&args[0], Query::All), |_, _, it| {
+        Ok(Value::array(Read::of(it)?.fields.into_iter().map(|(_, value)| value)))
+    })
 }
 
-pub(crate) fn hrandfield(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    Sample::parse(&args[1..])?.draw(whole(keys, &args[0])?)
+pub(crate) fn hrandfield(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    Sample::parse(&args[1..])?;
+    Plan::one(read(&args[0], Query::All), |_, args, it| {
+        Sample::parse(&args[1..])?.draw(Read::of(it)?.fields)
+    })
 }
 
-pub(crate) fn hscan(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    let options = match ScanOptions::parse(scan_cursor(&args[1])?, &args[2..], true) {
+pub(crate) fn hscan(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    let options = ScanOptions::parse(scan_cursor(&args[1])?, &args[2..], true);
+    let query =
+        options.map_or(Query::Head, |it| Query::Page { cursor: it.cursor, limit: it.count });
+    Plan::one(read(&args[0], query), |_, args, it| match Read::of(it)? {
         // Valkey looks at the key before the options.
-        Err(_) if read(keys, &args[0], Query::Head)?.len == 0 => {
-            return Ok(Value::array(["0".into(), Value::Array(Vec::new())]));
+        Read { len: 0, .. } => Ok(Value::array(["0".into(), Value::Array(Vec::new())])),
+        Read { fields, cursor, .. } => {
+            Ok(scanned(&ScanOptions::parse(0, &args[2..], true)?, fields, cursor))
         }
-        options => options?,
-    };
-    let query = Query::Page { cursor: options.cursor, limit: options.count };
-    let Read { fields, cursor, .. } = read(keys, &args[0], query)?;
-    Ok(scanned(&options, fields, cursor))
+    })
 }
 
 /// The reply of `HSCAN`.
@@ -149,32 +139,28 @@ pub(super) fn scanned(options: &ScanOptions, fields: Fields, cursor: u64) -> Val
     Value::array([cursor.to_string().into(), Value::array(words.flatten())])
 }
 
-pub(crate) fn hset(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    Ok(set_fields(keys, args, "hset")?.into())
+pub(crate) fn hset(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    Plan::one(set_fields(args, "hset")?, number)
 }
 
-pub(crate) fn hmset(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    set_fields(keys, args, "hmset").map(|_| Value::OK)
+pub(crate) fn hmset(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    Plan::one(set_fields(args, "hmset")?, |_, _, _| Ok(Value::OK))
 }
 
-pub(crate) fn hsetnx(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    keys.atomically()?;
-    match field(keys, args)? {
-        Some(_) => Ok(false.into()),
-        None => Ok(set_field(keys, args, &args[2])?.into()),
-    }
+pub(crate) fn hsetnx(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    Plan::one(change(args, FieldAction::SetNew(args[2].clone())), has_run)
 }
 
-pub(crate) fn hdel(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    Ok(remove_fields(keys, &args[0], &args[1..])?.into())
+pub(crate) fn hdel(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    Plan::one(remove_fields(&args[0], &args[1..]), |_, _, it| Ok((-it.number).into()))
 }
 
-pub(crate) fn hgetdel(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
+pub(crate) fn hgetdel(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
     let names = counted_fields(&args[1..])?;
-    keys.atomically()?;
-    let mut found = look_up(keys, &args[0], names)?;
-    remove_fields(keys, &args[0], names)?;
-    Ok(Value::array(names.iter().map(|name| found.remove(name))))
+    Plan::all([look_up(&args[0], names), remove_fields(&args[0], names)], |args, effects| {
+        let mut found = Read::by_name(effects.into_iter().next().unwrap_or_default())?;
+        Ok(Value::array(counted_fields(&args[1..])?.iter().map(|name| found.remove(name))))
+    })
 }
 
 /// The names in `FIELDS count name...`.
@@ -191,26 +177,27 @@ pub(crate) fn counted_fields(args: &[Bytes]) -> Outcome<&[Bytes]> {
     }
 }
 
-pub(crate) fn hincrby(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    let by = integer(&args[2])?;
-    keys.atomically()?;
-    let old = field(keys, args)?.map_or(Some(0), |old| parse_integer(&old));
-    let old = old.ok_or(CommandError::refused("ERR hash value is not an integer"))?;
-    let sum = old.checked_add(by).ok_or(OVERFLOW)?;
-    set_field(keys, args, &digits(sum))?;
-    Ok(sum.into())
+pub(crate) fn hincrby(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    let step = change(args, FieldAction::Incr(integer(&args[2])?));
+    Plan::all([step], |_, effects| Ok(sum(effects)?.number.into()))
 }
 
-pub(crate) fn hincrbyfloat(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    let by = Float::parse(&args[2])?;
-    if !by.is_finite() {
+pub(crate) fn hincrbyfloat(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    if !Float::parse(&args[2])?.is_finite() {
         return Err(CommandError::err("value is NaN or Infinity"));
     }
-    keys.atomically()?;
-    let old = field(keys, args)?.map_or(Ok(Float::ZERO), |old| Float::parse(&old));
-    let sum = old.map_err(|_| CommandError::err("hash value is not a float"))?.add(by)?;
-    set_field(keys, args, &sum)?;
-    Ok(sum.into())
+    let step = change(args, FieldAction::AddFloat(args[2].clone()));
+    Plan::all([step], |_, effects| Ok(found_value(sum(effects)?).into()))
+}
+
+/// The effect of adding to a field.
+fn sum(mut effects: Effects) -> Outcome<Effect> {
+    let effect = effects.pop().unwrap_or_default();
+    match effect.skipped {
+        Some(Skip::NotAnInteger) => Err(CommandError::err("hash value is not an integer")),
+        Some(Skip::NotAFloat) => Err(CommandError::err("hash value is not a float")),
+        _ => suited(effect),
+    }
 }
 
 /// What `HRANDFIELD` asks for.

@@ -1,100 +1,176 @@
 //! Commands on keys of any kind, and on their lifetimes.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use bytes::Bytes;
-use covey::raw::{Action, Content, Life, Limit, Query, Step};
+use covey::raw::{
+    Action, Condition, Content, Database, Effect, Effects, Life, Limit, PAGE_FIELDS, PARTITIONS,
+    Query, Step, partition_of,
+};
 
+use super::server::client::database;
+use super::strings::has_run;
 use crate::redis::error::{CommandError, Outcome, quote};
-use crate::redis::execute::keyspace::{Keyspace, is_cache};
-use crate::redis::resp::argument::{Clock, integer, lower, unix_time};
+use crate::redis::execute::plan::{Plan, Scope, is_cache, read};
+use crate::redis::resp::argument::{Clock, integer, lower};
 use crate::redis::resp::value::Value;
 
-pub(crate) fn del(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    Ok(keys.write(Step::new(args[0].clone(), Action::Remove))?.effect.existed.into())
+const TICK: Duration = Duration::from_nanos(1);
+
+/// The times left that an entry with a lifetime can have.
+const ANY_LIMIT: RangeInclusive<Duration> = Duration::ZERO..=Duration::MAX.saturating_sub(TICK);
+
+fn count_existing(_: &[Bytes], effects: Effects) -> Outcome {
+    Ok(effects.iter().filter(|effect| effect.existed).count().into())
 }
 
-pub(crate) fn exists(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    Ok(keys.inspect(&args[0], Query::Head)?.is_some().into())
+pub(super) fn remove(key: &Bytes) -> Step {
+    Step::new(key.clone(), Action::Remove)
 }
 
-pub(crate) fn touch(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
+pub(crate) fn del(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    Plan::all(args.iter().map(remove), count_existing)
+}
+
+pub(crate) fn exists(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    Plan::all(args.iter().map(|key| read(key, Query::Head)), count_existing)
+}
+
+pub(crate) fn touch(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
     // This query counts as a use of the entry, and carries none of it.
-    Ok(keys.inspect(&args[0], Query::Fields(Vec::new()))?.is_some().into())
+    Plan::all(args.iter().map(|key| read(key, Query::Fields(Vec::new()))), count_existing)
 }
 
-pub(crate) fn kind(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    Ok(Value::status(match keys.inspect(&args[0], Query::Head)?.map(|found| found.content) {
+pub(crate) fn kind(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    Plan::one(read(&args[0], Query::Head), |_, _, effect| Ok(kind_of(effect)))
+}
+
+pub(super) fn kind_of(effect: Effect) -> Value {
+    Value::status(match effect.found.map(|found| found.content) {
         None => "none",
         Some(Content::Plain { .. }) => "string",
         Some(Content::Hash { .. }) => "hash",
-    }))
+    })
 }
 
-pub(crate) fn rename(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    relocate(keys, &args[0], &args[1], true).map(|_| Value::OK)
+pub(crate) fn rename(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    Plan::chain(look_at(&args[0], &args[1]), |scope, args, found| match existing(found)? {
+        _ if args[0] == args[1] => Plan::reply(Value::OK),
+        [source, _] => relocate(scope, &args[0], &args[1], source, |_, _| Ok(Value::OK)),
+    })
 }
 
-pub(crate) fn renamenx(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    Ok(relocate(keys, &args[0], &args[1], false)?.into())
+pub(crate) fn renamenx(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    Plan::chain(look_at(&args[0], &args[1]), |scope, args, found| match existing(found)? {
+        [_, taken] if taken.existed => Plan::reply(false),
+        [source, _] => relocate(scope, &args[0], &args[1], source, |_, _| Ok(true.into())),
+    })
 }
 
-fn relocate(keys: &mut dyn Keyspace, from: &Bytes, to: &Bytes, overwrite: bool) -> Outcome<bool> {
-    keys.atomically()?;
-    let found =
-        keys.inspect(from, Query::Value)?.ok_or(CommandError::refused("ERR no such key"))?;
-    let taken = keys.inspect(to, Query::Head)?.is_some();
-    if from == to || (taken && !overwrite) {
-        return Ok(false);
+/// `MOVE`.
+pub(crate) fn transfer(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    fn destination(args: &[Bytes]) -> Outcome<Bytes> {
+        let mut key = args[0].slice_ref(Database::split(&args[0]).1);
+        database(&args[1])?.qualify(&mut key);
+        let same = CommandError::refused("ERR source and destination objects are the same");
+        (key != args[0]).then_some(key).ok_or(same)
     }
+    Plan::chain(look_at(&args[0], &destination(args)?), |scope, args, found| {
+        match existing(found) {
+            Ok([source, taken]) if !taken.existed => {
+                relocate(scope, &args[0], &destination(args)?, source, |_, _| Ok(true.into()))
+            }
+            _ => Plan::reply(false),
+        }
+    })
+}
+
+/// A hash that stays in its partition is not copied.
+fn stays(from: &Bytes, to: &Bytes) -> bool {
+    partition_of(from, PARTITIONS) == partition_of(to, PARTITIONS)
+}
+
+/// The entry that is to move, its fields if they must be copied, and its destination.
+fn look_at(from: &Bytes, to: &Bytes) -> [Step; 3] {
+    let page =
+        if stays(from, to) { Query::Head } else { Query::Page { cursor: 0, limit: u32::MAX } };
+    [read(from, Query::Value), read(from, page), read(to, Query::Head)]
+}
+
+/// The entry that is to move, and its destination.
+fn existing(found: Effects) -> Outcome<[Effect; 2]> {
+    match <[_; 3]>::try_from(found.into_vec()) {
+        Ok([entry, page, to]) => match entry.found.as_ref().map(|found| &found.content) {
+            Some(Content::Plain { .. }) => Ok([entry, to]),
+            Some(Content::Hash { .. }) => Ok([page, to]),
+            None => Err(CommandError::refused("ERR no such key")),
+        },
+        Err(_) => Err(CommandError::UNEXPECTED),
+    }
+}
+
+fn relocate(
+    scope: Scope,
+    from: &Bytes,
+    to: &Bytes,
+    source: Effect,
+    reply: fn(&[Bytes], Effects) -> Outcome,
+) -> Outcome<Plan> {
+    let found = source.found.ok_or(CommandError::UNEXPECTED)?;
     let life = Life { ttl: found.ttl.map_or(Limit::Never, Limit::After), idle: Limit::Default };
     let action = match found.content {
         Content::Plain { value, .. } => Action::put(value.unwrap_or_default(), life),
-        Content::Hash { .. } if is_cache(keys.raw(), to) => {
+        Content::Hash { .. } if is_cache(scope.raw(), to) => {
             return Err(CommandError::err(format_args!("'{}' is a declared cache", quote(to))));
         }
-        Content::Hash { .. } => return keys.move_hash(from, to, life).map(|()| true),
+        Content::Hash { .. } if stays(from, to) => Action::MoveHash { from: from.clone(), life },
+        Content::Hash { fields, cursor: 0, .. } => {
+            let edits = fields.into_iter().map(|(name, value)| (name, Some(value))).collect();
+            Action::Fields { edits, replace: true, life }
+        }
+        Content::Hash { .. } => return Err(too_large_to_copy()),
     };
-    keys.write(Step::new(to.clone(), action))?;
-    keys.write(Step::new(from.clone(), Action::Remove))?;
-    Ok(true)
+    Plan::all([Step { stateful: true, ..Step::new(to.clone(), action) }, remove(from)], reply)
 }
 
-pub(crate) fn expire(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    set_expiry(keys, args, Clock::EX, "expire")
+fn too_large_to_copy() -> CommandError {
+    CommandError::err(format_args!(
+        "a hash of over {PAGE_FIELDS} fields, or over `max_value` bytes, can be renamed only within \
+         its slot; give both names one {{tag}}"
+    ))
 }
 
-pub(crate) fn pexpire(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    set_expiry(keys, args, Clock::PX, "pexpire")
+pub(crate) fn expire(scope: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    set_expiry(scope, args, Clock::EX, "expire")
 }
 
-pub(crate) fn expireat(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    set_expiry(keys, args, Clock::EXAT, "expireat")
+pub(crate) fn pexpire(scope: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    set_expiry(scope, args, Clock::PX, "pexpire")
 }
 
-pub(crate) fn pexpireat(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    set_expiry(keys, args, Clock::PXAT, "pexpireat")
+pub(crate) fn expireat(scope: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    set_expiry(scope, args, Clock::EXAT, "expireat")
 }
 
-fn set_expiry(keys: &mut dyn Keyspace, args: &[Bytes], clock: Clock, command: &str) -> Outcome {
+pub(crate) fn pexpireat(scope: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    set_expiry(scope, args, Clock::PXAT, "pexpireat")
+}
+
+fn set_expiry(scope: Scope, args: &[Bytes], clock: Clock, command: &str) -> Outcome<Plan> {
     let only = Only::parse(&args[2..])?;
-    let ttl = clock.until(integer(&args[1])?, command)?;
-    let names_a_cache = is_cache(keys.raw(), &args[0]);
-    if only != Only::default() || names_a_cache {
-        keys.atomically()?;
-        let found = keys.inspect(&args[0], Query::Head)?;
-        if found.is_none() && names_a_cache {
+    let ttl = clock.until(scope.now(), integer(&args[1])?, command)?;
+    let step =
+        Step::new(args[0].clone(), ttl.map_or(Action::Remove, |ttl| set_ttl(Limit::After(ttl))));
+    Plan::one(step.when(only.condition(ttl.unwrap_or_default())), |scope, args, effect| {
+        if !effect.existed && is_cache(scope.raw(), &args[0]) {
             return Err(CommandError::err(format_args!(
                 "'{}' is a declared cache; set its `ttl`, or the lifetime of single entries",
                 quote(&args[0])
             )));
         }
-        if !found.is_some_and(|found| only.allows(found.ttl, ttl.unwrap_or_default())) {
-            return Ok(false.into());
-        }
-    }
-    let action = ttl.map_or(Action::Remove, |ttl| set_ttl(Limit::After(ttl)));
-    Ok(keys.write(Step::new(args[0].clone(), action))?.effect.existed.into())
+        has_run(scope, args, effect)
+    })
 }
 
 fn set_ttl(ttl: Limit) -> Action {
@@ -102,7 +178,7 @@ fn set_ttl(ttl: Limit) -> Action {
 }
 
 /// The options of `EXPIRE`.
-#[derive(Default, PartialEq)]
+#[derive(Default)]
 struct Only {
     if_none: bool,
     if_some: bool,
@@ -138,48 +214,45 @@ impl Only {
         }
     }
 
-    fn allows(&self, old: Option<Duration>, new: Duration) -> bool {
-        match old {
-            // No limit is longer than any.
-            None => !self.if_some && !self.if_longer,
-            Some(_) if self.if_none => false,
-            Some(old) if self.if_longer => new > old,
-            Some(old) if self.if_shorter => new < old,
-            Some(_) => true,
-        }
+    /// No limit is longer than any.
+    fn condition(&self, new: Duration) -> Condition {
+        let most = if self.if_some { *ANY_LIMIT.end() } else { Duration::MAX };
+        Condition::Ttl(Box::new(match self {
+            Self { if_none: true, .. } => Duration::MAX..=Duration::MAX,
+            Self { if_longer: true, .. } => TICK..=new.saturating_sub(TICK),
+            Self { if_shorter: true, .. } => new + TICK..=most,
+            Self { if_some: true, .. } => ANY_LIMIT,
+            _ => return Condition::Present,
+        }))
     }
 }
 
-pub(crate) fn persist(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    keys.atomically()?;
-    let has_ttl = keys.inspect(&args[0], Query::Head)?.is_some_and(|found| found.ttl.is_some());
-    if has_ttl {
-        keys.write(Step::new(args[0].clone(), set_ttl(Limit::Never)))?;
-    }
-    Ok(has_ttl.into())
+pub(crate) fn persist(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    let step = Step::new(args[0].clone(), set_ttl(Limit::Never));
+    Plan::one(step.when(Condition::Ttl(Box::new(ANY_LIMIT))), has_run)
 }
 
-pub(crate) fn ttl(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    expiry(keys, &args[0], Clock::EX)
+pub(crate) fn ttl(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    Plan::one(read(&args[0], Query::Head), |scope, _, effect| expiry(scope, effect, Clock::EX))
 }
 
-pub(crate) fn pttl(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    expiry(keys, &args[0], Clock::PX)
+pub(crate) fn pttl(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    Plan::one(read(&args[0], Query::Head), |scope, _, effect| expiry(scope, effect, Clock::PX))
 }
 
-pub(crate) fn expiretime(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    expiry(keys, &args[0], Clock::EXAT)
+pub(crate) fn expiretime(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    Plan::one(read(&args[0], Query::Head), |scope, _, effect| expiry(scope, effect, Clock::EXAT))
 }
 
-pub(crate) fn pexpiretime(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    expiry(keys, &args[0], Clock::PXAT)
+pub(crate) fn pexpiretime(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    Plan::one(read(&args[0], Query::Head), |scope, _, effect| expiry(scope, effect, Clock::PXAT))
 }
 
-fn expiry(keys: &mut dyn Keyspace, key: &Bytes, clock: Clock) -> Outcome {
-    let Some(found) = keys.inspect(key, Query::Head)? else { return Ok(Value::Integer(-2)) };
+fn expiry(scope: Scope, effect: Effect, clock: Clock) -> Outcome {
+    let Some(found) = effect.found else { return Ok(Value::Integer(-2)) };
     let Some(ttl) = found.ttl else { return Ok(Value::Integer(-1)) };
     let millis = if clock.absolute {
-        ttl.saturating_add(unix_time()).as_millis()
+        ttl.saturating_add(scope.now()).as_millis()
     } else {
         ttl.as_micros().div_ceil(1000)
     };

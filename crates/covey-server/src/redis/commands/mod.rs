@@ -3,7 +3,7 @@
 pub(crate) mod all_partitions;
 pub(crate) mod hashes;
 pub(crate) mod keys;
-pub(crate) mod scan;
+pub(crate) mod lcs;
 pub(crate) mod server;
 pub(crate) mod strings;
 pub(crate) mod table;

@@ -1,24 +1,24 @@
 //! Every command, with its arity, its keys and its handler.
 
+use std::iter::StepBy;
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use ahash::AHashMap;
 use bytes::Bytes;
-use covey::raw::Raw;
 use futures_util::future::BoxFuture;
 
 use super::server::{client, cluster, info, unsupported};
-use super::strings::lcs;
-use super::{all_partitions, hashes, keys, strings};
-use crate::redis::error::{CommandError, Outcome, SYNTAX, quote};
-use crate::redis::execute::keyspace::Handler;
-use crate::redis::execute::merge::Merge;
-use crate::redis::resp::argument::{integer, lower};
+use super::{all_partitions, hashes, keys, lcs, strings};
+use crate::redis::error::{CommandError, Outcome, quote};
+use crate::redis::execute::plan::Handler;
+use crate::redis::execute::survey::Survey;
+use crate::redis::resp::argument::{lower, parse_integer};
 use crate::redis::resp::request::{Args, Request};
 use crate::redis::state::Session;
 
 /// A command that visits every partition.
-pub(crate) type WideHandler = fn(Raw, Args) -> BoxFuture<'static, Outcome>;
+pub(crate) type WideHandler = fn(Survey, Args) -> BoxFuture<'static, Outcome>;
 
 /// A command about the connection or the node.
 pub(crate) type LocalHandler = fn(&mut Session, &[Bytes]) -> Outcome;
@@ -31,7 +31,7 @@ pub(crate) struct Command {
     pub(crate) keys: Keys,
     pub(crate) run: Run,
     /// What a hash command does instead when its key is the name of a declared cache.
-    pub(crate) on_cache: Option<Run>,
+    pub(crate) on_cache: Option<OnCache>,
     /// What another command does with such a name, which stands for all of the cache's entries.
     pub(crate) on_whole_cache: Option<WideHandler>,
     /// Whether uses on different fields of one hash may run in any order.
@@ -51,13 +51,17 @@ pub(crate) enum Keys {
 
 #[derive(Clone, Copy)]
 pub(crate) enum Run {
-    /// Once, atomically.
-    Once(Handler),
-    /// Once for each group of this many arguments, wherever its key lives.
-    Each(usize, Handler, Merge),
+    Keyed(Handler),
     Wide(WideHandler),
     Local(LocalHandler),
     Control(Control),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum OnCache {
+    /// Another command, on the arguments after the cache's name. These of them become entries' keys.
+    Entries(Handler, Keys),
+    Wide(WideHandler),
 }
 
 /// The commands that run, or describe, other commands.
@@ -68,6 +72,7 @@ pub(crate) enum Control {
     Discard,
     Watch,
     Unwatch,
+    Select,
     Reset,
     Quit,
     Eval,
@@ -78,87 +83,92 @@ pub(crate) enum Control {
 
 use Control::*;
 use Keys::{Counted, Every, First};
-use Merge::{Changed, Done, Found, List, Taken};
-use Run::{Each, Once, Wide};
+use OnCache::Entries;
+use Run::{Keyed, Wide};
 
 macro_rules! boxed {
     ($handler:path) => {
-        |raw, args| Box::pin($handler(raw, args))
+        |all, args| Box::pin($handler(all, args))
     };
 }
 
 const SCRIPT_KEYS: Keys = Counted { at: 1, step: 1 };
 
 pub(crate) static COMMANDS: &[Command] = &[
-    read("get", 2, Once(strings::get)),
-    read("mget", -2, Each(1, strings::get_or_nil, List)).keys(Every(1)),
-    read("strlen", 2, Once(strings::strlen)),
-    read("getrange", 4, Once(strings::getrange)),
-    read("substr", 4, Once(strings::getrange)),
-    read("lcs", -3, Once(lcs::lcs)).keys(First(2)),
-    write("set", -3, Once(strings::set)),
-    write("setnx", 3, Once(strings::setnx)),
-    write("setex", 4, Once(strings::setex)),
-    write("psetex", 4, Once(strings::psetex)),
-    write("getset", 3, Once(strings::getset)),
-    write("getdel", 2, Once(strings::getdel)),
-    write("getex", -2, Once(strings::getex)),
-    write("delifeq", 3, Once(strings::delifeq)),
-    write("mset", -3, Each(2, strings::put, Done)).keys(Every(2)),
-    write("msetnx", -3, Once(strings::msetnx)).keys(Every(2)),
-    write("msetex", -4, Once(strings::msetex)).keys(Counted { at: 0, step: 2 }),
-    write("append", 3, Once(strings::append)),
-    write("setrange", 4, Once(strings::setrange)),
-    write("incr", 2, Once(strings::incr)),
-    write("decr", 2, Once(strings::decr)),
-    write("incrby", 3, Once(strings::incrby)),
-    write("decrby", 3, Once(strings::decrby)),
-    write("incrbyfloat", 3, Once(strings::incrbyfloat)),
-    read("hget", 3, Once(hashes::hget)).by_field().on_cache(Once(strings::get)),
-    read("hmget", -3, Once(hashes::hmget)).on_cache(Each(1, strings::get_or_nil, List)),
-    read("hexists", 3, Once(hashes::hexists)).by_field().on_cache(Once(keys::exists)),
-    read("hstrlen", 3, Once(hashes::hstrlen)).by_field().on_cache(Once(strings::strlen)),
-    read("hlen", 2, Once(hashes::hlen)).on_cache(Wide(boxed!(all_partitions::hlen))),
-    read("hgetall", 2, Once(hashes::hgetall)).on_cache(Wide(boxed!(all_partitions::hgetall))),
-    read("hkeys", 2, Once(hashes::hkeys)).on_cache(Wide(boxed!(all_partitions::hkeys))),
-    read("hvals", 2, Once(hashes::hvals)).on_cache(Wide(boxed!(all_partitions::hvals))),
-    read("hrandfield", -2, Once(hashes::hrandfield))
-        .on_cache(Wide(boxed!(all_partitions::hrandfield))),
-    read("hscan", -3, Once(hashes::hscan)).on_cache(Wide(boxed!(all_partitions::hscan))),
-    write("hset", -4, Once(hashes::hset)).by_field().on_cache(Each(2, strings::put, Changed)),
-    write("hmset", -4, Once(hashes::hmset)).by_field().on_cache(Each(2, strings::put, Done)),
-    write("hsetnx", 4, Once(hashes::hsetnx)).on_cache(Once(strings::setnx)),
-    write("hdel", -3, Once(hashes::hdel)).on_cache(Each(1, keys::del, Changed)),
-    write("hgetdel", -5, Once(hashes::hgetdel)).on_cache(Each(1, strings::getdel, Taken)),
-    write("hincrby", 4, Once(hashes::hincrby)).on_cache(Once(strings::incrby)),
-    write("hincrbyfloat", 4, Once(hashes::hincrbyfloat)).on_cache(Once(strings::incrbyfloat)),
-    write("del", -2, Each(1, keys::del, Changed))
+    read("get", 2, Keyed(strings::get)),
+    read("mget", -2, Keyed(strings::mget)).keys(Every(1)),
+    read("strlen", 2, Keyed(strings::strlen)),
+    read("getrange", 4, Keyed(strings::getrange)),
+    read("substr", 4, Keyed(strings::getrange)),
+    read("lcs", -3, Keyed(lcs::lcs)).keys(First(2)),
+    write("set", -3, Keyed(strings::set)),
+    write("setnx", 3, Keyed(strings::setnx)),
+    write("setex", 4, Keyed(strings::setex)),
+    write("psetex", 4, Keyed(strings::psetex)),
+    write("getset", 3, Keyed(strings::getset)),
+    write("getdel", 2, Keyed(strings::getdel)),
+    write("getex", -2, Keyed(strings::getex)),
+    write("delifeq", 3, Keyed(strings::delifeq)),
+    write("mset", -3, Keyed(strings::mset)).keys(Every(2)),
+    write("msetnx", -3, Keyed(strings::msetnx)).keys(Every(2)),
+    write("msetex", -4, Keyed(strings::msetex)).keys(Counted { at: 0, step: 2 }),
+    write("append", 3, Keyed(strings::append)),
+    write("setrange", 4, Keyed(strings::setrange)),
+    write("incr", 2, Keyed(strings::incr)),
+    write("decr", 2, Keyed(strings::decr)),
+    write("incrby", 3, Keyed(strings::incrby)),
+    write("decrby", 3, Keyed(strings::decrby)),
+    write("incrbyfloat", 3, Keyed(strings::incrbyfloat)),
+    read("hget", 3, Keyed(hashes::hget)).by_field().on_cache(Entries(strings::get, First(1))),
+    read("hmget", -3, Keyed(hashes::hmget)).on_cache(Entries(strings::mget, Every(1))),
+    read("hexists", 3, Keyed(hashes::hexists)).by_field().on_cache(Entries(keys::exists, First(1))),
+    read("hstrlen", 3, Keyed(hashes::hstrlen))
+        .by_field()
+        .on_cache(Entries(strings::strlen, First(1))),
+    read("hlen", 2, Keyed(hashes::hlen)).on_cache(OnCache::Wide(boxed!(all_partitions::hlen))),
+    read("hgetall", 2, Keyed(hashes::hgetall))
+        .on_cache(OnCache::Wide(boxed!(all_partitions::hgetall))),
+    read("hkeys", 2, Keyed(hashes::hkeys)).on_cache(OnCache::Wide(boxed!(all_partitions::hkeys))),
+    read("hvals", 2, Keyed(hashes::hvals)).on_cache(OnCache::Wide(boxed!(all_partitions::hvals))),
+    read("hrandfield", -2, Keyed(hashes::hrandfield))
+        .on_cache(OnCache::Wide(boxed!(all_partitions::hrandfield))),
+    read("hscan", -3, Keyed(hashes::hscan)).on_cache(OnCache::Wide(boxed!(all_partitions::hscan))),
+    write("hset", -4, Keyed(hashes::hset))
+        .by_field()
+        .on_cache(Entries(strings::put_each, Every(2))),
+    write("hmset", -4, Keyed(hashes::hmset)).by_field().on_cache(Entries(strings::mset, Every(2))),
+    write("hsetnx", 4, Keyed(hashes::hsetnx)).on_cache(Entries(strings::setnx, First(1))),
+    write("hdel", -3, Keyed(hashes::hdel)).on_cache(Entries(keys::del, Every(1))),
+    write("hgetdel", -5, Keyed(hashes::hgetdel)).on_cache(Entries(strings::take_each, Every(1))),
+    write("hincrby", 4, Keyed(hashes::hincrby)).on_cache(Entries(strings::incrby, First(1))),
+    write("hincrbyfloat", 4, Keyed(hashes::hincrbyfloat))
+        .on_cache(Entries(strings::incrbyfloat, First(1))),
+    write("del", -2, Keyed(keys::del)).keys(Every(1)).on_whole_cache(boxed!(all_partitions::del)),
+    write("unlink", -2, Keyed(keys::del))
         .keys(Every(1))
         .on_whole_cache(boxed!(all_partitions::del)),
-    write("unlink", -2, Each(1, keys::del, Changed))
-        .keys(Every(1))
-        .on_whole_cache(boxed!(all_partitions::del)),
-    read("exists", -2, Each(1, keys::exists, Found))
+    read("exists", -2, Keyed(keys::exists))
         .keys(Every(1))
         .on_whole_cache(boxed!(all_partitions::exists)),
-    read("touch", -2, Each(1, keys::touch, Found)).keys(Every(1)),
-    read("type", 2, Once(keys::kind)).on_whole_cache(boxed!(all_partitions::kind)),
-    write("rename", 3, Once(keys::rename)).keys(First(2)),
-    write("renamenx", 3, Once(keys::renamenx)).keys(First(2)),
-    write("expire", -3, Once(keys::expire)),
-    write("pexpire", -3, Once(keys::pexpire)),
-    write("expireat", -3, Once(keys::expireat)),
-    write("pexpireat", -3, Once(keys::pexpireat)),
-    write("persist", 2, Once(keys::persist)),
-    read("ttl", 2, Once(keys::ttl)),
-    read("pttl", 2, Once(keys::pttl)),
-    read("expiretime", 2, Once(keys::expiretime)),
-    read("pexpiretime", 2, Once(keys::pexpiretime)),
+    read("touch", -2, Keyed(keys::touch)).keys(Every(1)),
+    read("type", 2, Keyed(keys::kind)).on_whole_cache(boxed!(all_partitions::kind)),
+    write("rename", 3, Keyed(keys::rename)).keys(First(2)),
+    write("renamenx", 3, Keyed(keys::renamenx)).keys(First(2)),
+    write("move", 3, Keyed(keys::transfer)),
+    write("expire", -3, Keyed(keys::expire)),
+    write("pexpire", -3, Keyed(keys::pexpire)),
+    write("expireat", -3, Keyed(keys::expireat)),
+    write("pexpireat", -3, Keyed(keys::pexpireat)),
+    write("persist", 2, Keyed(keys::persist)),
+    read("ttl", 2, Keyed(keys::ttl)),
+    read("pttl", 2, Keyed(keys::pttl)),
+    read("expiretime", 2, Keyed(keys::expiretime)),
+    read("pexpiretime", 2, Keyed(keys::pexpiretime)),
     keyless("scan", -2, Wide(boxed!(all_partitions::scan))),
     keyless("keys", 2, Wide(boxed!(all_partitions::keys))),
     keyless("dbsize", 1, Wide(boxed!(all_partitions::dbsize))),
-    write("flushdb", -1, Wide(boxed!(all_partitions::flush))).keys(First(0)),
-    write("flushall", -1, Wide(boxed!(all_partitions::flush))).keys(First(0)),
+    write("flushdb", -1, Wide(boxed!(all_partitions::flushdb))).keys(First(0)),
+    write("flushall", -1, Wide(boxed!(all_partitions::flushall))).keys(First(0)),
     control("multi", 1, Multi),
     control("exec", 1, Exec),
     control("discard", 1, Discard),
@@ -172,19 +182,19 @@ pub(crate) static COMMANDS: &[Command] = &[
     control("command", -1, Describe),
     control("reset", 1, Reset),
     control("quit", -1, Quit),
-    keyless("ping", -1, Once(client::ping)),
-    keyless("echo", 2, Once(client::echo)),
-    keyless("time", 1, Once(client::time)),
-    keyless("select", 2, Once(client::select)),
+    keyless("ping", -1, Keyed(client::ping)),
+    keyless("echo", 2, Keyed(client::echo)),
+    keyless("time", 1, Keyed(client::time)),
+    keyless("select", 2, Run::Control(Select)),
     keyless("hello", -1, Run::Local(client::hello)),
     keyless("auth", -2, Run::Local(client::auth)),
     keyless("client", -2, Run::Local(client::client)),
     keyless("info", -1, Run::Local(info::info)),
     keyless("config", -2, Run::Local(info::config)),
     keyless("cluster", -2, Run::Local(cluster::cluster)),
-    keyless("readonly", 1, Once(cluster::accept)),
-    keyless("readwrite", 1, Once(cluster::accept)),
-    keyless("asking", 1, Once(cluster::accept)),
+    keyless("readonly", 1, Keyed(cluster::accept)),
+    keyless("readwrite", 1, Keyed(cluster::accept)),
+    keyless("asking", 1, Keyed(cluster::accept)),
 ];
 
 const fn read(name: &'static str, arity: i64, run: Run) -> Command {
@@ -217,8 +227,8 @@ impl Command {
         Self { keys, ..self }
     }
 
-    const fn on_cache(self, run: Run) -> Self {
-        Self { on_cache: Some(run), ..self }
+    const fn on_cache(self, instead: OnCache) -> Self {
+        Self { on_cache: Some(instead), ..self }
     }
 
     const fn on_whole_cache(self, handler: WideHandler) -> Self {
@@ -259,18 +269,20 @@ fn unknown(Request { name, args }: &Request) -> CommandError {
 }
 
 impl Keys {
-    /// The keys among `args`. There are none if their count is wrong.
-    pub(crate) fn among(self, args: &[Bytes]) -> impl Iterator<Item = &Bytes> {
-        let (groups, step) = match self {
-            First(count) => (args.get(..count), 1),
-            Every(step) => (Some(args), step),
-            Counted { at, step } => (counted(&args[at..], step).ok(), step),
+    /// Where the keys are among `args`. There are none if their count is wrong.
+    pub(crate) fn places(self, args: &[Bytes]) -> StepBy<Range<usize>> {
+        let (places, step) = match self {
+            First(count) => (0..count, 1),
+            Every(step) => (0..args.len(), step),
+            Counted { at, step } => {
+                let count = parse_integer(&args[at]).and_then(|count| usize::try_from(count).ok());
+                (at + 1..count.unwrap_or(0).saturating_mul(step).saturating_add(at + 1), step)
+            }
         };
-        groups.unwrap_or_default().iter().step_by(step)
+        if places.end <= args.len() { places } else { 0..0 }.step_by(step)
     }
-}
 
-fn counted(args: &[Bytes], step: usize) -> Outcome<&[Bytes]> {
-    let count = usize::try_from(integer(&args[0])?).map_err(|_| SYNTAX)?;
-    args[1..].get(..count.saturating_mul(step)).ok_or(SYNTAX)
+    pub(crate) fn among(self, args: &[Bytes]) -> impl ExactSizeIterator<Item = &Bytes> {
+        self.places(args).map(|at| &args[at])
+    }
 }

@@ -1,153 +1,191 @@
-//! Runs `EXEC`, a script or a command that reads before it writes, as a transaction that is tried
-//! until it commits.
+//! Runs `EXEC`, a script or a command on several keys as one transaction.
 
+use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::Bytes;
-use covey::raw::{Raw, Version, slot_of};
-use indexmap::IndexSet;
-use tokio::time::{Instant, timeout_at};
+use covey::Error;
+use covey::raw::{
+    Action, Condition, Effects, Mode, Raw, Step, Steps, Transaction, Version, atomically,
+};
+use indexmap::IndexMap;
 
-use super::keyspace::is_cache;
-use super::merge::{Merge, Parts};
-use super::plan::Plan;
-use super::transaction::Transaction;
-use super::turns::Turns;
-use crate::redis::error::{CROSS_SLOT, CommandError, Outcome};
+use super::executor::{Executor, guarded};
+use super::plan::{Finish, Plan, Scope};
+use super::work::Work;
+use crate::redis::error::{CommandError, Outcome};
 use crate::redis::resp::value::Value;
 use crate::redis::script::{Script, Scripts};
 
+/// The version that each watched key had.
+pub(crate) type Watched = IndexMap<Bytes, Version, ahash::RandomState>;
+
 /// One command of a batch.
 pub(crate) enum Item {
-    Plan(Plan),
+    Work(Work),
     Script(Arc<Script>),
     /// A command whose reply does not depend on any key.
     Settled(Outcome),
 }
 
 pub(crate) struct Batch {
-    items: Vec<Item>,
+    pub(crate) items: Vec<Item>,
     /// The watched keys, if this is `EXEC`.
-    watched: Option<Vec<(Bytes, Version)>>,
-    /// The distinct keys that are known beforehand.
-    keys: Vec<Bytes>,
+    pub(crate) watched: Option<Watched>,
+    /// Whether its commands have taken effect.
+    pub(crate) has_run: AtomicBool,
 }
 
-/// What a node's batches share.
-pub(crate) struct Runner {
-    pub(crate) raw: Raw,
-    pub(crate) scripts: Scripts,
-    turns: Turns,
+/// One attempt's replies. Commands that need no result but their own gather, and go in one round.
+#[derive(Default)]
+struct Replies<'a> {
+    done: Vec<Outcome>,
+    size: usize,
+    steps: Steps,
+    /// Each gathered command's arguments and number of steps, and how it ends.
+    gathered: Vec<(&'a [Bytes], usize, Outcome<Finish>)>,
+}
+
+impl<'a> Replies<'a> {
+    fn gather(&mut self, args: &'a [Bytes], plan: Outcome<Plan>, watched: Option<&Watched>) {
+        let (steps, finish) = match plan {
+            Ok(Plan { steps, finish }) => (steps, Ok(finish)),
+            Err(error) => (Steps::new(), Err(error)),
+        };
+        self.gathered.push((args, steps.len(), finish));
+        self.steps.extend(steps.into_iter().map(|step| {
+            let is_watched = watched.is_some_and(|watched| watched.contains_key(&step.key));
+            Step { stateful: step.stateful || is_watched, ..step }
+        }));
+    }
+
+    /// Takes the effects of the gathered steps, and of any checks before them.
+    fn finish(&mut self, scope: Scope, effects: Effects) {
+        let checks = effects.len().saturating_sub(self.gathered.iter().map(|it| it.1).sum());
+        let mut effects = effects.into_iter().skip(checks);
+        for (args, steps, finish) in mem::take(&mut self.gathered) {
+            let effects = effects.by_ref().take(steps).collect();
+            self.add(finish.and_then(|finish| finish.format(scope, args, effects)));
+        }
+    }
+
+    fn add(&mut self, outcome: Outcome) {
+        self.size += outcome.as_ref().map_or(0, Value::size);
+        self.done.push(outcome);
+    }
 }
 
 impl Batch {
-    pub(crate) fn one(item: Item) -> Outcome<Self> {
+    pub(crate) fn new(items: Vec<Item>, watched: Option<Watched>) -> Arc<Self> {
+        Arc::new(Self { items, watched, has_run: AtomicBool::new(false) })
+    }
+
+    pub(crate) fn one(item: Item) -> Arc<Self> {
         Self::new(vec![item], None)
     }
 
-    pub(crate) fn exec(items: Vec<Item>, watched: Vec<(Bytes, Version)>) -> Outcome<Self> {
-        Self::new(items, Some(watched))
-    }
-
-    fn new(items: Vec<Item>, watched: Option<Vec<(Bytes, Version)>>) -> Outcome<Self> {
-        let mut keys = IndexSet::with_hasher(ahash::RandomState::new());
-        keys.extend(watched.iter().flatten().map(|(key, _)| key.clone()));
-        for item in &items {
-            match item {
-                Item::Plan(plan) => keys.extend(plan.keys().cloned()),
-                Item::Script(script) => keys.extend(script.keys().iter().cloned()),
-                Item::Settled(_) => {}
-            }
-        }
-        let keys = Vec::from_iter(keys);
-        if keys.windows(2).any(|pair| slot_of(&pair[0]) != slot_of(&pair[1])) {
-            return Err(CROSS_SLOT);
-        }
-        Ok(Self { items, watched, keys })
-    }
-
-    /// Its slot, unless it names no key, or names a cache, whose entries are in every slot.
-    pub(crate) fn slot(&self, raw: &Raw) -> Option<u16> {
-        let first = self.keys.first()?;
-        (!self.keys.iter().any(|key| is_cache(raw, key))).then(|| slot_of(first))
-    }
-}
-
-impl Runner {
-    pub(crate) fn new(raw: Raw) -> Self {
-        Self { raw, scripts: Scripts::new(), turns: Turns::new() }
-    }
-
     /// `raw` says how much room the batch has.
-    pub(crate) async fn run(self: Arc<Self>, raw: Raw, batch: Arc<Batch>) -> Outcome {
-        let deadline = Instant::now() + self.raw.timeout();
-        let alone = self.raw.view().is_some_and(|view| view.members.len() == 1);
-        let mut turn = match batch.keys.first() {
-            Some(key) => {
-                let turn = timeout_at(deadline, self.turns.take(key, alone)).await;
-                Some(turn.map_err(|_| CommandError::Conflict)?)
+    pub(crate) async fn run(self: Arc<Self>, raw: Raw, scripts: Arc<Scripts>) -> Outcome {
+        let replies = match &self.items[..] {
+            [Item::Script(script)] if self.watched.is_none() => {
+                return scripts.eval(raw, script).await;
             }
-            None => None,
-        };
-        loop {
-            match self.attempt(&raw, &batch, deadline).await {
-                Err(CommandError::Conflict) if Instant::now() < deadline => {}
-                outcome => return outcome,
-            }
-            turn.iter_mut().for_each(|turn| turn.lost());
-            tokio::task::yield_now().await;
-        }
-    }
-
-    async fn attempt(&self, raw: &Raw, batch: &Batch, deadline: Instant) -> Outcome {
-        // The commit is outside the deadline: only its own answer tells whether it ran.
-        let prepared = timeout_at(deadline, self.prepare(raw, batch)).await;
-        let Some((transaction, outcome)) = prepared.unwrap_or(Err(covey::Error::Timeout.into()))?
-        else {
-            return Ok(Value::NilArray);
-        };
-        let size = outcome.as_ref().map_or(0, Value::size);
-        if raw.room.is_some_and(|room| size > room as usize) {
-            return Err(CommandError::Oversized(size));
-        }
-        transaction.commit().await?;
-        outcome
-    }
-
-    /// Runs the commands, unless a watched key has changed.
-    async fn prepare(&self, raw: &Raw, batch: &Batch) -> Outcome<Option<(Transaction, Outcome)>> {
-        let mut transaction = Transaction::new(raw.clone());
-        let watched = batch.watched.as_deref().unwrap_or_default();
-        // A script may name keys that it never touches, and those must not cause a conflict.
-        let is_script = matches!(batch.items[..], [Item::Script(_)]);
-        if !watched.is_empty() || (batch.keys.len() > 1 && !is_script) {
-            transaction.look_at(&batch.keys).await?;
-        }
-        if !watched.iter().all(|(key, version)| transaction.watch(key, *version)) {
-            return Ok(None);
-        }
-        let mut replies = Parts::default();
-        for item in &batch.items {
-            transaction.in_script = matches!(item, Item::Script(_));
-            let outcome = match item {
-                Item::Plan(plan) => plan.run_in(&mut transaction).await,
-                Item::Script(script) => {
-                    let outcome;
-                    (transaction, outcome) = self.scripts.run(script, transaction).await?;
-                    outcome
+            _ => match self.at_once(&raw).await {
+                // What is too much for one call may not be for several.
+                Some(Err(CommandError::Failed(error)))
+                    if matches!(*error, Error::ValueTooLarge { .. }) =>
+                {
+                    Box::pin(self.in_rounds(raw, &scripts, true)).await
                 }
-                Item::Settled(outcome) => outcome.clone(),
+                Some(replies) => replies,
+                None => Box::pin(self.in_rounds(raw, &scripts, false)).await,
+            },
+        };
+        self.has_run.store(replies.is_ok(), Relaxed);
+        match replies {
+            Err(CommandError::WatchedKeyChanged) => Ok(Value::NilArray),
+            Ok(replies) if self.watched.is_some() => Ok(Value::array(replies)),
+            replies => replies?.pop().unwrap_or(Ok(Value::Nil)),
+        }
+    }
+
+    fn replies(&self) -> Replies<'_> {
+        let check = |(key, &version): (&Bytes, _)| {
+            Step::new(key.clone(), Action::Check).when(Condition::Version(version))
+        };
+        Replies { steps: self.watched.iter().flatten().map(check).collect(), ..Replies::default() }
+    }
+
+    /// Runs it as one list of steps, unless some of those depend on the results of others.
+    async fn at_once(&self, raw: &Raw) -> Option<Outcome<Vec<Outcome>>> {
+        let mut replies = self.replies();
+        for item in &self.items {
+            let (args, plan) = match item {
+                Item::Work(Work::Keyed(keyed)) => (&keyed.args[..], keyed.plan(Scope::Alone(raw))),
+                Item::Settled(outcome) => (&[][..], outcome.clone().and_then(Plan::reply)),
+                Item::Work(Work::Wide(..)) | Item::Script(_) => return None,
             };
-            match outcome {
-                Ok(_) | Err(CommandError::Refused(_)) if batch.watched.is_none() => {
-                    return Ok(Some((transaction, outcome)));
+            if plan.as_ref().is_ok_and(Plan::is_chain) {
+                return None;
+            }
+            replies.gather(args, plan, self.watched.as_ref());
+        }
+        let effects = guarded(atomically(raw.clone(), mem::take(&mut replies.steps)).await);
+        Some(effects.map(|effects| {
+            replies.finish(Scope::Alone(raw), effects);
+            replies.done
+        }))
+    }
+
+    async fn in_rounds(
+        &self,
+        raw: Raw,
+        scripts: &Scripts,
+        is_stepwise: bool,
+    ) -> Outcome<Vec<Outcome>> {
+        let writes = self.items.iter().any(|item| match item {
+            Item::Work(Work::Keyed(keyed)) => keyed.writes,
+            Item::Script(script) => script.writes(),
+            Item::Work(Work::Wide(..)) | Item::Settled(_) => false,
+        });
+        let mode = if writes { Mode::Exclusive } else { Mode::Shared };
+        let mut executor = Executor::new(Transaction::new(raw, mode));
+        executor.is_stepwise = is_stepwise;
+        loop {
+            match self.attempt(&mut executor, scripts).await {
+                Err(error) if error.is_conflict() => executor.retry()?,
+                replies => return replies,
+            }
+        }
+    }
+
+    async fn attempt(&self, executor: &mut Executor, scripts: &Scripts) -> Outcome<Vec<Outcome>> {
+        let mut replies = self.replies();
+        for item in &self.items {
+            if let Item::Work(Work::Keyed(keyed)) = item {
+                let plan = keyed.plan(Scope::Within(&executor.txn));
+                if !executor.is_stepwise
+                    && !plan.as_ref().is_ok_and(|it| it.is_chain() || it.reads_all())
+                {
+                    replies.gather(&keyed.args, plan, self.watched.as_ref());
+                    continue;
                 }
-                Ok(_) | Err(CommandError::Refused(_)) => {
-                    replies.add(Merge::List, Ok(outcome.into()))
-                }
+            }
+            let effects = executor.evaluate(mem::take(&mut replies.steps)).await?;
+            replies.finish(Scope::Within(&executor.txn), effects);
+            match match item {
+                Item::Work(work) => executor.run(work).await,
+                Item::Script(script) => scripts.run(executor, script).await,
+                Item::Settled(outcome) => outcome.clone(),
+            } {
+                outcome @ (Ok(_) | Err(CommandError::Refused(_))) => replies.add(outcome),
                 Err(error) => return Err(error),
             }
+            CommandError::check_room(executor.txn.caller(), replies.size)?;
         }
-        Ok(Some((transaction, Ok(replies.finish(Merge::List)?))))
+        let effects = guarded(executor.txn.commit(mem::take(&mut replies.steps), None).await)?;
+        replies.finish(Scope::Within(&executor.txn), effects);
+        Ok(replies.done)
     }
 }

@@ -1,6 +1,6 @@
 //! Reads the numbers, options and times in a command's arguments, as strictly as Valkey does.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytes::Bytes;
 use covey::raw::Glob;
@@ -41,11 +41,6 @@ pub(crate) fn digits(number: i64) -> Bytes {
     Bytes::copy_from_slice(itoa::Buffer::new().format(number).as_bytes())
 }
 
-/// The wall clock. It only translates the times that clients name into lifetimes, and back.
-pub(crate) fn unix_time() -> Duration {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
-}
-
 /// How a command counts time.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Clock {
@@ -72,8 +67,13 @@ impl Clock {
     }
 
     /// How long it is until `time`, or `None` if that has passed.
-    pub(crate) fn until(self, time: i64, command: &str) -> Outcome<Option<Duration>> {
-        let now = unix_time().as_millis() as i64;
+    pub(crate) fn until(
+        self,
+        now: Duration,
+        time: i64,
+        command: &str,
+    ) -> Outcome<Option<Duration>> {
+        let now = now.as_millis() as i64;
         let end = time
             .checked_mul(self.unit)
             .and_then(|millis| millis.checked_add(if self.absolute { 0 } else { now }))
@@ -82,9 +82,14 @@ impl Clock {
     }
 
     /// Like [`Self::until`], for the commands that take only times above 0.
-    pub(crate) fn until_positive(self, time: &[u8], command: &str) -> Outcome<Option<Duration>> {
+    pub(crate) fn until_positive(
+        self,
+        now: Duration,
+        time: &[u8],
+        command: &str,
+    ) -> Outcome<Option<Duration>> {
         match integer(time)? {
-            time @ 1.. => self.until(time, command),
+            time @ 1.. => self.until(now, time, command),
             _ => Err(invalid_time(command)),
         }
     }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use bytes::{BufMut, Bytes, BytesMut};
+use serde::{Deserialize, Serialize};
 
 use super::output::Output;
 
@@ -18,7 +19,7 @@ pub(crate) enum Protocol {
 }
 
 /// A reply.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Value {
     Nil,
     /// A missing array, which RESP2 tells from a missing string.

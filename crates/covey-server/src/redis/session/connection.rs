@@ -3,9 +3,10 @@
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use covey::raw::{PREFETCH_BATCH, Upcoming};
+use covey::raw::{Database, PREFETCH_BATCH, Upcoming};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -13,16 +14,19 @@ use tokio_util::sync::CancellationToken;
 use super::allowance::Allowance;
 use super::flow::MAX_UNSENT;
 use super::multi::{Multi, Queued};
-use super::pipeline::{Pipeline, Share, Task};
+use super::pipeline::{Pipeline, Task};
 use super::socket::Socket;
+use crate::redis::commands::server::client::database;
 use crate::redis::commands::server::command::describe;
-use crate::redis::commands::table::{Command, Control, Run};
+use crate::redis::commands::table::{Command, Control, Keys, Run};
 use crate::redis::error::{CommandError, Outcome};
-use crate::redis::execute::batch::{Batch, Item, Runner};
-use crate::redis::execute::keyspace::max_value;
-use crate::redis::execute::plan::{Caches, Job, Plan};
+use crate::redis::execute::batch::{Batch, Item};
+use crate::redis::execute::plan::max_value;
+use crate::redis::execute::survey::FLUSH_IN_TRANSACTION;
+use crate::redis::execute::work::{Caches, Keyed, Work};
 use crate::redis::resp::request::{Args, Limits, Parser, Request, Violation};
 use crate::redis::resp::value::Value;
+use crate::redis::script::Eval;
 use crate::redis::state::Session;
 
 /// How large a request may be before `AUTH`.
@@ -34,10 +38,13 @@ const GREETING: Duration = Duration::from_secs(30);
 pub(crate) struct Connection<R, W> {
     pub(super) socket: Socket<R, W>,
     pub(super) session: Session,
-    runner: Arc<Runner>,
     pub(super) parser: Parser,
     /// The bytes of the requests that were parsed since the pipeline was last empty.
     pub(super) taken: usize,
+    /// The bytes of the command that is being started.
+    pub(super) fresh: usize,
+    /// An `EXEC` that selects a database if it runs.
+    awaited: Option<(Arc<Batch>, Database)>,
     pub(super) pipeline: Pipeline,
     pub(super) multi: Multi,
     pub(super) allowance: Allowance,
@@ -50,21 +57,17 @@ pub(crate) struct Connection<R, W> {
 /// A request, and the command that it names.
 type Parsed = (Request, Outcome<&'static Command>);
 
-/// What the connection does with a command.
-enum Next {
-    Plan(Plan),
-    Task(Task),
-}
-
 impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
-    pub(crate) fn new(socket: Socket<R, W>, session: Session, runner: Arc<Runner>) -> Self {
-        let bytes = max_value(&runner.raw).saturating_mul(4).clamp(64 << 20, u32::MAX.into());
+    pub(crate) fn new(socket: Socket<R, W>, session: Session) -> Self {
+        let server = session.server.clone();
+        let bytes = max_value(&server.raw).saturating_mul(4).clamp(64 << 20, u32::MAX.into());
         Self {
             socket,
             session,
-            pipeline: Pipeline::new(runner.clone()),
-            allowance: Allowance::new(&runner.raw),
-            runner,
+            pipeline: Pipeline::new(server.raw.clone(), server.scripts.clone()),
+            allowance: Allowance::new(&server.raw),
+            fresh: 0,
+            awaited: None,
             parser: Parser::default(),
             taken: 0,
             multi: Multi::default(),
@@ -93,16 +96,19 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
                 let parsed = self.parse(&mut requests);
                 let keys =
                     requests.iter().filter_map(|(request, command)| upcoming(request, command));
-                self.runner.raw.prefetch(keys);
+                self.session.server.raw.prefetch(keys);
                 for (request, command) in requests.drain(..) {
                     let room = self.pipeline.next_room();
                     match command {
                         _ if self.quitting => {}
-                        Ok(command @ &Command { run: Run::Once(handler), .. })
+                        Ok(command @ &Command { run: Run::Keyed(handler), .. })
                             if self.is_usual(command, room) =>
                         {
-                            let job = Job::new(command, handler, request.args);
-                            if let Some(reply) = self.pipeline.push_job(job, Share::Whole, room) {
+                            let keyed =
+                                Keyed::new(command, handler, self.session.database, request.args);
+                            if let Some(reply) =
+                                self.pipeline.push(Task::Work(Work::Keyed(keyed)), room)
+                            {
                                 reply.encode(self.session.protocol, &mut self.socket.output);
                             }
                         }
@@ -144,14 +150,16 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
         Ok(true)
     }
 
-    /// Whether a command on keys needs no plan, and nothing makes it wait. Most do not, and they
+    /// Whether a command is on one key at most, and nothing makes it wait. Most do not, and they
     /// skip [`Self::take`], whose steps would take longer than the command.
     fn is_usual(&self, command: &Command, room: usize) -> bool {
-        let may_name_a_cache = command.on_cache.is_some() || command.on_whole_cache.is_some();
+        let is_plain = matches!(command.keys, Keys::First(0 | 1))
+            && command.on_cache.is_none()
+            && command.on_whole_cache.is_none();
         let has_room = !self.pipeline.is_full()
             && self.socket.output.len() <= MAX_UNSENT
             && self.allowance.covers(self.held() + room);
-        self.session.authenticated && !self.multi.is_open() && !may_name_a_cache && has_room
+        self.session.authenticated && !self.multi.is_open() && is_plain && has_room
     }
 
     async fn refuse(&mut self, violation: Violation) -> io::Result<()> {
@@ -160,7 +168,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
         }
         self.quitting = true;
         let error = CommandError::err(format_args!("Protocol error: {violation}"));
-        self.submit(Task::Settled(Err(error)), Share::Whole).await
+        self.submit(Task::Settled(Err(error))).await
     }
 
     async fn take(
@@ -168,6 +176,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
         request: Request,
         command: Outcome<&'static Command>,
     ) -> io::Result<()> {
+        self.fresh = request.size();
         let next = match command.and_then(|command| self.admit(command)) {
             Ok(command) if self.multi.is_open() => self.in_multi(command, request.args).await?,
             Ok(command) => self.outside_multi(command, request.args).await?,
@@ -183,18 +192,14 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
                 Err(error).into()
             }
         };
-        match next {
-            Next::Task(task) => self.submit(task, Share::Whole).await,
-            Next::Plan(Plan::One(work)) => self.submit(Task::Work(work), Share::Whole).await,
-            Next::Plan(Plan::Each(merge, parts)) => {
-                for (left, work) in (0..parts.len()).rev().zip(parts) {
-                    let share =
-                        if left == 0 { Share::LastPart(merge) } else { Share::Part(merge, left) };
-                    self.submit(Task::Work(work), share).await?;
-                }
-                Ok(())
+        self.submit(next).await?;
+        if let Some((batch, database)) = self.awaited.take() {
+            self.finish_all().await?;
+            if batch.has_run.load(Relaxed) {
+                self.session.database = database;
             }
         }
+        Ok(())
     }
 
     fn admit(&self, command: &'static Command) -> Outcome<&'static Command> {
@@ -206,7 +211,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
         }
     }
 
-    async fn outside_multi(&mut self, command: &Command, args: Args) -> io::Result<Next> {
+    async fn outside_multi(&mut self, command: &Command, args: Args) -> io::Result<Task> {
         Ok(match command.run {
             Run::Control(control) => self.control(control, command, args).await?,
             Run::Local(handler) => {
@@ -214,20 +219,24 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
                 self.finish_all().await?;
                 handler(&mut self.session, &args).into()
             }
-            _ => self.plan(command, args).await?.map_or_else(|error| Err(error).into(), Next::Plan),
+            _ => self.bind(command, args).await?.map_or_else(|error| Err(error).into(), Task::Work),
         })
     }
 
-    async fn in_multi(&mut self, command: &Command, args: Args) -> io::Result<Next> {
-        use Control::{Describe, Discard, Eval, EvalSha, Exec, Quit, Reset, Unwatch};
+    async fn in_multi(&mut self, command: &Command, args: Args) -> io::Result<Task> {
+        use Control::{Describe, Discard, EvalSha, Exec, Quit, Reset, Select, Unwatch};
         let room = self.multi.make_room(&args);
         let settled = |outcome| Ok(Queued::Item(Item::Settled(outcome)));
         let queued = match command.run {
             Run::Control(control @ (Exec | Discard | Quit | Reset)) => {
                 return self.control(control, command, args).await;
             }
-            Run::Control(Eval | EvalSha) => Ok(Queued::Item(self.script(command, args))),
+            Run::Control(Control::Eval | EvalSha) => Ok(Queued::Item(self.script(command, args))),
             Run::Control(Unwatch) => settled(Ok(Value::OK)),
+            Run::Control(Select) => settled(database(&args[0]).map(|database| {
+                self.multi.selected = Some(database);
+                Value::OK
+            })),
             Run::Control(Describe) => {
                 let description = describe(&args);
                 let size = description.as_ref().map_or(0, Value::size);
@@ -238,8 +247,9 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
                 "Command '{}' not allowed inside a transaction",
                 command.name
             ))),
-            _ => match self.plan(command, args).await? {
-                Ok(plan) => plan.check_keyed().map(|()| Queued::Item(Item::Plan(plan))),
+            _ => match self.bind(command, args).await? {
+                Ok(Work::Wide(..)) if command.writes => Err(FLUSH_IN_TRANSACTION),
+                Ok(work) => Ok(Queued::Item(Item::Work(work))),
                 Err(error) => settled(Err(error)),
             },
         };
@@ -252,21 +262,24 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
         control: Control,
         command: &Command,
         args: Args,
-    ) -> io::Result<Next> {
+    ) -> io::Result<Task> {
         if matches!(control, Control::Watch | Control::Reset | Control::Script) {
             self.finish_all().await?;
         }
         let outcome = match control {
-            Control::Exec => {
-                self.taken += self.multi.size;
-                return Ok(Next::Task(self.multi.exec(&mut self.session).into()));
-            }
+            Control::Exec => return Ok(self.exec()),
             Control::Eval | Control::EvalSha => {
-                return Ok(Next::Task(Batch::one(self.script(command, args)).into()));
+                return Ok(Task::Batch(Batch::one(self.script(command, args))));
             }
             Control::Multi => self.multi.open(),
             Control::Discard => self.multi.discard(),
-            Control::Watch => self.multi.watch(&self.runner.raw, &args).await,
+            Control::Watch => {
+                self.multi.watch(&self.session.server.raw, self.session.database, args).await
+            }
+            Control::Select => database(&args[0]).map(|database| {
+                self.session.database = database;
+                Value::OK
+            }),
             Control::Unwatch => {
                 self.multi = Multi::default();
                 Ok(Value::OK)
@@ -280,25 +293,50 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
                 self.quitting = true;
                 Ok(Value::OK)
             }
-            Control::Script => self.runner.scripts.manage(&args).await,
+            Control::Script => {
+                self.session.server.scripts.manage(&self.session.server.raw, &args).await
+            }
             Control::Describe => describe(&args),
         };
         Ok(outcome.into())
     }
 
-    async fn plan(&mut self, command: &Command, args: Args) -> io::Result<Outcome<Plan>> {
-        if !Caches::concern(&self.runner.raw, command, &args) {
-            return Ok(Plan::new(&self.runner.raw, command, args));
-        }
-        if !self.caches.is_vetted(&args[0]) {
+    fn exec(&mut self) -> Task {
+        (self.taken, self.fresh) = (self.taken + self.multi.size, self.multi.size);
+        let selected = self.multi.selected;
+        let batch = match self.multi.exec(&mut self.session) {
+            Ok(batch) => batch,
+            Err(error) => return Err(error).into(),
+        };
+        // The next command's database depends on whether this runs.
+        self.awaited = selected.map(|database| (batch.clone(), database));
+        Task::Batch(batch)
+    }
+
+    fn database(&self) -> Database {
+        self.multi.selected.unwrap_or(self.session.database)
+    }
+
+    async fn bind(&mut self, command: &Command, args: Args) -> io::Result<Outcome<Work>> {
+        let database = self.database();
+        let may_be_hidden =
+            Caches::concern(&self.session.server.raw, database, command, &args).is_some();
+        if may_be_hidden && !self.caches.is_vetted(&args[0]) {
             // An earlier command may be removing the hash that would be in the way.
             self.finish_all().await?;
         }
-        Ok(self.caches.plan(&self.runner.raw, command, args).await)
+        Ok(self.caches.bind(&self.session.server.raw, database, command, args).await)
     }
 
     fn script(&self, command: &Command, args: Args) -> Item {
-        match self.runner.scripts.prepare(command, args) {
+        let by_sha = matches!(command.run, Run::Control(Control::EvalSha));
+        let call = Eval {
+            database: self.database().number(),
+            by_sha,
+            writes: command.writes,
+            args: args.into_vec(),
+        };
+        match self.session.server.scripts.prepare(call) {
             Ok(script) => Item::Script(Arc::new(script)),
             Err(error) => Item::Settled(Err(error)),
         }
@@ -308,10 +346,4 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
 fn upcoming<'a>(request: &'a Request, command: &Outcome<&Command>) -> Option<Upcoming<'a>> {
     let (command, key) = (command.as_ref().ok()?, request.args.first()?);
     Some(if command.writes { Upcoming::Write(key) } else { Upcoming::Read(key) })
-}
-
-impl From<Outcome> for Next {
-    fn from(outcome: Outcome) -> Self {
-        Self::Task(Task::Settled(outcome))
-    }
 }

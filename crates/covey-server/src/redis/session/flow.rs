@@ -1,14 +1,16 @@
 //! A connection's flow control: it starts a command, or reads on, only when there is room for that.
 
 use std::io;
+use std::mem;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 
 use super::connection::Connection;
-use super::pipeline::{Share, Task};
+use super::pipeline::Task;
 use super::socket::Backlog;
+use crate::redis::execute::work::Work;
 use crate::redis::resp::request::BUFFER;
 use crate::redis::resp::value::Value;
 
@@ -17,6 +19,9 @@ pub(super) const MAX_UNSENT: usize = 64 * 1024;
 
 /// The most that a connection holds, unless it has only one command in flight.
 const MAX_WINDOW: usize = 4 << 20;
+
+/// The least room for what a transaction reads.
+const TRANSACTION: usize = 4 * 1024;
 
 /// Longer than TCP waits to resend.
 const PAUSE: Duration = Duration::from_millis(250);
@@ -86,9 +91,13 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
     }
 
     /// Starts `task` once there is room for its reply.
-    pub(super) async fn submit(&mut self, task: Task, share: Share) -> io::Result<()> {
+    pub(super) async fn submit(&mut self, task: Task) -> io::Result<()> {
         // A transaction holds what it will write, as well as what it reads.
-        let written = if matches!(task, Task::Batch(_)) { 2 * self.taken } else { 0 };
+        let is_transaction = match &task {
+            Task::Work(Work::Keyed(keyed)) => keyed.keys().len() > 1,
+            task => matches!(task, Task::Batch(_)),
+        };
+        let written = if is_transaction { TRANSACTION + 2 * mem::take(&mut self.fresh) } else { 0 };
         let room = loop {
             if self.pipeline.is_full() {
                 self.finish_oldest().await?;
@@ -107,7 +116,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
             }
             self.finish_oldest().await?;
         };
-        let reply = self.pipeline.push(task, share, room);
+        let reply = self.pipeline.push(task, room);
         self.write(reply).await
     }
 
@@ -120,9 +129,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
 
     async fn finish_oldest(&mut self) -> io::Result<()> {
         while let Some(room) = self.pipeline.await_oldest().await {
-            // Room for all parts of a reply is taken at once, or unfinished replies would hold it all.
-            let later_parts = room.saturating_mul(self.pipeline.later_parts());
-            self.reserve(room + later_parts.min(self.allowance.budget().limit() / 4)).await?;
+            self.reserve(room).await?;
             self.allowance.keep();
             self.pipeline.retry_oldest(room);
         }

@@ -3,6 +3,7 @@
 mod allowance;
 pub(crate) mod connection;
 mod flow;
+mod footprint;
 pub(crate) mod multi;
 pub(crate) mod pipeline;
 mod reply_sizes;

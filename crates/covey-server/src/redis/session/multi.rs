@@ -1,14 +1,14 @@
 //! What a connection has gathered for its next `EXEC`.
 
 use std::mem;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use covey::raw::{Op, Query, Raw, Reply, Version, slot_of};
-use indexmap::IndexMap;
+use covey::raw::{Database, Op, Query, Raw, Reply};
 
 use crate::redis::commands::table::LocalHandler;
-use crate::redis::error::{CROSS_SLOT, CommandError, Outcome};
-use crate::redis::execute::batch::{Batch, Item};
+use crate::redis::error::{CommandError, Outcome};
+use crate::redis::execute::batch::{Batch, Item, Watched};
 use crate::redis::resp::request::Args;
 use crate::redis::resp::value::Value;
 use crate::redis::state::Session;
@@ -18,6 +18,9 @@ const MAX_SIZE: usize = 128 << 20;
 
 /// About what a word takes beside its bytes, once it is part of a plan.
 const WORD: usize = 128;
+
+/// How many keys `WATCH` looks at together.
+const WATCH_AT_ONCE: usize = 256;
 
 const TOO_MUCH: CommandError =
     CommandError::refused("ERR a transaction may queue and watch at most 128 MiB");
@@ -31,9 +34,11 @@ pub(crate) enum Queued {
 pub(crate) struct Multi {
     /// The commands since `MULTI`.
     queue: Option<Vec<Queued>>,
-    /// Whether a command was refused since `MULTI`.
+    /// Whether a command was refused since `MULTI`, or a `WATCH` has failed.
     spoiled: bool,
-    watched: IndexMap<Bytes, Version, ahash::RandomState>,
+    watched: Watched,
+    /// The database that a queued `SELECT` has chosen.
+    pub(crate) selected: Option<Database>,
     pub(crate) size: usize,
 }
 
@@ -48,7 +53,7 @@ impl Multi {
     }
 
     pub(crate) fn spoil(&mut self) {
-        self.spoiled = self.is_open();
+        self.spoiled |= self.is_open();
     }
 
     /// Counts `words` against the transaction's limit.
@@ -66,18 +71,21 @@ impl Multi {
         Ok(Value::status("QUEUED"))
     }
 
-    pub(crate) async fn watch(&mut self, raw: &Raw, keys: &[Bytes]) -> Outcome {
-        self.make_room(keys)?;
-        let slot = slot_of(self.watched.keys().next().unwrap_or(&keys[0]));
-        if keys.iter().any(|key| slot_of(key) != slot) {
-            return Err(CROSS_SLOT);
+    /// † If it fails, the `EXEC` that may be on its way already must not run unguarded.
+    pub(crate) async fn watch(&mut self, raw: &Raw, database: Database, mut keys: Args) -> Outcome {
+        let was_spoiled = mem::replace(&mut self.spoiled, true);
+        self.make_room(&keys)?;
+        keys.iter_mut().for_each(|key| database.qualify(key));
+        for keys in keys.chunks(WATCH_AT_ONCE) {
+            let look =
+                |key: &Bytes| raw.call(Op::Inspect { key: key.clone(), query: Query::Watch });
+            for (key, call) in keys.iter().zip(Vec::from_iter(keys.iter().map(look))) {
+                let reply = call.await?;
+                let Reply::Entry(lookup) = reply else { return Err(CommandError::instead(&reply)) };
+                self.watched.entry(key.clone()).or_insert(lookup.version);
+            }
         }
-        for key in keys {
-            let read = raw.call(Op::Inspect { key: key.clone(), query: Query::Head });
-            let reply = read.await?;
-            let Reply::Entry(lookup) = reply else { return Err(CommandError::instead(&reply)) };
-            self.watched.entry(key.clone()).or_insert(lookup.version);
-        }
+        self.spoiled = was_spoiled;
         Ok(Value::OK)
     }
 
@@ -89,7 +97,7 @@ impl Multi {
         Ok(Value::OK)
     }
 
-    pub(crate) fn exec(&mut self, session: &mut Session) -> Outcome<Batch> {
+    pub(crate) fn exec(&mut self, session: &mut Session) -> Outcome<Arc<Batch>> {
         let queue = self.queue.take().ok_or(CommandError::refused("ERR EXEC without MULTI"))?;
         let Self { spoiled, watched, .. } = mem::take(self);
         if spoiled {
@@ -101,6 +109,6 @@ impl Multi {
             Queued::Item(item) => item,
             Queued::Local(handler, args) => Item::Settled(handler(session, &args)),
         });
-        Batch::exec(items.collect(), Vec::from_iter(watched))
+        Ok(Batch::new(items.collect(), Some(watched)))
     }
 }

@@ -6,23 +6,24 @@
 use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
-use std::task::Poll;
 
 use covey::Error;
-use covey::raw::{Call, Raw, Reply, slot_of};
+use covey::raw::{Call, Op, Raw, Reply};
+use futures_util::FutureExt as _;
 use futures_util::future::BoxFuture;
 use tokio::task::JoinHandle;
 
+use super::footprint::Footprint;
 use super::reply_sizes::ReplySizes;
-use crate::redis::commands::table::Keys;
 use crate::redis::error::{CommandError, Outcome};
-use crate::redis::execute::batch::{Batch, Item, Runner};
-use crate::redis::execute::keyspace::{Direct, poll_once};
-use crate::redis::execute::merge::{Merge, Parts};
-use crate::redis::execute::plan::{Job, Plan, Work};
+use crate::redis::execute::batch::{Batch, Item};
+use crate::redis::execute::plan::{Finish, Plan, Scope, as_op, effects_of};
+use crate::redis::execute::survey::Survey;
+use crate::redis::execute::work::{Keyed, Work};
 use crate::redis::resp::value::Value;
+use crate::redis::script::Scripts;
 
-/// The most commands, or keys of one command, that a connection has in flight.
+/// The most commands that a connection has in flight.
 const WINDOW: usize = 128;
 
 pub(crate) enum Task {
@@ -31,17 +32,8 @@ pub(crate) enum Task {
     Settled(Outcome),
 }
 
-/// What a task's outcome is to its command's reply.
-#[derive(Clone, Copy)]
-pub(crate) enum Share {
-    Whole,
-    /// With how many come after it.
-    Part(Merge, usize),
-    LastPart(Merge),
-}
-
 pub(crate) struct Pipeline {
-    runner: Arc<Runner>,
+    scripts: Arc<Scripts>,
     /// It has the room of the task that is being started.
     raw: Raw,
     entries: VecDeque<Entry>,
@@ -51,13 +43,11 @@ pub(crate) struct Pipeline {
     /// How many entries have left, which is also the number of the first that remains.
     answered: u64,
     blocked: usize,
-    parts: Parts,
     hasher: ahash::RandomState,
 }
 
 struct Entry {
-    footprint: Option<Footprint>,
-    share: Share,
+    footprint: Footprint,
     /// The most bytes that its reply may have.
     room: usize,
     state: State,
@@ -66,37 +56,23 @@ struct Entry {
 enum State {
     /// Until the entry with this number has finished.
     Blocked(u64, Task),
-    Calling(Job, Call),
+    Calling(Keyed, Finish, Call),
     Running(Task, JoinHandle<Outcome>),
     /// It has done nothing, and needs this much room.
     Oversized(Task, usize),
     Done(Outcome),
 }
 
-/// The slot, key and field that a task touches, where `None` stands for any.
-#[derive(Clone, Copy)]
-struct Footprint([Option<u32>; 3]);
-
-impl Footprint {
-    fn overlaps(self, other: Self) -> bool {
-        self.0
-            .iter()
-            .zip(other.0)
-            .all(|(ours, theirs)| ours.zip(theirs).is_none_or(|(a, b)| a == b))
-    }
-}
-
 impl Pipeline {
-    pub(crate) fn new(runner: Arc<Runner>) -> Self {
+    pub(crate) fn new(raw: Raw, scripts: Arc<Scripts>) -> Self {
         Self {
-            raw: runner.raw.clone(),
-            runner,
+            raw,
+            scripts,
             rooms: 0,
             sizes: ReplySizes::default(),
             entries: VecDeque::new(),
             answered: 0,
             blocked: 0,
-            parts: Parts::default(),
             hasher: ahash::RandomState::new(),
         }
     }
@@ -109,17 +85,9 @@ impl Pipeline {
         self.entries.len() >= WINDOW
     }
 
-    /// The room of its commands, and the parts of a reply that it has gathered.
+    /// The room of its commands.
     pub(crate) fn size(&self) -> usize {
-        self.rooms + self.parts.size
-    }
-
-    /// How many parts follow the oldest task in its reply.
-    pub(crate) fn later_parts(&self) -> usize {
-        match self.entries.front() {
-            Some(&Entry { share: Share::Part(_, later), .. }) => later,
-            _ => 0,
-        }
+        self.rooms
     }
 
     /// The room that the next command is likely to need.
@@ -129,61 +97,30 @@ impl Pipeline {
 
     /// Starts `task` as soon as its order allows, with `room` for its reply. Returns a reply that is
     /// due at once.
-    pub(crate) fn push(&mut self, task: Task, share: Share, room: usize) -> Option<Value> {
-        match task {
-            Task::Work(Work::Job(job)) => return self.push_job(job, share, room),
-            task => self.enqueue(task, share, room),
-        }
-        None
-    }
-
-    /// Like [`Self::push`]. Most jobs on local keys end here, at no cost for keeping order.
     #[inline]
-    pub(crate) fn push_job(&mut self, job: Job, share: Share, room: usize) -> Option<Value> {
-        if !self.is_empty() {
-            self.enqueue(Task::Work(Work::Job(job)), share, room);
-            return None;
-        }
-        self.give_room(room);
-        let mut direct = Direct::new(&self.raw, None);
-        let outcome = job.run(&mut direct);
-        if !matches!(
-            outcome,
-            Err(CommandError::Pending
-                | CommandError::NeedsTransaction
-                | CommandError::Oversized(_))
-        ) {
-            return self.reply(share, outcome);
-        }
-        let footprint = self.claim_of(&job);
-        let state = self.after_run(job, direct, outcome);
+    pub(crate) fn push(&mut self, task: Task, room: usize) -> Option<Value> {
+        // Most commands on local keys end here, at no cost for keeping order.
+        let (footprint, state) = if self.is_empty() {
+            match self.start(task, room) {
+                State::Done(outcome) => return Some(self.reply(outcome)),
+                state => (self.footprint_of(&state), state),
+            }
+        } else {
+            let footprint = self.footprint(&task);
+            let earlier = self.last_overlap(&footprint);
+            self.blocked += usize::from(earlier.is_some());
+            match earlier {
+                Some(earlier) => (footprint, State::Blocked(earlier, task)),
+                None => (footprint, self.start(task, room)),
+            }
+        };
         self.rooms += room;
-        self.entries.push_back(Entry { footprint, share, room, state });
+        self.entries.push_back(Entry { footprint, room, state });
         None
     }
 
     fn give_room(&mut self, room: usize) {
         self.raw.room = Some(room.try_into().unwrap_or(u32::MAX));
-    }
-
-    fn enqueue(&mut self, task: Task, share: Share, room: usize) {
-        let footprint = match &task {
-            Task::Work(Work::Job(job)) => self.claim_of(job),
-            Task::Work(Work::Wide(..)) => Some(Footprint([None; 3])),
-            Task::Batch(batch) => {
-                Some(Footprint([batch.slot(&self.runner.raw).map(u32::from), None, None]))
-            }
-            Task::Settled(_) => None,
-        };
-        let state = match footprint.and_then(|footprint| self.last_overlap(footprint)) {
-            Some(earlier) => {
-                self.blocked += 1;
-                State::Blocked(earlier, task)
-            }
-            None => self.start(task, room),
-        };
-        self.rooms += room;
-        self.entries.push_back(Entry { footprint, share, room, state });
     }
 
     /// Waits until the oldest task is done, or tells how much room it needs to be run again.
@@ -194,10 +131,10 @@ impl Pipeline {
             self.entries[0].state =
                 match mem::replace(&mut oldest.state, State::Done(Ok(Value::Nil))) {
                     State::Blocked(_, task) => self.start(task, room),
-                    State::Calling(job, call) => {
+                    State::Calling(keyed, finish, call) => {
                         let answer = call.await;
                         self.give_room(room);
-                        self.run(job, Some(answer))
+                        self.answered(keyed, finish, answer)
                     }
                     State::Running(task, running) => State::after(
                         task,
@@ -217,19 +154,18 @@ impl Pipeline {
     }
 
     pub(crate) fn retry_oldest(&mut self, room: usize) {
-        if let Some(Entry { footprint, share, state: State::Oversized(task, _), .. }) =
+        if let Some(Entry { footprint, state: State::Oversized(task, _), .. }) =
             self.entries.pop_front()
         {
             let state = self.start(task, room);
             self.rooms += room;
-            self.entries.push_front(Entry { footprint, share, room, state });
+            self.entries.push_front(Entry { footprint, room, state });
         }
     }
 
-    /// Takes the oldest task, which is done. Returns its command's reply, unless more parts are to come.
+    /// Takes the oldest task, which is done.
     pub(crate) fn pop(&mut self) -> Option<Value> {
-        let Entry { share, room, state: State::Done(outcome), .. } = self.entries.pop_front()?
-        else {
+        let Entry { room, state: State::Done(outcome), .. } = self.entries.pop_front()? else {
             return None;
         };
         if self.blocked > 0 {
@@ -237,7 +173,7 @@ impl Pipeline {
         }
         self.answered += 1;
         self.rooms -= room;
-        self.reply(share, outcome)
+        Some(self.reply(outcome))
     }
 
     /// Starts the tasks that waited for the entry that has just finished.
@@ -253,76 +189,105 @@ impl Pipeline {
         }
     }
 
-    fn reply(&mut self, share: Share, outcome: Outcome) -> Option<Value> {
+    fn reply(&mut self, outcome: Outcome) -> Value {
         self.sizes.note(outcome.as_ref().map_or(0, Value::size));
-        match share {
-            Share::Whole => Some(outcome.into()),
-            Share::Part(merge, _) => {
-                self.parts.add(merge, outcome);
-                None
-            }
-            Share::LastPart(merge) => {
-                self.parts.add(merge, outcome);
-                Some(mem::take(&mut self.parts).finish(merge).into())
-            }
+        outcome.into()
+    }
+
+    fn footprint(&self, task: &Task) -> Footprint {
+        match task {
+            Task::Work(Work::Keyed(keyed)) => Footprint::of_command(&self.hasher, keyed),
+            Task::Work(Work::Wide(..)) => Footprint::Everything,
+            Task::Batch(batch) => Footprint::of_batch(&self.hasher, batch),
+            Task::Settled(_) => Footprint::Nothing,
         }
     }
 
-    fn claim_of(&self, job: &Job) -> Option<Footprint> {
-        let key = job.keys().next()?;
-        let hash = |bytes: &[u8]| self.hasher.hash_one(bytes) as u32;
-        Some(Footprint([
-            Some(slot_of(key).into()),
-            (job.keys == Keys::First(1)).then(|| hash(key)),
-            job.one_field.then(|| hash(&job.args[1])),
-        ]))
+    fn footprint_of(&self, state: &State) -> Footprint {
+        match state {
+            State::Calling(keyed, ..) => Footprint::of_command(&self.hasher, keyed),
+            State::Blocked(_, task) | State::Running(task, _) | State::Oversized(task, _) => {
+                self.footprint(task)
+            }
+            State::Done(_) => Footprint::Nothing,
+        }
     }
 
     /// The number of the last unfinished entry that `footprint` must follow.
-    fn last_overlap(&self, footprint: Footprint) -> Option<u64> {
+    fn last_overlap(&self, footprint: &Footprint) -> Option<u64> {
         let index = self.entries.iter().rposition(|entry| {
-            entry.footprint.is_some_and(|earlier| earlier.overlaps(footprint))
-                && !matches!(entry.state, State::Done(_))
+            entry.footprint.overlaps(footprint) && !matches!(entry.state, State::Done(_))
         })?;
         Some(self.answered + index as u64)
     }
 
+    #[inline]
     fn start(&mut self, task: Task, room: usize) -> State {
         self.give_room(room);
         self.launch(task)
     }
 
-    /// Work that has to wait gets a task of its own. It may hold a turn that other clients need, so
+    /// Work that has to wait gets a task of its own. It may hold locks that other clients need, so
     /// it must not stand still while this connection waits for its client.
+    #[inline]
     fn launch(&self, task: Task) -> State {
+        let raw = || self.raw.clone();
         let mut work: BoxFuture<'static, Outcome> = match task {
-            Task::Work(Work::Job(job)) => return self.run(job, None),
+            Task::Work(Work::Keyed(keyed)) => return self.run(keyed),
             Task::Settled(outcome) => return State::Done(outcome),
-            Task::Work(Work::Wide(handler, ref args)) => handler(self.raw.clone(), args.clone()),
-            Task::Batch(ref batch) => {
-                Box::pin(self.runner.clone().run(self.raw.clone(), batch.clone()))
+            Task::Work(Work::Wide(handler, database, ref args)) => {
+                handler(Survey { raw: raw(), database, staged: None }, args.clone())
             }
+            Task::Batch(ref batch) => Box::pin(batch.clone().run(raw(), self.scripts.clone())),
         };
-        match poll_once(&mut work) {
-            Poll::Ready(outcome) => State::after(task, outcome),
-            Poll::Pending => State::Running(task, tokio::spawn(work)),
+        match (&mut work).now_or_never() {
+            Some(outcome) => State::after(task, outcome),
+            None => State::Running(task, tokio::spawn(work)),
         }
     }
 
-    fn run(&self, job: Job, answer: Option<Result<Reply, Error>>) -> State {
-        let mut direct = Direct::new(&self.raw, answer);
-        let outcome = job.run(&mut direct);
-        self.after_run(job, direct, outcome)
+    /// A command on one key is one call to its owner.
+    fn run(&self, keyed: Keyed) -> State {
+        if keyed.keys().len() > 1 {
+            return self.as_batch(keyed);
+        }
+        let Plan { steps, finish } = match keyed.plan(Scope::Alone(&self.raw)) {
+            Ok(plan) if plan.is_chain() => return self.as_batch(keyed),
+            Ok(Plan { finish: Finish::Reply(reply), .. }) => return State::Done(Ok(*reply)),
+            Ok(plan) => plan,
+            Err(error) => return State::Done(Err(error)),
+        };
+        let op = as_op(steps);
+        if let Op::Get { key } = &op
+            && let Some(value) = self.raw.peek(key)
+        {
+            let len = value.as_ref().map_or(0, |value| value.len() as u64);
+            let fits = self.raw.room.is_none_or(|room| len <= room.into());
+            return self.answered(
+                keyed,
+                finish,
+                Ok(if fits { Reply::Value(value) } else { Reply::Oversized(len) }),
+            );
+        }
+        let mut call = self.raw.call(op);
+        match (&mut call).now_or_never() {
+            Some(answer) => self.answered(keyed, finish, answer),
+            None => State::Calling(keyed, finish, call),
+        }
     }
 
-    fn after_run(&self, job: Job, direct: Direct, outcome: Outcome) -> State {
-        match (direct.waiting, outcome) {
-            (Some(call), _) => State::Calling(job, call),
-            (None, Err(CommandError::NeedsTransaction)) => {
-                self.launch(Batch::one(Item::Plan(Plan::One(Work::Job(job)))).into())
-            }
-            (None, outcome) => State::after(Task::Work(Work::Job(job)), outcome),
+    fn as_batch(&self, keyed: Keyed) -> State {
+        self.launch(Task::Batch(Batch::one(Item::Work(Work::Keyed(keyed)))))
+    }
+
+    fn answered(&self, keyed: Keyed, finish: Finish, answer: Result<Reply, Error>) -> State {
+        // A transaction can read a hash page by page.
+        if !keyed.writes && matches!(answer, Err(Error::ValueTooLarge { .. })) {
+            return self.as_batch(keyed);
         }
+        let format = |effects| finish.format(Scope::Alone(&self.raw), &keyed.args, effects);
+        let outcome = effects_of(answer).and_then(format);
+        State::after(Task::Work(Work::Keyed(keyed)), outcome)
     }
 }
 
@@ -335,8 +300,8 @@ impl State {
     }
 }
 
-impl From<Outcome<Batch>> for Task {
-    fn from(batch: Outcome<Batch>) -> Self {
-        batch.map_or_else(|error| Self::Settled(Err(error)), |batch| Self::Batch(Arc::new(batch)))
+impl From<Outcome> for Task {
+    fn from(outcome: Outcome) -> Self {
+        Self::Settled(outcome)
     }
 }

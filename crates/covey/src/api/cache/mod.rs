@@ -14,6 +14,7 @@ pub use builder::CacheBuilder;
 pub use coordination::load::LoadError;
 pub use coordination::once::{Once, Outcome};
 pub use coordination::replay::Claim;
+pub use coordination::transaction::Transaction;
 pub use entry::Lifetime;
 pub use events::Event;
 pub use handle::Cache;

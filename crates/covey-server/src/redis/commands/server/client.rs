@@ -1,35 +1,34 @@
 //! What clients send on connecting.
 
 use bytes::Bytes;
+use covey::raw::Database;
 
 use crate::redis::error::{CommandError, Outcome, SYNTAX, quote};
-use crate::redis::execute::keyspace::Keyspace;
-use crate::redis::resp::argument::{integer, lower, parse_integer, unix_time};
+use crate::redis::execute::plan::{Plan, Scope};
+use crate::redis::resp::argument::{integer, lower, parse_integer};
 use crate::redis::resp::value::{Protocol, Value};
 use crate::redis::state::{REDIS_VERSION, Session};
 
-pub(crate) fn ping(_: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
+pub(crate) fn ping(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
     match args {
-        [] => Ok(Value::status("PONG")),
-        [message] => Ok(message.clone().into()),
+        [] => Plan::reply(Value::status("PONG")),
+        [message] => Plan::reply(message.clone()),
         _ => Err(CommandError::arity("ping")),
     }
 }
 
-pub(crate) fn echo(_: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    Ok(args[0].clone().into())
+pub(crate) fn echo(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    Plan::reply(args[0].clone())
 }
 
-pub(crate) fn time(_: &mut dyn Keyspace, _: &[Bytes]) -> Outcome {
-    let now = unix_time();
-    Ok(Value::array([now.as_secs().to_string(), now.subsec_micros().to_string()]))
+pub(crate) fn time(scope: Scope, _: &[Bytes]) -> Outcome<Plan> {
+    let now = scope.now();
+    Plan::reply(Value::array([now.as_secs().to_string(), now.subsec_micros().to_string()]))
 }
 
-pub(crate) fn select(_: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    match integer(&args[0])? {
-        0 => Ok(Value::OK),
-        _ => Err(CommandError::err("DB index is out of range")),
-    }
+/// The database that `SELECT` or `MOVE` names.
+pub(crate) fn database(number: &[u8]) -> Outcome<Database> {
+    Database::new(integer(number)?).ok_or(CommandError::refused("ERR DB index is out of range"))
 }
 
 pub(crate) fn auth(session: &mut Session, args: &[Bytes]) -> Outcome {
@@ -149,9 +148,9 @@ fn label(text: &[u8], what: &str) -> Outcome<String> {
 
 fn summary(session: &Session) -> String {
     let Session { id, remote, local, name, library, library_version, .. } = session;
-    let resp = session.protocol as u8;
+    let (resp, database) = (session.protocol as u8, session.database.number());
     format!(
-        "id={id} addr={remote} laddr={local} name={name} db=0 user=default resp={resp} \
+        "id={id} addr={remote} laddr={local} name={name} db={database} user=default resp={resp} \
          lib-name={library} lib-ver={library_version}\n"
     )
 }

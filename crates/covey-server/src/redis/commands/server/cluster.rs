@@ -8,7 +8,7 @@ use covey::Error;
 use covey::raw::{Member, NodeId, PARTITIONS, SLOTS, View, slot_of};
 
 use crate::redis::error::{CommandError, Outcome};
-use crate::redis::execute::keyspace::Keyspace;
+use crate::redis::execute::plan::{Plan, Scope};
 use crate::redis::resp::argument::lower;
 use crate::redis::resp::value::Value;
 use crate::redis::state::Session;
@@ -25,8 +25,8 @@ struct Shard {
 }
 
 /// `READONLY`, `READWRITE` and `ASKING`, which change nothing where any node serves any key.
-pub(crate) fn accept(_: &mut dyn Keyspace, _: &[Bytes]) -> Outcome {
-    Ok(Value::OK)
+pub(crate) fn accept(_: Scope, _: &[Bytes]) -> Outcome<Plan> {
+    Plan::reply(Value::OK)
 }
 
 pub(crate) fn cluster(session: &mut Session, args: &[Bytes]) -> Outcome {

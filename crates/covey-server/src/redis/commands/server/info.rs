@@ -1,10 +1,10 @@
 //! `INFO` and `CONFIG GET`: what clients and tools ask about a server before they use it.
 
 use bytes::Bytes;
-use covey::raw::Glob;
+use covey::raw::{DATABASES, Glob};
 
 use crate::redis::error::{CommandError, Outcome};
-use crate::redis::execute::keyspace::max_value;
+use crate::redis::execute::plan::max_value;
 use crate::redis::resp::argument::lower;
 use crate::redis::resp::value::Value;
 use crate::redis::state::{REDIS_VERSION, Session};
@@ -55,7 +55,7 @@ pub(crate) fn config(session: &mut Session, args: &[Bytes]) -> Outcome {
     let mut unasked = vec![
         ("appendonly", "no".into()),
         ("cluster-enabled", "no".into()),
-        ("databases", "1".into()),
+        ("databases", DATABASES.to_string()),
         ("maxclients", session.server.max_clients.to_string()),
         ("notify-keyspace-events", String::new()),
         ("proto-max-bulk-len", max_value(&session.server.raw).to_string()),

@@ -2,25 +2,33 @@
 
 use std::borrow::Cow;
 use std::pin::pin;
-use std::task::Poll;
+use std::sync::Arc;
 use std::time::Instant;
 
+use ahash::AHashSet;
 use bytes::Bytes;
+use covey::raw::Database;
+use futures_util::FutureExt as _;
 use mlua::prelude::*;
 use tokio::runtime::Handle;
+use tokio::task::coop::unconstrained;
 
 use super::budget;
 use super::budget::MEMORY;
 use super::error::{cause, root};
-use crate::redis::commands::table::Command;
+use crate::redis::commands::server::client::database;
+use crate::redis::commands::table::{Command, Control, Run};
 use crate::redis::error::{CommandError, Outcome};
-use crate::redis::execute::keyspace::{Keyspace, poll_once};
-use crate::redis::execute::plan::{Caches, Plan};
-use crate::redis::execute::transaction::Transaction;
+use crate::redis::execute::executor::Executor;
+use crate::redis::execute::work::{Caches, Work};
 use crate::redis::resp::argument::digits;
 use crate::redis::resp::request::{Args, Request};
 use crate::redis::resp::value::Value;
-use crate::redis::script::source::sha1;
+use crate::redis::script::library::Sha;
+use crate::redis::script::{Place, Script};
+
+/// So many keys are quicker to compare than to hash.
+const FEW_KEYS: usize = 8;
 
 /// How deep the tables in a script's result may nest.
 const MAX_DEPTH: usize = 64;
@@ -32,34 +40,51 @@ struct Refusal(Cow<'static, str>);
 
 /// Kept with the interpreter during a run.
 pub(super) struct Context {
-    pub(super) transaction: Transaction,
-    writes: bool,
+    executor: Executor,
+    script: Arc<Script>,
+    place: Place,
+    database: Database,
     caches: Caches,
-    started: Instant,
+    /// The declared keys after the first few.
+    declared: AHashSet<Bytes>,
+    has_strayed: bool,
 }
 
 impl Context {
-    pub(super) fn new(transaction: Transaction, writes: bool) -> Self {
-        Self { transaction, writes, caches: Caches::default(), started: Instant::now() }
+    pub(super) fn new(mut executor: Executor, script: Arc<Script>, place: Place) -> Self {
+        executor.is_stateful = true;
+        let declared = script.keys.iter().skip(FEW_KEYS).cloned().collect();
+        let (database, caches) = (script.database, Caches::default());
+        Self { executor, script, place, database, caches, declared, has_strayed: false }
+    }
+
+    pub(super) fn end(mut self) -> Executor {
+        self.script.profile.note_run(self.has_strayed);
+        self.executor.is_stateful = false;
+        self.executor
     }
 
     async fn perform(&mut self, request: Request) -> Outcome {
-        let raw = self.transaction.raw();
         let command = Command::of(&request, None)?;
-        if command.writes && !self.writes {
+        if command.writes && !self.script.writes() {
             return Err(CommandError::err(
                 "Write commands are not allowed from read-only scripts.",
             ));
         }
-        if self.started.elapsed() > raw.timeout() {
+        if self.place == Place::Thread && self.executor.txn.is_late() {
             return Err(covey::Error::Timeout.into());
         }
-        let plan = if Caches::concern(raw, command, &request.args) {
-            self.caches.plan(raw, command, request.args).await?
-        } else {
-            Plan::new(raw, command, request.args)?
-        };
-        plan.run_in(&mut self.transaction).await
+        if let Run::Control(Control::Select) = command.run {
+            self.database = database(&request.args[0])?;
+            return Ok(Value::OK);
+        }
+        let raw = self.executor.txn.caller();
+        let work = self.caches.bind(raw, self.database, command, request.args).await?;
+        let few = self.script.keys.iter().take(FEW_KEYS);
+        let is_declared = |key| few.clone().any(|it| it == key) || self.declared.contains(key);
+        self.has_strayed |=
+            !matches!(&work, Work::Keyed(it) if !it.may_stray && it.keys().all(is_declared));
+        self.executor.run(&work).await
     }
 }
 
@@ -78,7 +103,10 @@ pub(super) fn library(lua: &Lua) -> LuaResult<LuaTable> {
         ("pcall", lua.create_function(|lua, words| to_lua(lua, command(lua, words)?))?),
         ("error_reply", lua.create_function(error_reply)?),
         ("status_reply", lua.create_function(status_reply)?),
-        ("sha1hex", lua.create_function(|_, text: LuaString| Ok(sha1(&text.as_bytes())))?),
+        (
+            "sha1hex",
+            lua.create_function(|_, text: LuaString| Ok(Sha::of(&text.as_bytes()).to_hex()))?,
+        ),
         ("setresp", lua.create_function(setresp)?),
         ("replicate_commands", lua.create_function(|_, ()| Ok(true))?),
         // What a script logs is keys and values, which never reach the log.
@@ -108,10 +136,12 @@ fn command(lua: &Lua, words: LuaMultiValue) -> LuaResult<Value> {
         Err(error) => return Ok(Err(error).into()),
     };
     let mut context = lua.app_data_mut::<Context>().ok_or(LuaError::runtime("no script runs"))?;
-    let mut performing = pin!(context.perform(request));
-    let outcome = match poll_once(&mut performing) {
-        Poll::Ready(outcome) => outcome,
-        Poll::Pending => {
+    let place = context.place;
+    let mut performing = pin!(unconstrained(context.perform(request)));
+    let outcome = match (&mut performing).now_or_never() {
+        Some(outcome) => outcome,
+        None if place == Place::Inline => return Err(budget::out_of_time(lua)),
+        None => {
             let started = Instant::now();
             let outcome = Handle::current().block_on(performing);
             budget::refund(lua, started.elapsed());

@@ -1,48 +1,96 @@
 //! The time and memory that one run of a script may take.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use mlua::prelude::*;
 
 use crate::redis::error::CommandError;
+use crate::redis::script::call::Profile;
+use crate::redis::script::{Place, Script};
 
 /// Waiting for the cluster does not count.
 const TIME: Duration = Duration::from_secs(2);
 
+/// Other clients wait for a script that runs inline. It gets about a millisecond's work, which is
+/// counted in checks, since a busy machine can keep any thread waiting for longer.
+const INLINE_CHECKS: u32 = 500;
+const INLINE_TIME: Duration = Duration::from_millis(25);
+
 pub(super) const MEMORY: usize = 64 << 20;
+
+/// What a run may take beyond its room in the node's budget.
+const FREE_MEMORY: usize = 1 << 20;
 
 const OUT_OF_TIME: CommandError =
     CommandError::aborted("ERR the script ran for more than 2 seconds, and changed nothing");
-pub(super) const OUT_OF_MEMORY: CommandError =
+const OUT_OF_MEMORY: CommandError =
     CommandError::aborted("ERR the script needed more than 64 MiB, and changed nothing");
 
 /// Kept with the interpreter during a run.
 pub(super) struct Budget {
     deadline: Instant,
+    checks: u32,
+    memory: usize,
+    /// The script's profile, if it runs inline.
+    inline: Option<Arc<Profile>>,
     /// Why the run is over. The script cannot catch this.
     error: Option<CommandError>,
 }
 
 impl Budget {
-    pub(super) fn new() -> Self {
-        Self { deadline: Instant::now() + TIME, error: None }
+    pub(super) fn start(
+        lua: &Lua,
+        script: &Script,
+        room: Option<u32>,
+        place: Place,
+    ) -> LuaResult<()> {
+        let inline = (place == Place::Inline).then(|| script.profile.clone());
+        let deadline = Instant::now() + if inline.is_some() { INLINE_TIME } else { TIME };
+        let memory = room.map_or(MEMORY, |room| MEMORY.min(FREE_MEMORY + room as usize));
+        // What earlier runs have left is collected only once it has doubled.
+        lua.set_memory_limit(2 * lua.used_memory() + memory)?;
+        lua.set_app_data(Self { deadline, checks: 0, memory, inline, error: None });
+        Ok(())
     }
 
-    pub(super) fn into_halt(self) -> Option<CommandError> {
-        self.error
+    /// Fails if the run was stopped.
+    pub(super) fn end(lua: &Lua) -> Result<(), CommandError> {
+        _ = lua.set_memory_limit(MEMORY);
+        lua.remove_app_data::<Self>().and_then(|budget| budget.error).map_or(Ok(()), Err)
     }
 }
 
 /// Fails if the run is over.
 pub(super) fn check(lua: &Lua) -> LuaResult<()> {
-    let is_over = |budget: &Budget| budget.error.is_some() || Instant::now() > budget.deadline;
-    let is_over = lua.app_data_ref::<Budget>().is_some_and(|budget| is_over(&budget));
-    if is_over { Err(error(lua, OUT_OF_TIME)) } else { Ok(()) }
+    let is_over = lua.app_data_mut::<Budget>().is_some_and(|mut budget| {
+        budget.checks += u32::from(budget.inline.is_some());
+        budget.error.is_some() || budget.checks > INLINE_CHECKS || Instant::now() > budget.deadline
+    });
+    if is_over { Err(out_of_time(lua)) } else { Ok(()) }
+}
+
+/// Ends the run. One that is inline is tried again on a thread.
+pub(super) fn out_of_time(lua: &Lua) -> LuaError {
+    let is_running = |budget: &mlua::AppDataRef<Budget>| budget.error.is_none();
+    let inline = lua.app_data_ref().filter(is_running).and_then(|budget| budget.inline.clone());
+    inline.iter().for_each(|profile| profile.note_slow());
+    error(lua, inline.map_or(OUT_OF_TIME, |_| covey::Error::Conflict.into()))
+}
+
+/// Ends the run. It is tried again with more room, unless it had the most.
+pub(super) fn out_of_memory(lua: &Lua) -> LuaError {
+    let had = lua.app_data_ref::<Budget>().map_or(MEMORY, |budget| budget.memory);
+    error(
+        lua,
+        if had < MEMORY { CommandError::Oversized(MEMORY.min(4 * had)) } else { OUT_OF_MEMORY },
+    )
 }
 
 /// Fails if the script makes the host build something of more than the limit.
 pub(super) fn check_size(lua: &Lua, size: usize) -> LuaResult<()> {
-    if size > MEMORY { Err(error(lua, OUT_OF_MEMORY)) } else { Ok(()) }
+    let most = lua.app_data_ref::<Budget>().map_or(MEMORY, |budget| budget.memory);
+    if size > most { Err(out_of_memory(lua)) } else { Ok(()) }
 }
 
 /// Ends the run, and returns the error that unwinds the script.

@@ -118,7 +118,7 @@ struct Builder<'a>(&'a Lua);
 impl Builder<'_> {
     /// Building can fail only for lack of memory.
     fn built<T, E: Error>(self, result: LuaResult<T>) -> Result<T, E> {
-        result.map_err(|_| E::custom(budget::error(self.0, budget::OUT_OF_MEMORY)))
+        result.map_err(|_| E::custom(budget::out_of_memory(self.0)))
     }
 }
 

@@ -9,6 +9,7 @@ mod patterns;
 mod sandbox;
 
 use std::cell::RefCell;
+use std::sync::Arc;
 
 use ahash::AHashMap;
 use bytes::Bytes;
@@ -16,23 +17,23 @@ use mlua::chunk::ChunkMode;
 use mlua::prelude::*;
 
 use self::bridge::Context;
-use self::budget::{Budget, OUT_OF_MEMORY};
+use self::budget::Budget;
 use self::error::cause;
 use self::sandbox::Sandbox;
-use super::source::{Script, Source};
+use super::library::{Sha, Source};
+use super::{Place, Script};
 use crate::redis::error::{CommandError, Outcome};
-use crate::redis::execute::transaction::Transaction;
+use crate::redis::execute::executor::Executor;
 
-/// An interpreter that holds more than this after a run is dropped, so each run has most of the
-/// memory limit to itself.
-const KEEP: usize = 4 << 20;
+/// An interpreter that holds more than this after a run is dropped.
+const KEEP: usize = 2 << 20;
 
 thread_local! {
     static INTERPRETER: RefCell<Option<Interpreter>> = const { RefCell::new(None) };
 }
 
 struct Interpreter {
-    compiled: AHashMap<String, LuaFunction>,
+    compiled: AHashMap<Sha, LuaFunction>,
     sandbox: Sandbox,
 }
 
@@ -41,23 +42,26 @@ pub(super) fn check(source: &Source) -> Outcome<()> {
     with_interpreter(|interpreter| interpreter.compile(source).map(drop))
 }
 
-pub(super) fn run(script: &Script, transaction: Transaction) -> Outcome<(Transaction, Outcome)> {
+pub(super) fn run(
+    script: &Arc<Script>,
+    source: &Source,
+    executor: &mut Executor,
+    place: Place,
+) -> Outcome {
     with_interpreter(|interpreter| {
-        let function = match interpreter.compile(&script.source) {
-            Ok(function) => function,
-            Err(error) => return Ok((transaction, Err(error))),
-        };
+        let function = interpreter.compile(source)?;
         let lua = &interpreter.sandbox.lua;
-        lua.set_app_data(Budget::new());
-        lua.set_app_data(Context::new(transaction, script.writes));
+        Budget::start(lua, script, executor.txn.caller().room, place).map_err(failure)?;
+        lua.set_app_data(Context::new(executor.take(), script.clone(), place));
         let outcome = interpreter.call(&function, script);
-        let context = lua.remove_app_data::<Context>();
-        if let Some(error) = lua.remove_app_data::<Budget>().and_then(Budget::into_halt) {
-            return Err(error);
+        if let Err(LuaError::MemoryError(_)) = outcome {
+            budget::out_of_memory(lua);
         }
-        let context =
-            context.ok_or(CommandError::aborted("ERR the script lost its transaction"))?;
-        Ok((context.transaction, outcome.map_err(failure)?))
+        let context = lua.remove_app_data::<Context>();
+        *executor =
+            context.ok_or(CommandError::aborted("ERR the script lost its transaction"))?.end();
+        Budget::end(lua)?;
+        outcome.map_err(failure)?
     })
 }
 
@@ -77,10 +81,7 @@ fn with_interpreter<T>(work: impl FnOnce(&mut Interpreter) -> Outcome<T>) -> Out
 
 /// For an error of the interpreter, rather than one that the script raised.
 fn failure(error: LuaError) -> CommandError {
-    match error {
-        LuaError::MemoryError(_) => OUT_OF_MEMORY,
-        other => CommandError::Aborted(format!("ERR {}", cause(&other)).into()),
-    }
+    CommandError::Aborted(format!("ERR {}", cause(&error)).into())
 }
 
 impl Interpreter {
@@ -97,7 +98,7 @@ impl Interpreter {
         if self.compiled.len() >= 256 {
             self.compiled.clear();
         }
-        self.compiled.insert(source.sha.clone(), function.clone());
+        self.compiled.insert(source.sha, function.clone());
         Ok(function)
     }
 
@@ -108,15 +109,16 @@ impl Interpreter {
             words.iter().try_for_each(|word| list.raw_push(lua.create_string(word)?))?;
             LuaResult::Ok(list)
         };
+        let (keys, values) = script.arguments();
         let globals = self.sandbox.fresh_globals()?;
-        globals.raw_set("KEYS", list(script.keys())?)?;
-        globals.raw_set("ARGV", list(&script.args[2 + script.key_count..])?)?;
+        globals.raw_set("KEYS", list(keys)?)?;
+        globals.raw_set("ARGV", list(values)?)?;
         function.set_environment(globals)?;
         Ok(match self.sandbox.call(function)? {
             Ok(result) => Ok(bridge::reply(&result)?),
             Err(error) => {
                 let text = bridge::error_text(&error)?;
-                Err(CommandError::Refused(format!("{text} script: {}", script.source.sha).into()))
+                Err(CommandError::Refused(format!("{text} script: {}", script.sha.to_hex()).into()))
             }
         })
     }

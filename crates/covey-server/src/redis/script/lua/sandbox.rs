@@ -5,7 +5,7 @@ use mlua::prelude::*;
 use mlua::{HookTriggers, StdLib, VmState};
 
 use super::budget;
-use super::budget::{MEMORY, OUT_OF_MEMORY};
+use super::budget::MEMORY;
 use super::error::{cause, root};
 use super::{bridge, cjson, patterns};
 
@@ -156,7 +156,7 @@ fn catch(
         _ => false,
     };
     if is_memory {
-        return Err(budget::error(lua, OUT_OF_MEMORY));
+        return Err(budget::out_of_memory(lua));
     }
     budget::check(lua).map(|()| Err(error))
 }

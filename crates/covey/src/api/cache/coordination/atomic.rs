@@ -1,11 +1,12 @@
 //! Writes that depend on what the key holds.
 
-use covey_core::{Action, Condition, Error, Life, Limit, Query, Step};
+use bytes::Bytes;
+use covey_core::{Action, Condition, Error, Life, Limit, Step};
 
-use super::contention::Contention;
-use crate::api::cache::handle::{Cache, plain_value};
+use crate::api::cache::handle::Cache;
 use crate::codec::key::AsKey;
 use crate::codec::value::{AsValue, Value};
+use crate::process::clock;
 
 impl<K, V: Value> Cache<K, V> {
     /// Stores a value unless the key has one, and tells whether it did. Of callers that race,
@@ -18,10 +19,13 @@ impl<K, V: Value> Cache<K, V> {
         Ok(self.write(self.put_step(key, value)?.when(Condition::Missing)).await?.applied)
     }
 
-    /// What a change of a value asks for: the entry keeps each limit that this handle does not name.
-    fn life_of_change(&self) -> Life {
+    /// Stores or removes what was made of the old value. The entry keeps each limit that this handle
+    /// does not name.
+    pub(super) fn change_step(&self, key: Bytes, value: Option<Bytes>) -> Step {
         let named = |limit| if limit == Limit::Default { Limit::Keep } else { limit };
-        Life { ttl: named(self.life.ttl), idle: named(self.life.idle) }
+        let life = Life { ttl: named(self.life.ttl), idle: named(self.life.idle) };
+        let action = value.map_or(Action::Remove, |value| Action::put(value, life));
+        Step { stateful: true, ..Step::new(key, action) }
     }
 
     /// Stores `new` if the key's value equals `expected`, and tells whether it did. The entry keeps
@@ -35,10 +39,9 @@ impl<K, V: Value> Cache<K, V> {
     where
         V: PartialEq,
     {
-        let put = Action::put(new.encode()?, self.life_of_change());
-        let step = Step::new(self.identity(key)?, put).fetch();
+        let step = self.change_step(self.identity(key)?, Some(new.encode()?)).fetch();
         let mut expected = expected.encode()?;
-        let mut contention = Contention::new(self.raw(), &step.key, self.patience);
+        let deadline = clock::now() + self.patience;
         loop {
             let attempt =
                 self.write(step.clone().when(Condition::Equals(expected.clone()))).await?;
@@ -51,56 +54,9 @@ impl<K, V: Value> Cache<K, V> {
                 return Ok(false);
             }
             expected = stored;
-            contention.lost().await?;
-        }
-    }
-
-    /// Replaces the key's value with what `change` makes of it, atomically, and returns that.
-    /// `None` stands for no entry, in both directions. The entry keeps its lifetime, unless this
-    /// handle names one.
-    ///
-    /// `change` runs here, and again whenever another write got in first. If that goes on for the
-    /// handle's [patience](Self::with_patience), nothing is written and the error is
-    /// [`Error::Timeout`]. Callers of `update` take turns at a busy key, but other writes never
-    /// wait, so an unbroken run of those can keep it out. [`incr`](Self::incr) never has to retry.
-    ///
-    /// ```
-    /// # #[tokio::main] async fn main() -> Result<(), covey::Error> {
-    /// # let cluster = covey::testing::Cluster::start(1).await;
-    /// let scopes: covey::Cache<String, Vec<String>> = cluster.node(0).cache("scopes").open().await?;
-    /// let granted = scopes.update("alice", |scopes| {
-    ///     let mut scopes = scopes.unwrap_or_default();
-    ///     scopes.push("payments".into());
-    ///     Some(scopes)
-    /// });
-    /// assert_eq!(granted.await?.unwrap(), ["payments"]);
-    /// # Ok(()) }
-    /// ```
-    pub async fn update(
-        &self,
-        key: &(impl AsKey<K> + ?Sized),
-        mut change: impl FnMut(Option<V>) -> Option<V>,
-    ) -> Result<Option<V>, Error> {
-        let key = self.identity(key)?;
-        let mut contention = Contention::new(self.raw(), &key, self.patience);
-        loop {
-            contention.give_way().await?;
-            let seen = self.inspect(key.clone(), Query::Value).await?;
-            let stored = seen.found.map(plain_value).transpose()?;
-            // A missing key's version also moves when its neighbours are removed.
-            let unchanged = match stored {
-                Some(_) => Condition::Version(seen.version),
-                None => Condition::Missing,
-            };
-            let new = change(self.decode_any(&key, stored)?);
-            let action = match &new {
-                Some(new) => Action::put(AsValue::<V>::encode(new)?, self.life_of_change()),
-                None => Action::Remove,
-            };
-            if self.write(Step::new(key.clone(), action).when(unchanged)).await?.applied {
-                return Ok(new);
+            if deadline < clock::now() {
+                return Err(Error::Timeout);
             }
-            contention.lost().await?;
         }
     }
 }

@@ -2,8 +2,9 @@
 //! loads and idempotent work.
 
 mod atomic;
-mod contention;
 mod guard;
 pub(super) mod load;
 pub(super) mod once;
 pub(super) mod replay;
+pub(super) mod transaction;
+mod update;

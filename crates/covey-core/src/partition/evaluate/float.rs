@@ -7,20 +7,20 @@ use bytes::Bytes;
 use rustc_apfloat::ieee::X87DoubleExtended;
 use rustc_apfloat::{Float as _, Round, Status};
 
-use crate::redis::error::{CommandError, Outcome};
+use crate::protocol::call::reply::Skip;
 
 /// More characters than the largest number has.
 const MAX_TEXT: usize = 5 * 1024;
 
 const DECIMALS: u128 = 10u128.pow(17);
 
-#[derive(Clone, Copy)]
-pub(crate) struct Float(X87DoubleExtended);
+/// A number with decimals, which is stored as text.
+#[derive(Clone, Copy, Debug)]
+pub struct Float(X87DoubleExtended);
 
 impl Float {
-    pub(crate) const ZERO: Self = Self(X87DoubleExtended::ZERO);
-
-    pub(crate) fn parse(text: &[u8]) -> Outcome<Self> {
+    /// Reads one.
+    pub fn parse(text: &[u8]) -> Result<Self, Skip> {
         let parse = || {
             let text = str::from_utf8(text).ok().filter(|text| text.len() < MAX_TEXT)?;
             // The standard parser decides what is a number, and knows all spellings of infinity.
@@ -32,18 +32,20 @@ impl Float {
             let vanished = read.status.contains(Status::UNDERFLOW) && read.value.is_zero();
             (read.value.is_finite() && !vanished).then_some(read.value)
         };
-        parse().map(Self).ok_or(CommandError::refused("ERR value is not a valid float"))
+        parse().map(Self).ok_or(Skip::NotAFloat)
     }
 
-    pub(crate) fn is_finite(self) -> bool {
+    /// Whether it is no infinity.
+    pub fn is_finite(self) -> bool {
         self.0.is_finite()
     }
 
-    /// The sum, as it is stored.
-    pub(crate) fn add(self, other: Self) -> Outcome<Bytes> {
-        let sum = (self.0 + other.0).value;
+    /// The sum as it is stored. A missing number counts as 0.
+    pub(super) fn add(old: Option<&[u8]>, by: &[u8]) -> Result<Bytes, Skip> {
+        let old = old.map_or(Ok(Self(X87DoubleExtended::ZERO)), Self::parse)?;
+        let sum = (old.0 + Self::parse(by)?.0).value;
         if !sum.is_finite() {
-            return Err(CommandError::err("increment would produce NaN or Infinity"));
+            return Err(Skip::NotFinite);
         }
         let digits = print(sum.abs());
         let sign = if sum.is_negative() && digits != "0" { "-" } else { "" };

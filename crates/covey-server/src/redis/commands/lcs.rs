@@ -1,24 +1,27 @@
 //! `LCS`: the longest common subsequence of two values.
 
 use bytes::Bytes;
+use covey::raw::Effects;
 
+use super::strings::fetch;
 use crate::redis::error::{CommandError, Outcome, SYNTAX};
-use crate::redis::execute::keyspace::Keyspace;
+use crate::redis::execute::plan::{Plan, Scope};
 use crate::redis::resp::argument::{integer, lower};
 use crate::redis::resp::value::Value;
 
 /// The most that the two lengths may multiply to. Other clients wait while the table is filled.
 const MAX_CELLS: usize = 4 << 20;
 
-pub(crate) fn lcs(keys: &mut dyn Keyspace, args: &[Bytes]) -> Outcome {
-    keys.atomically()?;
-    let mut read = |key| match keys.get(key) {
-        Err(CommandError::Refused(_)) => {
-            Err(CommandError::err("The specified keys must contain string values"))
-        }
-        other => other.map(Option::unwrap_or_default),
+pub(crate) fn lcs(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
+    Plan::all(args[..2].iter().map(fetch), compare)
+}
+
+fn compare(args: &[Bytes], values: Effects) -> Outcome {
+    let value = |at: usize| match values.get(at).filter(|it| it.skipped.is_none()) {
+        Some(effect) => Ok(effect.previous.clone().unwrap_or_default()),
+        None => Err(CommandError::err("The specified keys must contain string values")),
     };
-    let (a, b) = (read(&args[0])?, read(&args[1])?);
+    let (a, b) = (value(0)?, value(1)?);
 
     let (mut len, mut idx, mut with_len, mut shortest) = (false, false, false, 0);
     let mut options = args[2..].iter();

@@ -1,0 +1,147 @@
+//! What a call's or a transaction's steps have made of its keys so far.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use smallvec::SmallVec;
+
+use super::hash::StagedHash;
+use crate::protocol::call::step::{Life, Limit};
+use crate::protocol::change::{OVERHEAD, Remaining};
+use crate::protocol::class::Class;
+use crate::store::catalog::CacheInfo;
+use crate::store::{Entry, Store};
+use crate::time::Instant;
+
+/// One partition's keys, in the order of their first steps.
+#[derive(Default)]
+pub(crate) struct Draft {
+    pub(super) keys: SmallVec<[Staged; 1]>,
+    /// The places of all but the first, so that a call on one key needs no allocation.
+    places: BTreeMap<Bytes, usize>,
+    size: usize,
+}
+
+pub(super) struct Staged {
+    pub(super) key: Bytes,
+    pub(super) held: Held,
+    /// When it ends, and its idle limit, if a step has set those.
+    life: Option<(Instant, Option<Duration>)>,
+}
+
+/// What a key holds now.
+pub(super) enum Held {
+    /// Whatever the store has.
+    Stored,
+    Nothing,
+    Plain(Bytes, Class),
+    Hash(Box<StagedHash>),
+}
+
+/// A key while a step works on it.
+pub(super) struct Operand<'a> {
+    pub(super) staged: &'a mut Staged,
+    pub(super) stored: Option<Entry<'a>>,
+    pub(super) store: &'a Store,
+}
+
+impl Draft {
+    /// At least the bytes that its changes take in a message.
+    pub(crate) fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Whether a step has changed `key`.
+    pub(crate) fn is_changed(&self, key: &[u8]) -> bool {
+        self.place(key).is_some_and(|at| self.keys[at].is_changed())
+    }
+
+    fn place(&self, key: &[u8]) -> Option<usize> {
+        if self.keys.first()?.key == key { Some(0) } else { self.places.get(key).copied() }
+    }
+
+    pub(super) fn edit<T>(&mut self, key: &Bytes, edit: impl FnOnce(usize, &mut Staged) -> T) -> T {
+        let at = self.place(key).unwrap_or_else(|| {
+            let at = self.keys.len();
+            if at > 0 {
+                self.places.insert(key.clone(), at);
+            }
+            self.keys.push(Staged::new(key.clone()));
+            self.size += OVERHEAD + key.len();
+            at
+        });
+        let staged = &mut self.keys[at];
+        self.size -= staged.held.size();
+        let result = edit(at, staged);
+        self.size += staged.held.size();
+        result
+    }
+}
+
+impl Staged {
+    pub(super) fn new(key: Bytes) -> Self {
+        Self { key, held: Held::Stored, life: None }
+    }
+
+    fn is_changed(&self) -> bool {
+        !matches!(self.held, Held::Stored) || self.life.is_some()
+    }
+
+    pub(super) fn new_life(&self, now: Instant) -> Option<Remaining> {
+        self.life.map(|(end, idle)| Remaining { ttl: end.remaining(now), idle })
+    }
+}
+
+impl Held {
+    fn size(&self) -> usize {
+        match self {
+            Self::Stored | Self::Nothing => 0,
+            Self::Plain(value, _) => value.len(),
+            Self::Hash(hash) => hash.size(),
+        }
+    }
+}
+
+impl Operand<'_> {
+    pub(super) fn exists(&self) -> bool {
+        match self.staged.held {
+            Held::Stored => self.stored.is_some(),
+            Held::Nothing => false,
+            Held::Plain(..) | Held::Hash(_) => true,
+        }
+    }
+
+    /// What is left of its life, if it has an entry.
+    pub(super) fn life(&self, now: Instant) -> Option<Remaining> {
+        let stored = || self.stored.map(|entry| entry.life(now));
+        self.exists().then(|| self.staged.new_life(now).or_else(stored))?
+    }
+
+    pub(super) fn remove(&mut self) {
+        (self.staged.held, self.staged.life) = (Held::Nothing, None);
+    }
+
+    pub(super) fn replace(&mut self, now: Instant, held: Held, life: Life) {
+        self.set_life(now, life);
+        self.staged.held = held;
+    }
+
+    pub(super) fn set_life(&mut self, now: Instant, life: Life) {
+        let one = |limit, setting: Option<Duration>, from_files: Option<Duration>, kept| {
+            let limit = match (limit, kept) {
+                (Limit::Keep, Some(kept)) => kept,
+                (Limit::Keep | Limit::Default, _) => setting,
+                (Limit::Preferred(duration), _) => from_files.or(Some(duration)),
+                (Limit::Never, _) => None,
+                (Limit::After(duration), _) => Some(duration),
+            };
+            limit.filter(|&limit| limit != Duration::MAX)
+        };
+        let CacheInfo { settings, from_files, .. } = self.store.catalog().of(&self.staged.key);
+        let kept = self.life(now);
+        let ttl = one(life.ttl, settings.ttl, from_files.ttl, kept.map(|kept| kept.ttl));
+        let idle = one(life.idle, settings.idle, from_files.idle, kept.map(|kept| kept.idle));
+        self.staged.life = Some((now.after(ttl), idle));
+    }
+}

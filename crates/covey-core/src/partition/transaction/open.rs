@@ -1,0 +1,108 @@
+//! The transactions that hold locks in a partition and are not prepared, and the calls that wait.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use bytes::Bytes;
+
+use super::locks::{LockTable, Wants};
+use crate::link::Origin;
+use crate::partition::context::Context;
+use crate::partition::evaluate::Draft;
+use crate::protocol::call::error::Error;
+use crate::protocol::call::op::Op;
+use crate::protocol::call::transaction::TxnId;
+use crate::protocol::message::{Answer, Header};
+use crate::store::reserved::Reserved;
+use crate::time::Instant;
+
+pub(crate) struct Open {
+    /// Where its coordinator runs. † A call over any other link may repeat one whose reply was lost.
+    pub(super) coordinator: Origin,
+    pub(super) since: Instant,
+    pub(super) until: Instant,
+    pub(super) keys: Vec<Bytes>,
+    pub(super) draft: Draft,
+    pub(super) room: Reserved,
+    /// The call that it was forwarded by, which is answered when it ends.
+    pub(super) forwarded: Option<Box<(Origin, Header)>>,
+}
+
+impl Open {
+    /// Why it cannot go on, if so. Its coordinator, or whoever waits for that, may have died.
+    pub(super) fn lapse(&self, cx: &Context) -> Option<Error> {
+        let remote = self.forwarded.as_ref().map_or(&self.coordinator, |call| &call.0);
+        let is_silent = matches!(remote, Origin::Remote(link)
+            if link.last_heard.get().max(self.since) + cx.shared.suspicion * 2 / 3 < cx.now);
+        if self.until <= cx.now {
+            Some(Error::Timeout)
+        } else {
+            (remote.is_closed() || is_silent).then_some(Error::Conflict)
+        }
+    }
+}
+
+/// A call that waits for a lock or an intent.
+pub(super) struct Parked {
+    pub(super) origin: Origin,
+    pub(super) header: Header,
+    pub(super) op: Op,
+    pub(super) since: Instant,
+    pub(super) wants: Wants,
+    pub(super) _room: Reserved,
+}
+
+#[derive(Default)]
+pub(crate) struct Transactions {
+    pub(crate) locks: LockTable,
+    pub(super) open: BTreeMap<TxnId, Open>,
+    /// The calls that wait in the lock table, by their numbers there.
+    pub(super) queued: BTreeMap<u64, Parked>,
+    pub(super) last_number: u64,
+    /// Reads and wide calls take no locks. Those that wait are tried again whenever one is released.
+    pub(super) blocked: VecDeque<Parked>,
+    pub(super) has_released: bool,
+}
+
+impl Transactions {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.locks.is_empty() && self.open.is_empty() && self.blocked.is_empty()
+    }
+
+    pub(super) fn release<'a>(&mut self, txn: TxnId, keys: impl IntoIterator<Item = &'a Bytes>) {
+        keys.into_iter().for_each(|key| self.locks.release(txn, key));
+        self.has_released = true;
+    }
+
+    /// Ends a transaction's locks, and drops its draft.
+    pub(super) fn abort(&mut self, cx: &mut Context, txn: TxnId, why: &Error) {
+        if let Some(open) = self.open.remove(&txn) {
+            self.discard(cx, txn, open, why);
+        }
+    }
+
+    pub(super) fn discard(&mut self, cx: &mut Context, txn: TxnId, open: Open, why: &Error) {
+        self.release(txn, &open.keys);
+        if let Some((origin, header)) = open.forwarded.as_deref() {
+            cx.answer(origin, header.id, Answer::Done(Err(why.clone())));
+        }
+    }
+
+    /// † Aborts the holders of the keys that are about to change without a lock.
+    pub(crate) fn abort_holders(&mut self, cx: &mut Context, changes: impl Fn(&[u8]) -> bool) {
+        let holders = self.open.iter().filter(|(_, open)| open.keys.iter().any(|key| changes(key)));
+        for txn in Vec::from_iter(holders.map(|(&txn, _)| txn)) {
+            self.abort(cx, txn, &Error::Conflict);
+        }
+    }
+
+    /// Ends all, as the term stops serving.
+    pub(crate) fn stop(&mut self, cx: &mut Context) {
+        while let Some((txn, open)) = self.open.pop_first() {
+            self.discard(cx, txn, open, &Error::Conflict);
+        }
+        let Self { queued, blocked, .. } = std::mem::take(self);
+        for call in queued.into_values().chain(blocked) {
+            cx.answer(&call.origin, call.header.id, Answer::NotApplied);
+        }
+    }
+}

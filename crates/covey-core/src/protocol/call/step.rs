@@ -1,0 +1,229 @@
+//! What one call can do to one key: every operation on every kind of value.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+
+use crate::protocol::attachment;
+use crate::protocol::id::Version;
+
+/// Steps, which are evaluated in their order.
+pub type Steps = SmallVec<[Step; 1]>;
+
+/// The right to load one missing key. Any write to the key voids it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ticket(pub(crate) u64);
+
+/// How much of an entry a read returns.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Query {
+    /// Its kind, size and lifetime. This alone does not count as a use of the entry.
+    Head,
+    /// The same. And for a while, a missing key keeps its version whatever becomes of its neighbours.
+    Watch,
+    /// Also the value, if it is a plain one.
+    Value,
+    /// Also those of these fields that exist, if it is a hash.
+    Fields(Vec<Bytes>),
+    /// Also a page of its fields, if it is a hash. The first cursor is 0.
+    Page {
+        /// Where the last page ended.
+        cursor: u64,
+        /// The most fields to return. `u32::MAX` asks for as many as one reply can hold.
+        limit: u32,
+    },
+    /// Also its value or all its fields. It fails as too large if those take more than one page.
+    All,
+}
+
+impl Query {
+    pub(crate) fn is_a_use(&self) -> bool {
+        !matches!(self, Self::Head | Self::Watch)
+    }
+}
+
+/// What a call does to one key.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    /// The key.
+    pub key: Bytes,
+    /// What must hold, or the whole write does nothing.
+    pub when: Condition,
+    /// What to do.
+    pub action: Action,
+    /// Whether to return the plain value that the key had. A hash then fails the write.
+    pub fetch: bool,
+    /// Whether the caller acts on what the key held, as it does with a lock or a quota. A small
+    /// entry then outlasts cached ones.
+    pub stateful: bool,
+    /// Whether an unmet condition, or a value that does not suit the action, skips only this step.
+    pub optional: bool,
+}
+
+impl Step {
+    /// An unconditional step.
+    pub fn new(key: Bytes, action: Action) -> Self {
+        let stateful = action.reads_value() || matches!(action, Action::Field { .. });
+        Self { key, when: Condition::Always, action, fetch: false, stateful, optional: false }
+    }
+
+    /// Its key, and any other that it changes.
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &Bytes> {
+        let from = if let Action::MoveHash { from, .. } = &self.action { Some(from) } else { None };
+        std::iter::once(&self.key).chain(from)
+    }
+
+    /// Whether it needs the key's plain value, which may be on the disk.
+    pub(crate) fn reads_value(&self) -> bool {
+        self.fetch || matches!(self.when, Condition::Equals(_)) || self.action.reads_value()
+    }
+
+    /// Makes the write depend on `condition`.
+    #[must_use]
+    pub fn when(self, condition: Condition) -> Self {
+        let depends = !matches!(condition, Condition::Always | Condition::Loading(_));
+        Self { when: condition, stateful: self.stateful || depends, ..self }
+    }
+
+    /// Asks for the value that the key had.
+    #[must_use]
+    pub fn fetch(self) -> Self {
+        Self { fetch: true, stateful: true, ..self }
+    }
+}
+
+/// What must be true of a key for a write to happen.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Condition {
+    /// Nothing.
+    Always,
+    /// It has no entry.
+    Missing,
+    /// It has no entry, and its cache's memory of it had been complete for at least this long
+    /// when the call began.
+    Unseen(Duration),
+    /// It has an entry.
+    Present,
+    /// It has not changed since it had this version. For a missing key that is not
+    /// [watched](Query::Watch), the removal of another key can also count as a change.
+    Version(Version),
+    /// It has this plain value.
+    Equals(#[serde(with = "attachment")] Bytes),
+    /// This right to load it still stands.
+    Loading(Ticket),
+    /// It has an entry, whose time left is in this range. No limit counts as [`Duration::MAX`].
+    Ttl(Box<RangeInclusive<Duration>>),
+}
+
+/// What a step does.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each variant's text explains its fields")]
+pub enum Action {
+    /// Nothing: the step is there for its condition or its lock.
+    Check,
+    /// Returns the plain value.
+    Get,
+    /// Returns as much of the entry as is asked for.
+    Read(Query),
+    /// Stores a plain value in place of whatever was there. A `pinned` entry is never evicted.
+    Put {
+        #[serde(with = "attachment")]
+        value: Bytes,
+        life: Life,
+        pinned: bool,
+    },
+    /// Removes the entry.
+    Remove,
+    /// Adds to a counter, which starts from 0. `life` counts only when this creates it.
+    Incr { by: i64, life: Life },
+    /// Adds a number, given as text, to a [`Float`](crate::Float). Returns the entry.
+    AddFloat(Bytes),
+    /// Writes `part` over a plain value from `offset` on, or after its end. Gaps are zeros.
+    Splice {
+        offset: Option<u64>,
+        #[serde(with = "attachment")]
+        part: Bytes,
+    },
+    /// Changes the lifetime of the entry, if there is one.
+    SetLife(Life),
+    /// Sets (`Some`) and removes (`None`) fields of a hash, which exists while it has any. With
+    /// `replace`, whatever the key held goes first.
+    Fields { edits: Vec<(Bytes, Option<Bytes>)>, replace: bool, life: Life },
+    /// Changes one field of a hash, by what it holds.
+    Field { name: Bytes, action: FieldAction },
+    /// Takes the hash of the key `from`, however large, which must be in the same partition.
+    MoveHash { from: Bytes, life: Life },
+}
+
+/// What [`Action::Field`] does.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FieldAction {
+    /// Gives it this value, unless it has one.
+    SetNew(Bytes),
+    /// Adds to a counter, which starts from 0.
+    Incr(i64),
+    /// Like [`Action::AddFloat`]. The sum is returned as if it were the entry's value.
+    AddFloat(Bytes),
+}
+
+impl Action {
+    /// Whether it can change an entry.
+    pub fn changes(&self) -> bool {
+        !matches!(self, Self::Check | Self::Get | Self::Read(_))
+    }
+
+    fn reads_value(&self) -> bool {
+        matches!(
+            self,
+            Self::Get
+                | Self::Read(Query::Value | Query::All)
+                | Self::Incr { .. }
+                | Self::AddFloat(_)
+                | Self::Splice { .. }
+        )
+    }
+
+    /// Stores a plain value that may be evicted.
+    pub fn put(value: Bytes, life: Life) -> Self {
+        Self::Put { value, life, pinned: false }
+    }
+}
+
+/// How long an entry lives.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Life {
+    /// Counted from this write.
+    pub ttl: Limit,
+    /// Counted from the last read or write.
+    pub idle: Limit,
+}
+
+impl Life {
+    /// The limits that the entry already has.
+    pub const KEEP: Self = Self { ttl: Limit::Keep, idle: Limit::Keep };
+
+    /// Ends `ttl` after the write, or earlier by the cache's idle limit.
+    pub fn ttl(ttl: Duration) -> Self {
+        Self { ttl: Limit::After(ttl), idle: Limit::Default }
+    }
+}
+
+/// One limit on an entry's life.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Limit {
+    /// The cache's setting.
+    #[default]
+    Default,
+    /// What the entry has now or, for a new entry, the cache's setting.
+    Keep,
+    /// This long, unless the members' files set this limit for the cache. [`Duration::MAX`] is no
+    /// limit.
+    Preferred(Duration),
+    /// No limit.
+    Never,
+    /// This long.
+    After(Duration),
+}

@@ -1,0 +1,124 @@
+//! One use of a script, and what this node has learned from the script's earlier runs.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use ahash::AHashMap;
+use bytes::Bytes;
+use covey::raw::{Database, Mode};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::library::{Sha, UNKNOWN};
+use crate::redis::error::{CommandError, Outcome};
+use crate::redis::resp::argument::integer;
+
+/// Past this many scripts, all that was learned is forgotten.
+const MAX_PROFILES: usize = 4096;
+
+/// For how long a script counts as slow after a run that was.
+const SLOW_FOR: Duration = Duration::from_secs(1);
+
+/// `EVAL` or one of its variants, as a client sent it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Eval {
+    pub(crate) database: u8,
+    pub(crate) by_sha: bool,
+    pub(crate) writes: bool,
+    pub(crate) args: Vec<Bytes>,
+}
+
+pub(crate) struct Script {
+    pub(super) eval: Eval,
+    pub(super) sha: Sha,
+    pub(super) database: Database,
+    /// Its declared keys, as they are stored.
+    pub(crate) keys: Vec<Bytes>,
+    pub(super) profile: Arc<Profile>,
+}
+
+#[derive(Default)]
+pub(super) struct Profile {
+    has_run: AtomicBool,
+    /// Whether it has touched a key that it did not declare.
+    has_strayed: AtomicBool,
+    slow_until: Mutex<Option<Instant>>,
+}
+
+#[derive(Default)]
+pub(super) struct Profiles(Mutex<AHashMap<Sha, Arc<Profile>>>);
+
+impl Profiles {
+    fn of(&self, sha: Sha) -> Arc<Profile> {
+        let mut all = self.0.lock();
+        if all.len() >= MAX_PROFILES {
+            all.clear();
+        }
+        all.entry(sha).or_default().clone()
+    }
+}
+
+impl Profile {
+    pub(super) fn note_run(&self, has_strayed: bool) {
+        if has_strayed || !self.has_run.load(Relaxed) {
+            self.has_strayed.fetch_or(has_strayed, Relaxed);
+            self.has_run.store(true, Relaxed);
+        }
+    }
+
+    pub(super) fn has_strayed(&self) -> bool {
+        self.has_strayed.load(Relaxed)
+    }
+
+    pub(super) fn note_slow(&self) {
+        *self.slow_until.lock() = Some(Instant::now() + SLOW_FOR);
+    }
+
+    pub(super) fn is_slow(&self) -> bool {
+        let mut until = self.slow_until.lock();
+        until.take_if(|until| *until < Instant::now());
+        until.is_some()
+    }
+}
+
+impl Script {
+    pub(super) fn new(eval: Eval, profiles: &Profiles) -> Outcome<Self> {
+        let [script, count, rest @ ..] = &eval.args[..] else {
+            return Err(CommandError::UNEXPECTED);
+        };
+        let count = usize::try_from(integer(count)?)
+            .map_err(|_| CommandError::err("Number of keys can't be negative"))?;
+        let too_many =
+            CommandError::refused("ERR Number of keys can't be greater than number of args");
+        let mut keys = rest.get(..count).ok_or(too_many)?.to_vec();
+        let sha =
+            if eval.by_sha { Sha::parse(script).ok_or(UNKNOWN)? } else { Sha::of_script(script)? };
+        let database = Database::new(eval.database.into()).unwrap_or_default();
+        keys.iter_mut().for_each(|key| database.qualify(key));
+        Ok(Self { eval, sha, database, keys, profile: profiles.of(sha) })
+    }
+
+    pub(crate) fn writes(&self) -> bool {
+        self.eval.writes
+    }
+
+    pub(super) fn mode(&self) -> Mode {
+        if self.writes() { Mode::Exclusive } else { Mode::Shared }
+    }
+
+    /// `KEYS` and `ARGV`.
+    #[cfg(feature = "lua")]
+    pub(super) fn arguments(&self) -> (&[Bytes], &[Bytes]) {
+        self.eval.args[2..].split_at(self.keys.len())
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.eval.args.iter().map(|arg| size_of::<Bytes>() + arg.len()).sum()
+    }
+
+    /// Whether it has run through this node, and has always touched only the keys that it declared.
+    pub(crate) fn keeps_to_its_keys(&self) -> bool {
+        self.profile.has_run.load(Relaxed) && !self.profile.has_strayed()
+    }
+}

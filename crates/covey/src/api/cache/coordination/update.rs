@@ -1,0 +1,140 @@
+//! `update`: a read-modify-write under the key's lock.
+//!
+//! A lock is held for a round trip. So the first of a process's callers leads a batch: it takes the
+//! lock, all who have queued by then make their changes in turn, and one commit stores the last.
+
+use bytes::Bytes;
+use covey_core::{Action, Error, Instant, LARGE, Mode, Reply, Step};
+use tokio::sync::{MutexGuard, watch};
+
+use crate::api::cache::handle::{Attempt, Cache};
+use crate::api::raw::Transaction;
+use crate::codec::key::AsKey;
+use crate::codec::value::{AsValue, Value};
+use crate::process::clock;
+use crate::process::updates::{Batch, Queue};
+
+/// One call of `update`.
+struct Update<'a, K, V, F> {
+    cache: &'a Cache<K, V>,
+    key: &'a Bytes,
+    change: F,
+    deadline: Instant,
+}
+
+impl<K, V: Value> Cache<K, V> {
+    /// Replaces the key's value with what `change` makes of it, atomically, and returns that.
+    /// `None` stands for no entry, in both directions. The entry keeps its lifetime, unless this
+    /// handle names one.
+    ///
+    /// `change` runs here, while the key is locked and its other writers wait, so it should be quick.
+    /// It runs again if the lock is lost, as in a failover. Writers get their turns in order. If this
+    /// one's has not come within the handle's [patience](Self::with_patience), nothing is written and
+    /// the error is [`Error::Timeout`].
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), covey::Error> {
+    /// # let cluster = covey::testing::Cluster::start(1).await;
+    /// let scopes: covey::Cache<String, Vec<String>> = cluster.node(0).cache("scopes").open().await?;
+    /// let granted = scopes.update("alice", |scopes| {
+    ///     let mut scopes = scopes.unwrap_or_default();
+    ///     scopes.push("payments".into());
+    ///     Some(scopes)
+    /// });
+    /// assert_eq!(granted.await?.unwrap(), ["payments"]);
+    /// # Ok(()) }
+    /// ```
+    pub async fn update(
+        &self,
+        key: &(impl AsKey<K> + ?Sized),
+        change: impl FnMut(Option<V>) -> Option<V>,
+    ) -> Result<Option<V>, Error> {
+        let (key, deadline) = (&self.identity(key)?, clock::now() + self.patience);
+        let mut update = Update { cache: self, key, change, deadline };
+        let (place, alone) = (self.raw().process().updates.of(key), Queue::default());
+        let mut queue = &*place.queue;
+        loop {
+            match update.attempt(queue).await {
+                (Err(Error::Conflict | Error::Timeout), _) if clock::now() < deadline => {}
+                (Err(Error::Conflict), _) => return Err(Error::Timeout),
+                // The fault may lie with another caller's value.
+                (
+                    Err(Error::ValueTooLarge { .. } | Error::Full | Error::OutOfMemory { .. }),
+                    true,
+                ) => queue = &alone,
+                (result, _) => return result,
+            }
+        }
+    }
+}
+
+impl<K, V: Value, F: FnMut(Option<V>) -> Option<V>> Update<'_, K, V, F> {
+    /// Also tells whether it shared its batch.
+    async fn attempt(&mut self, queue: &Queue) -> (Result<Option<V>, Error>, bool) {
+        let mut turn = match self.cache.raw().until(self.deadline, queue.lock()).await {
+            Ok(turn) => turn,
+            Err(error) => return (Err(error), false),
+        };
+        let is_open = |batch: &&mut Batch| batch.outcome.has_changed().is_ok();
+        let Some(batch) = turn.as_mut().filter(is_open) else {
+            let mut is_shared = false;
+            return (self.lead(queue, turn, &mut is_shared).await, is_shared);
+        };
+        if batch.size > LARGE {
+            return (Err(Error::Conflict), false);
+        }
+        let (new, mut outcome) = (self.apply(batch), batch.outcome.clone());
+        drop(turn);
+        // A leader that is not polled would never send its commit.
+        let latest = clock::now() + 2 * self.cache.raw().timeout();
+        let outcome = match self.cache.raw().until(latest, outcome.wait_for(Option::is_some)).await
+        {
+            Ok(Ok(outcome)) => outcome.clone().unwrap_or(Ok(())),
+            Ok(Err(_)) => Err(Error::Conflict),
+            Err(_) => Err(Error::OutcomeUnknown),
+        };
+        (outcome.and(new), true)
+    }
+
+    async fn lead(
+        &mut self,
+        queue: &Queue,
+        mut turn: MutexGuard<'_, Option<Batch>>,
+        is_shared: &mut bool,
+    ) -> Result<Option<V>, Error> {
+        let raw = self.cache.raw();
+        let mut txn = Transaction::new(raw.clone(), Mode::Exclusive);
+        let read = txn.run([Step::new(self.key.clone(), Action::Get)].into());
+        let value = Attempt::of(read.await?)?.effect.previous;
+        let (sender, outcome) = watch::channel(None);
+        let batch = turn.insert(Batch { value, steps: Vec::new(), size: 0, outcome });
+        let new = self.apply(batch);
+        drop(turn);
+
+        let latest = clock::now() + raw.timeout();
+        let batch = raw.until(latest, queue.lock()).await?.take().ok_or(Error::Conflict)?;
+        let Batch { steps, outcome, .. } = batch;
+        drop(outcome);
+        *is_shared = sender.receiver_count() > 0;
+        let commit = async move {
+            let result = txn.commit(steps.into(), None).await.map(drop::<Reply>);
+            sender.send_replace(Some(result.clone()));
+            result
+        };
+        // Others depend on a shared commit, so it goes on even if this caller is dropped.
+        let committed = match *is_shared {
+            true => raw.runtime().spawn(commit).await.unwrap_or(Err(Error::OutcomeUnknown)),
+            false => commit.await,
+        };
+        committed.and(new)
+    }
+
+    fn apply(&mut self, batch: &mut Batch) -> Result<Option<V>, Error> {
+        let new = (self.change)(self.cache.decode_any(self.key, batch.value.clone())?);
+        let value = new.as_ref().map(AsValue::<V>::encode).transpose()?;
+        batch.size += self.key.len() + value.as_ref().map_or(0, Bytes::len);
+        batch.steps.push(self.cache.change_step(self.key.clone(), value.clone()));
+        batch.value = value;
+        Ok(new)
+    }
+}
