@@ -5,7 +5,7 @@ use std::process::Command;
 use covey_tests::processes::{Daemon, Frame, Processes, Redis, Site, until};
 use tempfile::TempDir;
 
-use super::generator::{Generator, Words};
+use super::generator::{END, Generator, Words};
 use super::talk::{Talk, items};
 use crate::COVEY;
 
@@ -67,8 +67,18 @@ impl Pair {
 
 /// Whether two replies are the same, apart from order that is not promised and time that passed.
 fn agree(words: &[String], ours: &Frame, theirs: &Frame) -> bool {
-    let in_script = words[0] == "EVAL";
-    let name = words.get(if in_script { 4 } else { 0 }).map_or("", String::as_str);
+    match (ours, theirs) {
+        (Frame::List('*', ours), Frame::List('*', theirs)) if words.last().unwrap() == END => {
+            let arguments = &words[3 + words[2].parse::<usize>().unwrap()..];
+            let mut replies = arguments.split(|word| word == END).zip(ours).zip(theirs);
+            ours.len() == theirs.len()
+                && replies.all(|((sent, a), b)| command_agrees(&sent[0], true, a, b))
+        }
+        _ => command_agrees(&words[0], words[0] == "EVAL", ours, theirs),
+    }
+}
+
+fn command_agrees(name: &str, in_script: bool, ours: &Frame, theirs: &Frame) -> bool {
     let sorted = |frame: &Frame, group: usize| {
         let mut groups = Vec::from_iter(items(frame).chunks(group).map(<[Frame]>::to_vec));
         groups.sort();
@@ -76,6 +86,8 @@ fn agree(words: &[String], ours: &Frame, theirs: &Frame) -> bool {
     };
     let number = |frame: &Frame| frame.to_string().parse::<i64>().unwrap();
     match (name, ours, theirs) {
+        // The largest float has enough digits to pass Covey's limit on the lengths.
+        ("LCS", Frame::Word('-', _), _) if ours.to_string().contains("multiply") => true,
         // Errors in scripts carry the interpreter's own wording.
         (_, Frame::Word('-', a), Frame::Word('-', b)) if in_script => {
             a.split(|&byte| byte == b' ').next() == b.split(|&byte| byte == b' ').next()
@@ -110,10 +122,11 @@ fn random_commands_get_the_replies_that_valkey_gives() {
     let seeds = std::env::var("COVEY_TEST_SEEDS").map_or(10, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
         for redis in [&mut pair.covey, &mut pair.valkey] {
-            redis.pipeline(&["FLUSHALL", if seed % 2 == 0 { "HELLO 2" } else { "HELLO 3" }]);
+            let hello = if seed % 2 == 0 { "HELLO 2" } else { "HELLO 3" };
+            redis.pipeline(&["FLUSHALL", "SELECT 0", hello]);
         }
         let mut generator = Generator::new(seed);
-        let commands = Vec::from_iter((0..600).flat_map(|_| generator.next()));
+        let commands = Vec::from_iter((0..800).flat_map(|_| generator.next()));
         pair.compare(&commands, &format!("seed {seed}"));
     }
 }
@@ -128,7 +141,8 @@ fn a_session_with_mistakes_gets_the_replies_that_valkey_gives() {
         HELLO 3 a; CLIENT SETINFO a b; SELECT x; SELECT 99; FLUSHALL a; FLUSHDB ASYNC; SCAN x; \
         SCAN 0 TYPE a; EVAL a -1; EVAL a 1; EVAL a x; EVALSHA a 0; HSET h f v; HRANDFIELD h; \
         HRANDFIELD h -3; HRANDFIELD h 0; HRANDFIELD h 1 a; COMMAND GETKEYS PING; \
-        COMMAND GETKEYS MSET a b c d; COMMAND GETKEYS GET; COMMAND INFO a; CONFIG GET save";
+        COMMAND GETKEYS MSET a b c d; COMMAND GETKEYS GET; COMMAND INFO a; CONFIG GET save; \
+        SELECT 15; SET k 15; SELECT 16; GET k; MULTI; SELECT 1; DISCARD; GET k; RESET; GET k";
     let words = |command: &str| command.split(' ').map(String::from).collect();
     pair.compare(&Vec::from_iter(session.split("; ").map(words)), "session");
 }
