@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs real nodes in network namespaces, under load, through one fault after another. Each history
-# is checked for linearizability, and each test prints what callers saw.
+# is checked for linearizability, a bank's transfers must keep its sum, and each test prints what
+# callers saw.
 #
 #   scripts/faults.sh             every fault, and 200 operations, in about ten minutes
 #   scripts/faults.sh split       only the tests with that word in their name

@@ -2,6 +2,7 @@
 //!
 //! `scripts/faults.sh` runs these. Each asserts the promises and prints the times that it saw.
 
+mod bank;
 mod load;
 mod operations;
 mod trial;
@@ -50,6 +51,26 @@ fn kill_9_leaves_one_of_a_pair_serving() {
         trial.without_failure("start again", &[1 - victim], |trial| trial.cluster.restart(victim));
     }
     trial.finish();
+}
+
+#[test]
+#[ignore = "needs the network namespaces of scripts/faults.sh"]
+fn kill_9_without_backups_loses_accounts_but_leaves_no_half_of_a_transfer() {
+    let mut trial = Trial::plan(3, 3, "cluster.backups = 0");
+    trial.begin(3, 1);
+    let mut losses = 0;
+    for victim in 0..3 {
+        bank::open(&mut trial.cluster.caller(victim));
+        let opened = Instant::now();
+        assert_eq!(trial.check_bank(opened).first(), None, "an account was lost with no fault");
+        trial.observe("kill -9", &others(victim), |trial| {
+            trial.cluster.kill(victim);
+            trial.cluster.settle();
+        });
+        trial.cluster.restart(victim);
+        losses += trial.check_bank(opened).len();
+    }
+    assert!(losses > 0, "the audits did not notice the lost accounts");
 }
 
 #[test]

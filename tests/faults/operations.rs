@@ -14,6 +14,7 @@ use fastrand::Rng;
 use rustix::process::Signal;
 use serde_json::Value;
 
+use crate::bank;
 use crate::trial::Trial;
 
 const OPERATIONS: usize = 200;
@@ -136,6 +137,7 @@ impl Operator {
         (0..FEWEST_NODES).for_each(|node| operator.launch(node));
         operator.trial.cluster.settle();
         operator.trial.write_resting();
+        bank::open(&mut operator.trial.cluster.caller(operator.hosts[0]));
         operator.settle();
         operator
     }

@@ -9,6 +9,7 @@ use covey_tests::processes::{Network, Processes, until};
 use futures_util::{StreamExt, stream};
 
 use crate::HOLD;
+use crate::bank::{self, Finding, JOBS};
 use crate::load::{Attempt, Load};
 
 /// Entries that nothing touches during a trial, so that every partition has some to move.
@@ -48,6 +49,7 @@ impl Trial {
         (0..nodes).for_each(|node| self.cluster.launch(node));
         self.cluster.settle();
         self.write_resting();
+        bank::open(&mut self.cluster.caller(0));
         (0..nodes).for_each(|node| self.load.add(node, &self.cluster.caller(node), slower));
         sleep(CALM);
     }
@@ -150,9 +152,38 @@ impl Trial {
         verdict
     }
 
-    /// Checks the whole history, and that no resting value, lifetime or removal has changed.
+    /// Checks that transfers of every kind work now, and that no audit since `time` that found all
+    /// the accounts found a wrong sum. Returns the balances of those that did not find them all.
+    pub(crate) fn check_bank(&self, time: Instant) -> Vec<Vec<i64>> {
+        let now = Instant::now();
+        for job in JOBS {
+            until(&format!("the bank's {job:?} works"), || {
+                let mut findings = self.load.findings_since(now).into_iter();
+                findings.find(|found| found.0 == job && found.1 != Finding::Overtaken)
+            });
+        }
+        let (mut transfers, mut balanced, mut losses) = (0, 0, Vec::new());
+        for (_, finding) in self.load.findings_since(time) {
+            match finding {
+                Finding::Transferred => transfers += 1,
+                Finding::Overtaken => {}
+                Finding::Balanced => balanced += 1,
+                Finding::AccountLost(balances) => losses.push(balances),
+                Finding::WrongSum(balances) => panic!("an MGET saw a wrong sum: {balances:?}"),
+            }
+        }
+        println!(
+            "  {transfers} transfers: {balanced} audits balanced, {} missed an account",
+            losses.len()
+        );
+        losses
+    }
+
+    /// Checks the whole history and the bank, and that no resting value, lifetime or removal has
+    /// changed.
     pub(crate) fn finish(mut self) {
         let status = self.cluster.settle();
+        assert_eq!(self.check_bank(self.written[0]).first(), None, "an account was lost");
         self.check_history().unwrap_or_else(|report| panic!("{report}"));
         assert_eq!(status["partitions"]["lost"], 0);
         let near_hits = &status["caches"][0]["near_hits"];
