@@ -11,7 +11,9 @@ use covey_load::{Load, Report};
 use covey_tests::processes::{Answer, Processes, Redis, Site};
 
 use crate::agent::{Agent, order_all};
+use crate::agents::REPEAT;
 use crate::cases::operations::{Given, KEYS, NEW_HASH, Pass};
+use crate::cases::transactions::Repeat;
 use crate::cases::{Callers, Calls, Commands, Layout, Product, Setup, Shape};
 use crate::programs::Programs;
 use crate::redis_load;
@@ -171,6 +173,10 @@ impl Cluster {
             (Callers::RedisPort, Product::CoveyServer) => {
                 Agent::spawn(programs.agent("covey-redis").arg(self.redis_port(0).to_string()))
             }
+            (Callers::EveryRedisPort | Callers::Bystanders, Product::CoveyServer) => {
+                let ports = (0..self.shape.nodes).map(|node| self.redis_port(node).to_string());
+                Agent::spawn(programs.agent("covey-redis").args(ports))
+            }
             (Callers::CommandLine, Product::CoveyServer) => {
                 Agent::spawn(programs.agent("covey-commands").arg(config).arg(programs.covey()))
             }
@@ -213,18 +219,31 @@ impl Cluster {
 
     /// Runs calls that have been prepared.
     pub(crate) fn call(&self, calls: Calls, duration: Duration, seed: u64) -> Result<Report> {
-        let callers = self.callers(calls.from);
-        let beside = calls.beside.map(|_| &self.members[1]);
-        for (nth, agent) in (0..).zip(callers.iter().chain(&beside)) {
-            agent.tell(&Order::Run { duration, seed: seed * 1000 + nth })?;
+        run(&self.callers(calls.from), calls.beside.map(|_| &self.members[1]), duration, seed)
+    }
+
+    /// Does what must come first, and then repeats an operation for this long.
+    pub(crate) fn repeat(
+        &mut self,
+        programs: &Programs,
+        Repeat { from, first, operation, load, beside }: Repeat,
+        duration: Duration,
+        seed: u64,
+    ) -> Result<Report> {
+        let aside = beside.map(|work| (Callers::Bystanders, work));
+        for (from, (operation, load)) in [(from, (operation, load))].into_iter().chain(aside) {
+            self.attach(programs, from)?;
+            order_all(self.callers(from), &Order::Plan { cache: Cache::Far, load, threads: 1 })?;
+            for agent in self.callers(from) {
+                perform(agent, &format!("{REPEAT}{operation}"), 1)?;
+            }
         }
-        let mut all = Report::default();
-        for agent in callers {
-            all.merge(agent.answer()?);
-        }
-        let aside: Report = beside.map(Agent::answer).transpose()?.unwrap_or_default();
-        faultless(aside)?;
-        faultless(all)
+        // Whatever other cases have written is gone or overwritten.
+        self.filled_caches.clear();
+        self.filled_layouts.clear();
+        let callers = self.callers(from);
+        perform(callers[0], first.0, first.1)?;
+        run(&callers, aside.map(|(from, _)| self.callers(from)[0]), duration, seed)
     }
 
     /// Gives the cache the contents that a pass starts from, and runs the pass.
@@ -238,10 +257,6 @@ impl Cluster {
         if from != from.writer() {
             order_all([caller], &Order::Plan { cache, load, threads })?;
         }
-        let perform = |agent: &Agent, operation: &str, calls| {
-            agent.tell(&Order::Perform { operation: operation.into(), calls })?;
-            faultless(agent.answer()?)
-        };
         perform(writer, "clear", 1)?;
         match pass.given {
             Given::Nothing => {}
@@ -272,6 +287,30 @@ impl Cluster {
         ensure!(stored >= commands.keys, "only {stored} of {} keys are stored", commands.keys);
         Ok(())
     }
+}
+
+/// Has the agents run their plans together, and reports on the `callers`.
+fn run(
+    callers: &[&Agent],
+    beside: Option<&Agent>,
+    duration: Duration,
+    seed: u64,
+) -> Result<Report> {
+    for (nth, agent) in (0..).zip(callers.iter().chain(&beside)) {
+        agent.tell(&Order::Run { duration, seed: seed * 1000 + nth })?;
+    }
+    let mut all = Report::default();
+    for agent in callers {
+        all.merge(agent.answer()?);
+    }
+    let aside: Report = beside.map(Agent::answer).transpose()?.unwrap_or_default();
+    faultless(aside)?;
+    faultless(all)
+}
+
+fn perform(agent: &Agent, operation: &str, calls: u32) -> Result<Report> {
+    agent.tell(&Order::Perform { operation: operation.into(), calls })?;
+    faultless(agent.answer()?)
 }
 
 fn faultless(report: Report) -> Result<Report> {

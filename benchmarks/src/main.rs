@@ -37,7 +37,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(name = "benchmarks/run")]
 struct Options {
-    /// The cases to run: a name, the start of one and `*`, `main`, `wide` or `memory`
+    /// The cases to run: a name, the start of one and `*`, `main`, `wide`, `memory` or `transactions`
     #[arg(default_value = "main")]
     cases: Vec<String>,
     /// List the cases, and run none
@@ -52,7 +52,7 @@ struct Options {
     /// The same, for the cases in which each turn starts a new cluster
     #[arg(long, default_value = "1")]
     fresh_rounds: NonZeroU32,
-    /// How long each turn lasts [default: 1, or 0.5 if all the cases are of the wide set]
+    /// How long each turn lasts [default: 1, or 0.5 if all the cases are of the wide or memory set]
     #[arg(long, value_parser = seconds)]
     seconds: Option<Duration>,
     /// How many seconds a new JVM works before it is measured; a fifth of it for each later case
@@ -87,7 +87,8 @@ fn main() -> Result<()> {
     }
 
     let (sets, cases): (Vec<_>, Vec<_>) = choose(&options)?.into_iter().unzip();
-    let usual_turn = Duration::from_millis(if sets.contains(&"main") { 1000 } else { 500 });
+    let is_brief = sets.iter().all(|set| ["wide", "memory"].contains(set));
+    let usual_turn = Duration::from_millis(if is_brief { 500 } else { 1000 });
     let systems = cases.iter().flat_map(|case| &case.entrants).map(|e| e.cluster.product.system());
     let mut bench = Bench {
         programs: Programs::install(options.peers, systems.collect())?,

@@ -8,6 +8,7 @@ use std::thread::{self, sleep};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use covey_load::Report;
 use covey_load::agent::Cache;
 
 use crate::cases::{Callers, Calls, Case, Commands, Entrant, Product, Shape, Work};
@@ -96,10 +97,13 @@ impl Bench {
             Work::Pass(_) if round == 0 => self.cluster(shape).map(|_| Figures::new()),
             Work::Pass(pass) => {
                 let (cluster, programs) = self.cluster(shape)?;
-                let report = cluster.pass(programs, pass)?;
-                let mut figures = latencies(&report)?;
-                figures.insert(Metric::Rate, report.rate());
-                Ok(figures)
+                speed(&cluster.pass(programs, pass)?)
+            }
+            Work::Repeat(repeat) => {
+                let turn = if round == 0 { NATIVE_WARM_UP.min(self.turn) } else { self.turn };
+                self.await_quiet()?;
+                let (cluster, programs) = self.cluster(shape)?;
+                speed(&cluster.repeat(programs, repeat, turn, round.into())?)
             }
             Work::Idle(_) => {
                 self.await_quiet()?;
@@ -173,8 +177,7 @@ impl Bench {
         let report = cluster.call(calls, turn, round.into())?;
         let (cpu, seconds) = (processes.total()?, processes.seconds());
 
-        let mut figures = latencies(&report)?;
-        figures.insert(Metric::Rate, report.rate());
+        let mut figures = speed(&report)?;
         if calls.beside.is_none() {
             figures.insert(Metric::Cpu, cpu / report.calls as f64);
         }
@@ -202,4 +205,11 @@ impl Bench {
         figures.insert(Metric::Cpu, meter.total()? / (figures[&Metric::Rate] * seconds as f64));
         Ok(figures)
     }
+}
+
+/// A run's rate and latencies.
+fn speed(report: &Report) -> Result<Figures> {
+    let mut figures = latencies(report)?;
+    figures.insert(Metric::Rate, report.rate());
+    Ok(figures)
 }

@@ -6,6 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result, bail};
 
 use crate::agent::PATIENCE;
+use crate::cases::operations::expand;
 use crate::cases::{Commands, Layout, Verb};
 use crate::figures::{Figures, Metric};
 use crate::programs::{Programs, output};
@@ -69,6 +70,7 @@ fn benchmark(
         Verb::SetExpiring => (pipeline, format!("{set} EX 3600")),
         Verb::SetWait => (pipeline, format!("{set} ; WAIT 1 0")),
         Verb::SetsWait => (1, format!("{pipeline} {set} ; WAIT 1 0")),
+        Verb::Limit => (pipeline, format!("EVAL $limiter 1 {key}:count")),
     };
     let arguments = format!(
         "-h {} -p {} --csv -c {connections} -d {value_size} -P {repeats} {spread} {extent} -- {command}",
@@ -79,5 +81,5 @@ fn benchmark(
     timeout
         .args(["--foreground", &PATIENCE.as_secs().to_string()])
         .arg(programs.valkey("benchmark"));
-    output(timeout.args(arguments.split(' ')))
+    output(timeout.args(expand(&arguments, "", 0, "")))
 }

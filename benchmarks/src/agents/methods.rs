@@ -47,6 +47,10 @@ impl Methods {
             "compare_and_set" => texts.compare_and_set(key, value, value).await?,
             "update" => texts.update(key, |old| Some(old? + "v")).await?.is_some(),
             "incr" => counters.incr(key, 1).await? == 1,
+            "count by incr" => counters.incr(key, 1).await? > 0,
+            "count by update" => {
+                counters.update(key, |n| Some(n.unwrap_or(0) + 1)).await?.is_some()
+            }
             "get_or_load hit" => !self.loads(key, value).await?,
             "get_or_load miss" => self.loads(key, value).await?,
             "claim" => ids.claim(key, Duration::ZERO, HOUR).await? == Claim::First,

@@ -6,6 +6,7 @@ mod embedded;
 mod methods;
 mod redis;
 mod relay;
+mod repeat;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -13,6 +14,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use covey_load::agent::{Cache, serve};
 use tokio::runtime::Builder;
+
+pub(crate) use self::repeat::REPEAT;
+use self::repeat::Repeating;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Role {
@@ -25,7 +29,7 @@ pub(crate) enum Role {
     #[command(hide = true)]
     Echo { own: SocketAddr, others: Vec<SocketAddr> },
     #[command(hide = true)]
-    CoveyRedis { port: SocketAddr },
+    CoveyRedis { ports: Vec<SocketAddr> },
     /// The address at which each node is reached, and then the one at which each listens.
     #[command(hide = true)]
     Relay { addresses: Vec<SocketAddr> },
@@ -36,7 +40,7 @@ impl Role {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         match self {
             Self::CoveyMember { config } => {
-                serve(&runtime, runtime.block_on(embedded::Member::start(&config))?)
+                serve(&runtime, Repeating(runtime.block_on(embedded::Member::start(&config))?))
             }
             Self::CoveyClients { config, count } => {
                 serve(&runtime, runtime.block_on(embedded::Clients::connect(&config, count))?)
@@ -47,7 +51,7 @@ impl Role {
             Self::Echo { own, others } => {
                 serve(&runtime, runtime.block_on(echo::Echo::start(own, others))?)
             }
-            Self::CoveyRedis { port } => serve(&runtime, redis::Address(port)),
+            Self::CoveyRedis { ports } => serve(&runtime, Repeating(redis::Addresses(ports))),
             Self::Relay { addresses } => {
                 let (fronts, nodes) = addresses.split_at(addresses.len() / 2);
                 relay::run(fronts, nodes)

@@ -1,4 +1,4 @@
-//! Covey through one node's Redis port. Unlike `valkey-benchmark`, this checks each reply.
+//! Covey through its nodes' Redis ports. Unlike `valkey-benchmark`, this checks each reply.
 
 use std::net::SocketAddr;
 
@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
-use crate::cases::operations::{IN_FLIGHT, expand};
+use crate::cases::operations::{IN_FLIGHT, expand, numbers_in_batch};
 
 /// Each call in flight has a connection to itself.
 pub(super) struct RedisPort {
@@ -18,15 +18,16 @@ pub(super) struct RedisPort {
     idle: Mutex<Vec<BufReader<TcpStream>>>,
 }
 
-pub(super) struct Address(pub(super) SocketAddr);
+/// The connections go to each of these in turn.
+pub(super) struct Addresses(pub(super) Vec<SocketAddr>);
 
-impl System for Address {
+impl System for Addresses {
     type Target = RedisPort;
 
     async fn open(&mut self, cache: Cache) -> Result<RedisPort> {
         let mut idle = Vec::new();
-        for _ in 0..IN_FLIGHT {
-            let stream = TcpStream::connect(self.0).await?;
+        for address in self.0.iter().cycle().take(IN_FLIGHT as usize) {
+            let stream = TcpStream::connect(address).await?;
             stream.set_nodelay(true)?;
             idle.push(BufReader::new(stream));
         }
@@ -58,8 +59,15 @@ impl Target for RedisPort {
         self.call(&[vec!["SET", &format!("{}:{key}", self.cache), value]]).await.map(drop)
     }
 
+    /// A command that starts with `each` is sent once for each key of the batch.
     async fn perform(&self, commands: &str, number: u32, value: &String) -> Result<bool> {
-        let commands = commands.split(" ; ").map(|text| expand(text, self.cache, number, value));
+        let commands = commands.split(" ; ").flat_map(|text| {
+            let (text, numbers) = match text.strip_prefix("each ") {
+                Some(text) => (text, numbers_in_batch(number)),
+                None => (text, number..number + 1),
+            };
+            numbers.map(move |number| expand(text, self.cache, number, value))
+        });
         Ok(self.call(&commands.collect::<Vec<_>>()).await?.is_some())
     }
 }

@@ -3,6 +3,7 @@
 mod compared;
 mod memory;
 pub(crate) mod operations;
+pub(crate) mod transactions;
 mod wide;
 
 use std::num::NonZeroU32;
@@ -11,6 +12,7 @@ use covey_load::Load;
 use covey_load::agent::Cache;
 
 use self::operations::Pass;
+use self::transactions::Repeat;
 use crate::figures::Metric;
 use crate::hit_ratio::Trace;
 use crate::pressure::Pressure;
@@ -19,7 +21,9 @@ use crate::pressure::Pressure;
 pub(crate) fn all() -> Vec<(&'static str, Case)> {
     let main = compared::cases().into_iter().map(|case| ("main", case));
     let wide = operations::cases().chain(wide::cases()).map(|case| ("wide", case));
-    main.chain(wide).chain(memory::cases().into_iter().map(|case| ("memory", case))).collect()
+    let memory = memory::cases().into_iter().map(|case| ("memory", case));
+    let transactions = transactions::cases().into_iter().map(|case| ("transactions", case));
+    main.chain(wide).chain(memory).chain(transactions).collect()
 }
 
 /// Work that several entrants do in turn.
@@ -132,6 +136,7 @@ pub(crate) enum Work {
     Calls(Calls),
     Commands(Commands),
     Pass(Pass),
+    Repeat(Repeat),
     /// The nodes' cost once these calls have stopped.
     Idle(Calls),
     /// The bytes that each of this many entries takes.
@@ -150,7 +155,10 @@ pub(crate) enum Work {
 
 impl Work {
     pub(crate) fn needs_fresh_cluster(self) -> bool {
-        !matches!(self, Self::Calls(_) | Self::Commands(_) | Self::Pass(_) | Self::Idle(_))
+        !matches!(
+            self,
+            Self::Calls(_) | Self::Commands(_) | Self::Pass(_) | Self::Repeat(_) | Self::Idle(_)
+        )
     }
 }
 
@@ -175,6 +183,10 @@ pub(crate) enum Callers {
     Clients(usize),
     /// One more process, through the first node's Redis port.
     RedisPort,
+    /// One more process, with its connections spread over all the nodes' Redis ports.
+    EveryRedisPort,
+    /// A second such process.
+    Bystanders,
     /// A run of `covey` for each call.
     CommandLine,
 }
@@ -216,6 +228,8 @@ pub(crate) enum Verb {
     SetWait,
     /// One `WAIT` follows each pipeline of `SET`s.
     SetsWait,
+    /// A rate limiter's script.
+    Limit,
 }
 
 const READS: Load = Load {

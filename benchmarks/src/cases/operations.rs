@@ -1,5 +1,7 @@
 //! Every operation, through each interface that has it.
 
+use std::ops::Range;
+
 use covey_load::Load;
 
 use super::Product::{Covey, CoveyServer};
@@ -9,7 +11,7 @@ use Given::{Entries, Hashes, Lull, Nothing};
 /// How many keys the cache has, when it has any.
 pub(crate) const KEYS: u32 = 10_000;
 pub(crate) const IN_FLIGHT: u32 = READS.in_flight;
-const BATCH: u32 = 100;
+pub(crate) const BATCH: u32 = 100;
 /// Each run of the command line takes milliseconds to start.
 const MAX_RUNS: u32 = 5;
 
@@ -28,6 +30,10 @@ pub(crate) enum Given {
 }
 
 pub(crate) const NEW_HASH: &str = "HSET $key text $value count 1";
+
+/// Counts a call in a window of a minute.
+const LIMITER: &str = "local count = redis.call('INCR', KEYS[1]) \
+    if count == 1 then redis.call('EXPIRE', KEYS[1], 60) end return count";
 
 /// Calls that use each key at most once.
 #[derive(Clone, Copy)]
@@ -131,7 +137,11 @@ fn case((given, method, redis, command): Row, remark: &str, calls: u32, in_fligh
 
 /// The keys of the batch with this number.
 pub(crate) fn batch(number: u32) -> impl ExactSizeIterator<Item = String> {
-    (number * BATCH..(number + 1) * BATCH).map(covey_load::key)
+    numbers_in_batch(number).map(covey_load::key)
+}
+
+pub(crate) fn numbers_in_batch(number: u32) -> Range<u32> {
+    number * BATCH..(number + 1) * BATCH
 }
 
 /// The words of a command, for the key or the batch with this number.
@@ -144,6 +154,7 @@ pub(crate) fn expand(command: &str, cache: &str, number: u32, value: &str) -> Ve
             "$name" => words.push(covey_load::key(number)),
             "$key" => words.push(whole(covey_load::key(number))),
             "$value" => words.push(value.into()),
+            "$limiter" => words.push(LIMITER.into()),
             "$keys" => words.extend(batch(number).map(whole)),
             "$entries" => words.extend(batch(number).flat_map(|name| [whole(name), value.into()])),
             _ => words.push(word.into()),
