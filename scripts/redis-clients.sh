@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs real Redis clients and runs each, with its default settings, against three nodes:
-# standalone and in cluster mode, while another node is killed.
+# standalone and in cluster mode, while another node is killed. Those that stand for applications
+# written for a single server run only standalone.
 #
 # Usage: scripts/redis-clients.sh [CLIENT...]
 #        scripts/redis-clients.sh --check    only installs them, and checks their programs
@@ -14,18 +15,19 @@ root=$(cd "$(dirname "$0")/.." && pwd)
 work=${CARGO_TARGET_DIR:-$root/target}/redis-clients
 export CLUSTER_DIR=$work/cluster CLUSTER_PORT=${CLUSTER_PORT:-17700}
 port=$((CLUSTER_PORT + 60))
+single_server=(django redis-py-pipeline keyv spring-session)
 clients=("$@")
 (($#)) || clients=(valkey-cli valkey-benchmark redis-py node-redis ioredis rate-limiter-flexible
-  go-redis jedis lettuce redisson spring)
+  go-redis jedis lettuce redisson spring "${single_server[@]}")
 
 # Also checks each program with its language's linter and type checker.
 install() {
   python3 -m venv venv
-  venv/bin/pip install -q redis==8.2.1 ruff mypy
+  venv/bin/pip install -q redis==8.2.1 django==5.2.20 django-stubs ruff mypy
   venv/bin/ruff check -q client.py
   venv/bin/mypy --strict client.py
   npm install --silent --prefix . redis@6.4.0 ioredis@6.2.0 rate-limiter-flexible@11.7.1 \
-    typescript@7 @types/node @biomejs/biome@2
+    keyv@5.6.0 @keyv/redis@5.1.6 typescript@7 @types/node @biomejs/biome@2
   npx tsc --noEmit --strict --allowJs --checkJs --skipLibCheck --module nodenext --types node \
     client.mjs
   npx biome lint --error-on-warnings client.mjs
@@ -55,10 +57,10 @@ client() {
         >&2 </dev/null && echo ok || echo failed
     done
     ;;
-  redis-py) venv/bin/python client.py "$@" ;;
-  node-redis | ioredis | rate-limiter-flexible) node client.mjs "$@" ;;
+  redis-py | redis-py-pipeline | django) venv/bin/python client.py "$@" ;;
+  node-redis | ioredis | rate-limiter-flexible | keyv) node client.mjs "$@" ;;
   go-redis) ./go-client "$@" ;;
-  jedis | lettuce | redisson | spring) java -cp '.:jars/*' Client "$@" ;;
+  jedis | lettuce | redisson | spring | spring-session) java -cp '.:jars/*' Client "$@" ;;
   esac
 }
 
@@ -98,7 +100,9 @@ hash valkey-cli valkey-benchmark # says which is missing, rather than failing ea
 trap '"$root/scripts/cluster.sh" stop >/dev/null' EXIT
 status=0
 for name in "${clients[@]}"; do
-  for mode in standalone cluster; do
+  modes=(standalone cluster)
+  [[ " ${single_server[*]} " != *" $name "* ]] || modes=(standalone)
+  for mode in "${modes[@]}"; do
     (cd "$work" && check "$name" "$mode") || status=1
     "$root/scripts/cluster.sh" restart 2 >/dev/null
   done

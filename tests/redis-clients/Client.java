@@ -13,13 +13,18 @@ import org.redisson.config.Config;
 import org.springframework.data.redis.cache.RedisCacheManager;
 import org.springframework.data.redis.connection.RedisClusterConfiguration;
 import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
+import org.springframework.data.redis.core.RedisTemplate;
+import org.springframework.data.redis.serializer.RedisSerializer;
+import org.springframework.session.Session;
+import org.springframework.session.SessionRepository;
+import org.springframework.session.data.redis.RedisSessionRepository;
 import redis.clients.jedis.HostAndPort;
 import redis.clients.jedis.RedisClient;
 import redis.clients.jedis.RedisClusterClient;
 import redis.clients.jedis.UnifiedJedis;
 import redis.clients.jedis.params.SetParams;
 
-/** Jedis, Lettuce, Redisson and Spring, driven by scripts/redis-clients.sh. */
+/** Jedis, Lettuce, Redisson, Spring's cache and Spring Session, driven by scripts/redis-clients.sh. */
 public final class Client {
   private static final String HOST = "127.0.0.1";
 
@@ -33,6 +38,7 @@ public final class Client {
           case "jedis" -> jedis(cluster, port);
           case "lettuce" -> lettuce(cluster, port);
           case "redisson" -> redisson(cluster, port);
+          case "spring-session" -> springSession(port);
           default -> spring(cluster, port);
         };
     var input = new BufferedReader(new InputStreamReader(System.in));
@@ -120,5 +126,34 @@ public final class Client {
       cache.invalidate();
       same(cache.get(key + "b"), null);
     };
+  }
+
+  private static Consumer<String> springSession(int port) {
+    var factory = new LettuceConnectionFactory(HOST, port);
+    factory.start();
+    // The template that @EnableRedisHttpSession makes.
+    var template = new RedisTemplate<String, Object>();
+    template.setKeySerializer(RedisSerializer.string());
+    template.setHashKeySerializer(RedisSerializer.string());
+    template.setConnectionFactory(factory);
+    template.afterPropertiesSet();
+    var sessions = new RedisSessionRepository(template);
+    return user -> logIn(sessions, user);
+  }
+
+  /** A login gives the session a new id, which renames its key into another slot. */
+  private static <S extends Session> void logIn(SessionRepository<S> sessions, String user) {
+    S session = sessions.createSession();
+    session.setAttribute("page", "/account");
+    sessions.save(session);
+    String anonymous = session.getId();
+    String id = session.changeSessionId();
+    session.setAttribute("user", user);
+    sessions.save(session);
+    S found = sessions.findById(id);
+    same(found != null, true);
+    same(found.getAttribute("page"), "/account");
+    same(found.getAttribute("user"), user);
+    same(sessions.findById(anonymous), null);
   }
 }

@@ -1,8 +1,10 @@
-// node-redis, ioredis and rate-limiter-flexible, driven by scripts/redis-clients.sh.
+// node-redis, ioredis, rate-limiter-flexible and keyv, driven by scripts/redis-clients.sh.
 
 import assert from "node:assert/strict";
 import { createInterface } from "node:readline";
+import KeyvRedis from "@keyv/redis";
 import { Cluster, Redis } from "ioredis";
+import Keyv from "keyv";
 import { RateLimiterRedis } from "rate-limiter-flexible";
 import { createClient, createCluster } from "redis";
 
@@ -51,8 +53,32 @@ function rateLimiter() {
   };
 }
 
-const use =
-  name === "node-redis" ? await nodeRedis() : name === "ioredis" ? ioredis() : rateLimiter();
+/** @returns {Use} */
+function keyv() {
+  const store = new Keyv(new KeyvRedis(url));
+  // It reports an error only as an event, and the call goes on as if nothing had happened.
+  /** @type {unknown[]} */
+  const errors = [];
+  store.on("error", (error) => errors.push(error));
+  /** @type {(got: unknown, expected: unknown) => void} */
+  const same = (got, expected) => {
+    if (errors.length > 0) throw errors.splice(0)[0];
+    assert.deepEqual(got, expected);
+  };
+  return async (key) => {
+    const keys = Array.from({ length: 10 }, (_, n) => `${key}:${n}`);
+    const each = (/** @type {unknown} */ value) => keys.map(() => value);
+    await store.setMany(keys.map((key) => ({ key, value: key, ttl: 600_000 })));
+    same(await store.getMany(keys), keys);
+    same(await store.hasMany(keys), each(true));
+    same(await store.deleteMany(keys), true);
+    same(await store.getMany(keys), each(undefined));
+  };
+}
+
+/** @type {Record<string, () => Use | Promise<Use>>} */
+const clients = { "node-redis": nodeRedis, ioredis, "rate-limiter-flexible": rateLimiter, keyv };
+const use = await clients[name]();
 for await (const key of createInterface(process.stdin)) {
   await use(key).then(
     () => console.log("ok"),

@@ -24,5 +24,10 @@
       <artifactId>spring-data-redis</artifactId>
       <version>4.2.1</version>
     </dependency>
+    <dependency>
+      <groupId>org.springframework.session</groupId>
+      <artifactId>spring-session-data-redis</artifactId>
+      <version>4.2.0</version>
+    </dependency>
   </dependencies>
 </project>
