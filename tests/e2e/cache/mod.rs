@@ -10,6 +10,7 @@ mod loading;
 mod model;
 mod once;
 mod replay;
+mod transactions;
 
 use std::time::Duration;
 

@@ -36,12 +36,26 @@ fn a_hot_script_makes_progress_on_every_node_and_loses_no_update() {
 }
 
 #[test]
-fn a_script_is_remembered_by_its_digest_until_flushed() {
-    let cluster = Processes::start(COVEY, 1);
+fn a_script_is_known_to_every_node_until_it_is_flushed() {
+    let cluster = Processes::start(COVEY, 3);
     let sha = "e0e1f9fabfc9d4800c877a703b823ac0578ff8db";
-    cluster.redis(0).expect(&[
-        (&format!("EVALSHA {sha} 0"), "NOSCRIPT..."),
+    let everywhere = |reply| {
+        for (node, key) in (0..3).flat_map(|node| (0..6).map(move |key| (node, key))) {
+            cluster.redis(node).expect(&[(&format!("EVALSHA {sha} 1 {key}"), reply)]);
+        }
+    };
+    everywhere("NOSCRIPT...");
+    cluster.redis(1).expect(&[("EVAL 'return 1' 0", "1")]);
+    everywhere("1");
+    cluster.redis(2).expect(&[("SCRIPT FLUSH", "OK")]);
+    everywhere("NOSCRIPT...");
+    cluster.redis(2).expect(&[
         ("SCRIPT LOAD 'return 1'", sha),
+        ("FLUSHALL", "OK"),
+        ("DBSIZE", "0"),
+    ]);
+    everywhere("1");
+    cluster.redis(0).expect(&[
         (&format!("EVALSHA {} 0", sha.to_uppercase()), "1"),
         (&format!("SCRIPT EXISTS {sha} other"), "[1, 0]"),
         ("SCRIPT LOAD 'return ('", "ERR Error compiling script..."),
@@ -109,7 +123,7 @@ fn a_script_that_passes_a_limit_changes_nothing_even_if_it_catches_errors() {
             "ERR the script ...",
         ),
         ("local t = {} t[1] = t return t", "ERR the script's result is too large..."),
-        ("redis.pcall('SET', 'elsewhere', 1)", "CROSSSLOT..."),
+        ("redis.pcall('SET', 'elsewhere', ('x'):rep(17e6))", "ERR the value takes..."),
     ];
     thread::scope(|scope| {
         for (index, (body, refusal)) in cases.into_iter().enumerate() {
@@ -119,4 +133,25 @@ fn a_script_that_passes_a_limit_changes_nothing_even_if_it_catches_errors() {
         }
     });
     cluster.redis(0).expect(&[("DBSIZE", "0"), ("EVAL 'return #redis.call(\"TIME\")' 0", "2")]);
+}
+
+#[test]
+fn a_slow_script_on_any_keys_runs_once_and_sees_its_own_writes_in_scans() {
+    let cluster = Processes::start(COVEY, 3);
+    let script = "for i = 1, 20 do redis.call('INCR', KEYS[1] .. ':' .. i) end \
+                  for i = 1, 1e6 do end redis.call('DEL', KEYS[1] .. ':1') \
+                  return {#redis.call('KEYS', KEYS[1] .. ':*'), redis.call('GET', KEYS[1] .. ':20')}";
+    for (node, round) in (0..3).zip(["[19, 1]", "[19, 2]", "[19, 3]"]) {
+        for key in 0..4 {
+            cluster.redis(node).expect(&[(&format!("EVAL \"{script}\" 1 {key}"), round)]);
+        }
+    }
+}
+
+#[test]
+fn a_pipeline_keeps_its_order_on_a_key_that_a_script_did_not_declare() {
+    let cluster = Processes::start(COVEY, 3);
+    let script = "EVAL \"return redis.call('INCR', ARGV[1])\" 1 declared other";
+    let replies = cluster.redis(0).pipeline(&[script, "INCR other"].repeat(50));
+    assert!(replies.iter().zip(1..).all(|(reply, nth)| reply.to_string() == nth.to_string()));
 }

@@ -110,6 +110,8 @@ pub(crate) fn runtime() -> Builder {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let mut builder = Builder::new_multi_thread();
     builder.worker_threads((cores - 1).max(1));
+    // Lua lets a script nest 200 calls through Rust, each with large frames.
+    builder.thread_stack_size(8 << 20);
     builder
 }
 

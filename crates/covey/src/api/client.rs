@@ -42,9 +42,9 @@ impl Client {
     }
 
     /// Runs `body` as one [`Transaction`], as [`Node::transaction`](crate::Node::transaction) does.
-    pub async fn transaction<T, E: From<Error>>(
+    pub async fn transaction<T, E: From<Error>, F: Future<Output = Result<T, E>>>(
         &self,
-        body: impl AsyncFnMut(&mut Transaction) -> Result<T, E>,
+        body: impl FnMut(Transaction) -> F,
     ) -> Result<T, E> {
         Transaction::run(&self.raw, body).await
     }

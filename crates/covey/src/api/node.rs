@@ -59,9 +59,9 @@ impl Node {
     /// `body` runs again if the transaction loses a lock, to an older one or in a failover. So it should
     /// do nothing else that cannot be repeated, and only its last result counts. It must be done
     /// within the `timeout` setting, or nothing is written and the error is [`Error::Timeout`].
-    pub async fn transaction<T, E: From<Error>>(
+    pub async fn transaction<T, E: From<Error>, F: Future<Output = Result<T, E>>>(
         &self,
-        body: impl AsyncFnMut(&mut Transaction) -> Result<T, E>,
+        body: impl FnMut(Transaction) -> F,
     ) -> Result<T, E> {
         Transaction::run(&self.raw, body).await
     }

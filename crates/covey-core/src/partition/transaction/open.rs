@@ -10,6 +10,7 @@ use crate::partition::context::Context;
 use crate::partition::evaluate::Draft;
 use crate::protocol::call::error::Error;
 use crate::protocol::call::op::Op;
+use crate::protocol::call::reply::Reply;
 use crate::protocol::call::transaction::TxnId;
 use crate::protocol::message::{Answer, Header};
 use crate::store::reserved::Reserved;
@@ -76,14 +77,20 @@ impl Transactions {
     /// Ends a transaction's locks, and drops its draft.
     pub(super) fn abort(&mut self, cx: &mut Context, txn: TxnId, why: &Error) {
         if let Some(open) = self.open.remove(&txn) {
-            self.discard(cx, txn, open, why);
+            self.discard(cx, txn, open, Err(why.clone()));
         }
     }
 
-    pub(super) fn discard(&mut self, cx: &mut Context, txn: TxnId, open: Open, why: &Error) {
+    pub(super) fn discard(
+        &mut self,
+        cx: &mut Context,
+        txn: TxnId,
+        open: Open,
+        why: Result<Reply, Error>,
+    ) {
         self.release(txn, &open.keys);
         if let Some((origin, header)) = open.forwarded.as_deref() {
-            cx.answer(origin, header.id, Answer::Done(Err(why.clone())));
+            cx.answer(origin, header.id, Answer::Done(why));
         }
     }
 
@@ -98,7 +105,7 @@ impl Transactions {
     /// Ends all, as the term stops serving.
     pub(crate) fn stop(&mut self, cx: &mut Context) {
         while let Some((txn, open)) = self.open.pop_first() {
-            self.discard(cx, txn, open, &Error::Conflict);
+            self.discard(cx, txn, open, Err(Error::Conflict));
         }
         let Self { queued, blocked, .. } = std::mem::take(self);
         for call in queued.into_values().chain(blocked) {

@@ -63,8 +63,7 @@ impl Owner<'_> {
             }
             Ok(reply) => Ok(reply),
             Err(refusal) => {
-                let why = refusal.as_ref().err().unwrap_or(&Error::Conflict);
-                self.term.transactions.discard(cx, part.txn, open, why);
+                self.term.transactions.discard(cx, part.txn, open, refusal.clone());
                 refusal
             }
         };

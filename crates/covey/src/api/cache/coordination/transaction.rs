@@ -2,9 +2,11 @@
 
 use std::fmt;
 use std::mem;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use covey_core::{Action, Error, Mode, Reply, Step, Steps};
+use parking_lot::Mutex;
 
 use crate::api::cache::handle::{Cache, wrong_reply};
 use crate::api::raw::{self, Raw};
@@ -34,41 +36,56 @@ use crate::codec::value::{AsValue, Value};
 /// assert!(granted.await?);
 /// # Ok(()) }
 /// ```
-pub struct Transaction {
-    inner: raw::Transaction,
-    /// The writes that travel with the next read, or with the commit.
-    unsent: Steps,
-    /// What has ended this attempt, even if the caller's code has gone on.
-    failure: Option<Error>,
+pub struct Transaction(Arc<Attempt>);
+
+// A closure that borrowed its transaction could not run in a spawned task: the compiler cannot show
+// that its future is `Send`.
+struct Attempt {
+    raw: Raw,
+    /// A read takes it while it runs, so one that is dropped halfway aborts it.
+    inner: tokio::sync::Mutex<Option<raw::Transaction>>,
+    /// The writes that travel with the next read or with the commit. Or what has ended this attempt,
+    /// even if the caller's code has gone on.
+    unsent: Mutex<Result<Steps, Error>>,
+}
+
+fn over() -> Error {
+    Error::Invalid("the transaction has ended, or one of its reads was dropped halfway".into())
 }
 
 impl Transaction {
-    pub(crate) async fn run<T, E: From<Error>>(
+    pub(crate) async fn run<T, E: From<Error>, F: Future<Output = Result<T, E>>>(
         raw: &Raw,
-        mut body: impl AsyncFnMut(&mut Self) -> Result<T, E>,
+        mut body: impl FnMut(Self) -> F,
     ) -> Result<T, E> {
-        let inner = raw::Transaction::new(raw.clone(), Mode::Exclusive);
-        let mut tx = Self { inner, unsent: Steps::new(), failure: None };
+        let mut txn = raw::Transaction::new(raw.clone(), Mode::Exclusive);
         loop {
-            let result = body(&mut tx).await;
-            let (unsent, failure) = (mem::take(&mut tx.unsent), tx.failure.take());
-            let ended = match failure {
-                Some(error) => Err(error),
-                None if tx.inner.is_late() => Err(Error::Timeout),
-                None if result.is_ok() => tx.inner.commit(unsent, None).await.map(drop),
-                None => tx.inner.release(None).await,
+            let (inner, unsent) = (Some(txn).into(), Ok(Steps::new()).into());
+            let attempt = Arc::new(Attempt { raw: raw.clone(), inner, unsent });
+            let result = body(Self(attempt.clone())).await;
+            txn = attempt.inner.lock().await.take().ok_or_else(over)?;
+            let unsent = mem::replace(&mut *attempt.unsent.lock(), Err(over()));
+            let ended = match unsent {
+                Err(error) => Err(error),
+                Ok(_) if txn.is_late() => Err(Error::Timeout),
+                Ok(steps) if result.is_ok() => txn.commit(steps, None).await.map(drop),
+                Ok(_) => txn.release(None).await,
             };
             match ended {
                 Ok(()) => return result,
-                Err(Error::Conflict) => tx.inner.retry()?,
+                Err(Error::Conflict) => txn.retry()?,
                 Err(error) => return Err(error.into()),
             }
         }
     }
 
+    fn write(&self, step: Step) -> Result<(), Error> {
+        self.0.unsent.lock().as_mut().map(|unsent| unsent.push(step)).map_err(|error| error.clone())
+    }
+
     /// Locks a key, and reads its value.
     pub async fn get<K, V: Value>(
-        &mut self,
+        &self,
         cache: &Cache<K, V>,
         key: &(impl AsKey<K> + ?Sized),
     ) -> Result<Option<V>, Error> {
@@ -78,7 +95,7 @@ impl Transaction {
 
     /// Like [`get`](Self::get) for each key, in one round trip.
     pub fn get_many<'a, K, V: Value, I: IntoIterator<Item: AsKey<K>>>(
-        &'a mut self,
+        &'a self,
         cache: &'a Cache<K, V>,
         keys: I,
     ) -> impl Future<Output = Result<Vec<Option<V>>, Error>> + use<'a, K, V, I> {
@@ -88,37 +105,34 @@ impl Transaction {
 
     /// Like [`Cache::update`]: it locks a key and changes its value, and the entry keeps its lifetime.
     pub async fn update<K, V: Value>(
-        &mut self,
+        &self,
         cache: &Cache<K, V>,
         key: &(impl AsKey<K> + ?Sized),
         change: impl FnOnce(Option<V>) -> Option<V>,
     ) -> Result<Option<V>, Error> {
         let new = change(self.get(cache, key).await?);
         let value = new.as_ref().map(AsValue::<V>::encode).transpose()?;
-        self.unsent.push(cache.change_step(cache.identity(key)?, value));
-        Ok(new)
+        self.write(cache.change_step(cache.identity(key)?, value)).map(|()| new)
     }
 
     /// Like [`Cache::put`]: it stores a value, and starts its lifetime anew.
     pub fn put<K, V: Value>(
-        &mut self,
+        &self,
         cache: &Cache<K, V>,
         key: &(impl AsKey<K> + ?Sized),
         value: &(impl AsValue<V> + ?Sized),
     ) -> Result<(), Error> {
         let put = Action::put(value.encode()?, cache.life);
-        self.unsent.push(Step { stateful: true, ..Step::new(self.identity(cache, key)?, put) });
-        Ok(())
+        self.write(Step { stateful: true, ..Step::new(self.identity(cache, key)?, put) })
     }
 
     /// Removes an entry, if there is one.
     pub fn remove<K, V: Value>(
-        &mut self,
+        &self,
         cache: &Cache<K, V>,
         key: &(impl AsKey<K> + ?Sized),
     ) -> Result<(), Error> {
-        self.unsent.push(cache.change_step(self.identity(cache, key)?, None));
-        Ok(())
+        self.write(cache.change_step(self.identity(cache, key)?, None))
     }
 
     fn identity<K, V>(
@@ -126,7 +140,7 @@ impl Transaction {
         cache: &Cache<K, V>,
         key: &(impl AsKey<K> + ?Sized),
     ) -> Result<Bytes, Error> {
-        if !std::ptr::eq(cache.raw().process(), self.inner.caller().process()) {
+        if !std::ptr::eq(cache.raw().process(), self.0.raw.process()) {
             let name = cache.name();
             return Err(Error::Invalid(format!(
                 "the cache {name:?} was opened on another node or client than the transaction"
@@ -136,24 +150,23 @@ impl Transaction {
     }
 
     async fn read<K, V: Value>(
-        &mut self,
+        &self,
         cache: &Cache<K, V>,
         keys: Vec<Bytes>,
     ) -> Result<Vec<Option<V>>, Error> {
-        if let Some(error) = &self.failure {
-            return Err(error.clone());
-        }
-        let mut steps = mem::take(&mut self.unsent);
-        let writes = steps.len();
+        let mut inner = self.0.inner.lock().await;
+        let mut steps =
+            self.0.unsent.lock().as_mut().map(mem::take).map_err(|error| error.clone())?;
+        let (mut txn, writes) = (inner.take().ok_or_else(over)?, steps.len());
         steps.extend(keys.iter().map(|key| Step::new(key.clone(), Action::Get)));
-        // If the caller gives up on this read, the writes that went with it are in doubt.
-        self.failure =
-            Some(Error::Invalid("a transaction's read was dropped before it ended".into()));
-        let effects = self.inner.run(steps).await.and_then(|reply| match reply {
+        let effects = txn.run(steps).await.and_then(|reply| match reply {
             Reply::Written(effects) => Ok(effects),
             _ => Err(wrong_reply()),
         });
-        self.failure = effects.as_ref().err().cloned();
+        *inner = Some(txn);
+        if let Err(error) = &effects {
+            *self.0.unsent.lock() = Err(error.clone());
+        }
         let values = keys.iter().zip(effects?.into_iter().skip(writes));
         values.map(|(key, effect)| cache.decode_any(key, effect.previous)).collect()
     }
