@@ -210,7 +210,7 @@ impl Model for Cluster {
                 (state.acceptors[state.asker].is_some()
                     && state.acceptors[member].as_ref()?.grants_leases())
                 .then_some(())?;
-                state.grants.record(id(member), sent(request));
+                state.grants.note(id(member), sent(request));
             }
         }
         Some(state)

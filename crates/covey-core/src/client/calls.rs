@@ -312,9 +312,8 @@ impl<W> Calls<W> {
         let verdict = |call: &Call<W>| {
             let late = call.deadline <= now;
             if call.may_have_run() {
-                let record_lost =
-                    call.doubt.zip(dedup_scope).is_some_and(|(then, now)| then != now);
-                return (late || record_lost).then_some(Error::OutcomeUnknown);
+                let reply_lost = call.doubt.zip(dedup_scope).is_some_and(|(then, now)| then != now);
+                return (late || reply_lost).then_some(Error::OutcomeUnknown);
             }
             // A client may have made the call before it knew the cluster's limit.
             let limit =

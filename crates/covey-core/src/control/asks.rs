@@ -18,7 +18,7 @@ pub(crate) struct AskRelay {
     news: Option<News>,
 }
 
-/// How a member's asks differ from what the view records for it.
+/// How a member's asks differ from what the view lists for it.
 #[derive(Clone, Default)]
 pub(crate) struct News {
     /// All of them, if they differ at all.
@@ -76,15 +76,15 @@ impl AskRelay {
         let compare = || {
             let View { asks, declarations, .. } = view;
             let all = || own.iter().chain(relayed.keys());
-            let recordable =
-                BTreeSet::from_iter(all().filter(|ask| asks.would_record(ask, declarations)));
-            let recorded = BTreeSet::from_iter(asks.of(me));
+            let listable =
+                BTreeSet::from_iter(all().filter(|ask| asks.would_list(ask, declarations)));
+            let listed = BTreeSet::from_iter(asks.of(me));
             let unanswered = all().any(|ask| !asks.have_answered(ask, declarations));
-            if recordable == recorded && !unanswered {
+            if listable == listed && !unanswered {
                 return News::default();
             }
             let urgent = unanswered
-                || recordable.difference(&recorded).any(|ask| own.contains(ask))
+                || listable.difference(&listed).any(|ask| own.contains(ask))
                 || view.overruled_asks().next().is_some();
             News { asks: Some(Arc::new(all().cloned().collect())), urgent }
         };

@@ -48,7 +48,7 @@ impl MemberState {
 
     /// Notes that `member` granted the request sent at `sent`, under this view.
     pub(crate) fn granted(&mut self, member: NodeId, sent: Instant, detector: &FailureDetector) {
-        self.grants.record(member, sent);
+        self.grants.note(member, sent);
         let end = |start| start + self.view.settings.lease;
         if self.lease_end < Some(end(sent)) {
             let start = self.grants.lease_start(|time| detector.electorate(&self.view, time));

@@ -64,7 +64,7 @@ impl HeldLease {
 
 /// The owner's end.
 ///
-/// Renewals and invalidations enter the stream under one lock. So a reader that sees a renewal has
+/// Renewals and invalidations enter the lane under one lock. So a reader that sees a renewal has
 /// seen every earlier invalidation, and a write waits only for what was granted before its own.
 #[derive(Default)]
 pub(crate) struct GrantedLease {

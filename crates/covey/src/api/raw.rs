@@ -114,13 +114,13 @@ impl Raw {
         self.process.shards.view()
     }
 
-    /// Each view from now on. The stream closes when this process stops.
+    /// Each view from now on. The channel closes when this process stops.
     pub fn views(&self) -> broadcast::Receiver<Arc<View>> {
         self.process.listeners.views()
     }
 
     /// The events of `cache` from now on, from every owner, for as long as the receiver lives. The
-    /// stream closes when this process stops.
+    /// channel closes when this process stops.
     pub fn events(&self, cache: &str) -> broadcast::Receiver<Event> {
         self.process
             .listeners

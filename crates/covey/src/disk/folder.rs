@@ -12,7 +12,7 @@ const FORMAT: u32 = 2;
 const FORMAT_PREFIX: &str = "covey disk format ";
 
 const FORMAT_FILE: &str = "covey.format";
-const RECORDS_FILE: &str = "covey.redb";
+const ROWS_FILE: &str = "covey.redb";
 const MARK_FILE: &str = "covey.stopped";
 
 /// More than the format's line or a mark ever takes.
@@ -47,7 +47,7 @@ impl Folder {
             // Format 2 only adds to format 1. Whatever else was saved is of no known format.
             if format != Some(1) {
                 remove(&path.join(MARK_FILE))?;
-                if path.join(RECORDS_FILE).exists() {
+                if path.join(ROWS_FILE).exists() {
                     tracing::warn!("{FORMAT_FILE} is damaged");
                 }
                 file.set_len(0)?;
@@ -62,18 +62,18 @@ impl Folder {
         &self.path
     }
 
-    pub(super) fn has_records(&self) -> bool {
-        self.path.join(RECORDS_FILE).exists()
+    pub(super) fn has_rows(&self) -> bool {
+        self.path.join(ROWS_FILE).exists()
     }
 
-    pub(super) fn records(&self) -> io::Result<File> {
-        let file = open(&self.path.join(RECORDS_FILE))?;
+    pub(super) fn rows(&self) -> io::Result<File> {
+        let file = open(&self.path.join(ROWS_FILE))?;
         file.set_permissions(Permissions::from_mode(OWNER_ONLY))?;
         Ok(file)
     }
 
-    pub(super) fn remove_records(&self) -> io::Result<()> {
-        remove(&self.path.join(RECORDS_FILE))
+    pub(super) fn remove_rows(&self) -> io::Result<()> {
+        remove(&self.path.join(ROWS_FILE))
     }
 
     /// † Reads the mark and durably removes it, so no later process can find it, however this one

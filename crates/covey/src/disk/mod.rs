@@ -1,8 +1,8 @@
 //! The thread that does a node's disk work, so that no other thread waits for it.
 
 mod folder;
-mod records;
 mod restart;
+mod rows;
 mod work;
 
 use std::sync::{Arc, mpsc};
@@ -36,7 +36,7 @@ impl Disk for Queue {
     }
 
     fn room_for(&self, len: u64) -> u64 {
-        records::room_for(len)
+        rows::room_for(len)
     }
 }
 
@@ -53,11 +53,11 @@ impl Worker {
         let Some(path) = &node.data_dir else { return Ok(None) };
         let start = || {
             let folder = Folder::lock(path)?;
-            let (records, saved) = restart::resume(&folder)?;
+            let (rows, saved) = restart::resume(&folder)?;
             let (jobs, to_do) = mpsc::channel();
             let (done, fetched) = unbounded_channel();
             let queue = Queue { jobs, rest: Arc::default() };
-            let work = Work::new(folder, records, queue.rest.clone(), done);
+            let work = Work::new(folder, rows, queue.rest.clone(), done);
             let thread =
                 thread::Builder::new().name("covey-disk".into()).spawn(move || work.run(&to_do))?;
             let setup = DiskSetup { disk: Box::new(queue.clone()), limit: node.disk_size, saved };

@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::folder::Folder;
-use super::records::{Records, VALUES};
 use super::restart;
+use super::rows::{Rows, VALUES};
 use crate::process::clock;
 
 /// The most jobs in one transaction.
@@ -39,7 +39,7 @@ pub(super) type Fetched = (Box<Fetch>, Vec<Option<Bytes>>);
 /// The thread's own state.
 pub(super) struct Work {
     /// `None` while the file cannot be opened. It comes first, to be closed before the lock goes.
-    records: Option<Records>,
+    rows: Option<Rows>,
     folder: Folder,
     rest: Arc<Rest>,
     done: UnboundedSender<Fetched>,
@@ -51,12 +51,12 @@ pub(super) struct Work {
 impl Work {
     pub(super) fn new(
         folder: Folder,
-        records: Records,
+        rows: Rows,
         rest: Arc<Rest>,
         done: UnboundedSender<Fetched>,
     ) -> Self {
-        let records = Some(records);
-        Self { records, folder, rest, done, batch: VecDeque::new(), unwanted: Vec::new() }
+        let rows = Some(rows);
+        Self { rows, folder, rest, done, batch: VecDeque::new(), unwanted: Vec::new() }
     }
 
     pub(super) fn run(mut self, to_do: &mpsc::Receiver<Option<DiskJob>>) -> anyhow::Result<()> {
@@ -66,8 +66,8 @@ impl Work {
                 match job {
                     Some(DiskJob::Save(saving)) => {
                         self.carry_out();
-                        let records = self.take_records()?;
-                        return restart::save(&self.folder, records, saving);
+                        let rows = self.take_rows()?;
+                        return restart::save(&self.folder, rows, saving);
                     }
                     Some(job) => self.batch.push_back(job),
                     None => return Ok(()),
@@ -89,14 +89,14 @@ impl Work {
             );
             *self.rest.until.lock() = clock::now() + REST;
             // A failure closes the file. To open it again brings back what was last flushed.
-            self.records = guarded(|| Records::open(&self.folder)).ok();
+            self.rows = guarded(|| Rows::open(&self.folder)).ok();
         }
         for job in self.batch.drain(..) {
             match job {
                 DiskJob::Fetch(fetch) => {
                     let read = |id| {
-                        let records = self.records.as_ref()?;
-                        guarded(|| records.get(VALUES, id)).ok()?
+                        let rows = self.rows.as_ref()?;
+                        guarded(|| rows.get(VALUES, id)).ok()?
                     };
                     let values = fetch.ids().map(read).collect();
                     let _ = self.done.send((fetch, values));
@@ -108,14 +108,14 @@ impl Work {
     }
 
     /// The open file, or else a new and empty one.
-    fn take_records(&mut self) -> anyhow::Result<Records> {
-        self.records.take().map_or_else(|| Records::create(&self.folder), Ok)
+    fn take_rows(&mut self) -> anyhow::Result<Rows> {
+        self.rows.take().map_or_else(|| Rows::create(&self.folder), Ok)
     }
 
     /// Takes each job off the batch once it is done.
     fn transact(&mut self) -> anyhow::Result<()> {
-        let mut records = self.take_records()?;
-        records.change(VALUES, |table| {
+        let mut rows = self.take_rows()?;
+        rows.change(VALUES, |table| {
             self.unwanted.drain(..).try_for_each(|id| table.remove(id))?;
             while let Some(job) = self.batch.front() {
                 let mut values = Vec::new();
@@ -133,7 +133,7 @@ impl Work {
             }
             Ok(())
         })?;
-        self.records = Some(records);
+        self.rows = Some(rows);
         Ok(())
     }
 }

@@ -11,7 +11,7 @@ use tokio::sync::broadcast::{Receiver, Sender};
 const EVENT_BACKLOG: usize = 4096;
 const VIEW_BACKLOG: usize = 64;
 
-/// `None` once the process has stopped, which ends every listener's stream.
+/// `None` once the process has stopped, which ends every listener's feed.
 pub(crate) struct Listeners(Mutex<Option<Senders>>);
 
 struct Senders {

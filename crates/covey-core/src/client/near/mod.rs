@@ -67,7 +67,7 @@ impl NearCopy {
     }
 }
 
-/// † Only the thread that reads the owners' streams fills and invalidates, so it does both in the
+/// † Only the thread that reads the owners' lanes fills and invalidates, so it does both in the
 /// order in which an owner sent them.
 pub(crate) struct NearCache {
     copies: Front,

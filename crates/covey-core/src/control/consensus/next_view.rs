@@ -87,7 +87,7 @@ impl ViewChange {
         next
     }
 
-    /// Moves each partition as far towards its targets as its replicas allow, and records the losses.
+    /// Moves each partition as far towards its targets as its replicas allow, and notes the losses.
     fn place(&mut self, view: &View, next: &mut View) {
         for &(partition, id) in &self.caught_up {
             if let Some(placement) = next.placements.get_mut(partition.index())
@@ -116,9 +116,9 @@ impl ViewChange {
         }
         let gone = view.members.iter().filter(|member| last_holders.contains(&member.id));
         let names = gone.map(|member| member.profile.name.clone()).take(MAX_NAMES);
-        record_loss(next, self.at, orphans, Cause::MembersGone(names.collect()));
+        note_loss(next, self.at, orphans, Cause::MembersGone(names.collect()));
         if let Some((partitions, cause)) = self.discarded.take() {
-            record_loss(next, self.at, partitions.union(&self.cleared).count() as u64, cause);
+            note_loss(next, self.at, partitions.union(&self.cleared).count() as u64, cause);
         }
     }
 
@@ -160,7 +160,7 @@ fn retarget(view: &View, next: &mut View) {
     }
 }
 
-fn record_loss(view: &mut View, at: Duration, partitions: u64, cause: Cause) {
+fn note_loss(view: &mut View, at: Duration, partitions: u64, cause: Cause) {
     if partitions > 0 {
         view.lost += partitions;
         view.losses.push(Loss { epoch: view.epoch, at, partitions, cause });

@@ -34,7 +34,7 @@ pub struct Grants {
 
 impl Grants {
     /// Notes that `member` granted the request that was sent at `sent`.
-    pub fn record(&mut self, member: NodeId, sent: Instant) {
+    pub fn note(&mut self, member: NodeId, sent: Instant) {
         let last = self.granted.entry(member).or_default();
         *last = sent.max(*last);
     }

@@ -31,7 +31,7 @@ fn placed(members: &[Member], backups: usize) -> Vec<Nodes> {
     targets(&Vec::from_iter(members), 1024, backups)
 }
 
-fn load(targets: &[Nodes], member: &Member) -> usize {
+fn copies(targets: &[Nodes], member: &Member) -> usize {
     targets.iter().filter(|replicas| replicas.contains(&member.id)).count()
 }
 
@@ -53,7 +53,7 @@ fn members_that_are_alike_own_and_hold_little_more_than_an_even_share() {
         for member in &members {
             let owned = targets.iter().filter(|replicas| replicas[0] == member.id).count();
             assert!(owned <= 1024 * 102 / 100 / count + 1, "{owned} of {count}");
-            assert!(load(&targets, member) <= 1024 * count.min(3) * 102 / 100 / count + 1);
+            assert!(copies(&targets, member) <= 1024 * count.min(3) * 102 / 100 / count + 1);
         }
     }
 }
@@ -74,7 +74,9 @@ fn more_backups_move_no_owner() {
 #[test]
 fn a_small_member_takes_a_small_share() {
     let members = members([256, 256, 256, 16].map(|memory| (0, 0, memory)));
-    assert!((30..=2048 * 16 * 125 / 100 / 784).contains(&load(&placed(&members, 1), &members[3])));
+    assert!(
+        (30..=2048 * 16 * 125 / 100 / 784).contains(&copies(&placed(&members, 1), &members[3]))
+    );
 }
 
 #[test]
@@ -118,10 +120,10 @@ fn any_members_hold_distinct_copies_within_their_limits() {
         let level = levels.find(|&level| held(level) >= (1024 * replicas) as f64).unwrap();
         for member in &members {
             let limit = (1.25 * share(member, level)).max(share(member, level).ceil());
-            let load = load(&targets, member);
+            let held = copies(&targets, member);
             assert!(
-                load as f64 <= limit,
-                "{load} of {replicas} copies, over {limit}, in {shape:?}"
+                held as f64 <= limit,
+                "{held} of {replicas} copies, over {limit}, in {shape:?}"
             );
         }
     }

@@ -189,7 +189,7 @@ impl Term {
         }
     }
 
-    /// † A reader is registered as its reply enters the stream, and only if no later write has
+    /// † A reader is registered as its reply enters the lane, and only if no later write has
     /// been applied. So the copy is current, and the next write's invalidation comes after it.
     fn release(
         &mut self,
@@ -215,7 +215,7 @@ impl Term {
         cx.answer(&origin, id, answer);
     }
 
-    /// † Stops serving. The revocations enter their streams before any later renewal can.
+    /// † Stops serving. The revocations enter their lanes before any later renewal can.
     pub(crate) fn stop(&mut self, cx: &mut Context) {
         self.serving = false;
         self.readers.revoke(cx, b"", self.next_seq());

@@ -41,7 +41,7 @@ impl Owner<'_> {
         let result = self.plan(cx, began, header.room, op, &mut changes);
         // A write that did nothing needs no recorded reply: to run it again is to run it once.
         if let Some(reply) = result.as_ref().ok().filter(|reply| reply.is_applied()) {
-            self.write_changes(cx, changes, header.record(reply.clone()));
+            self.write_changes(cx, changes, header.dedup(reply.clone()));
         }
         Answer::Done(result)
     }
@@ -97,15 +97,15 @@ impl Owner<'_> {
         }
     }
 
-    /// Applies changes and sends them out as one write, with the `record` of a caller's reply.
+    /// Applies changes and sends them out as one write, with any recorded reply.
     pub(crate) fn write_changes(
         &mut self,
         cx: &mut Context,
         mut changes: Changes,
-        record: Option<Change>,
+        dedup: Option<Change>,
     ) {
-        if let Some(record) = record {
-            changes.push(record);
+        if let Some(dedup) = dedup {
+            changes.push(dedup);
             self.replica.last_write = Some(cx.now);
         }
         self.replica.apply(cx.now, &changes);

@@ -146,9 +146,9 @@ impl Owner<'_> {
                 // † The job's caller may send it again, to this owner or the next.
                 let ran = open.forwarded.as_deref().zip(reply.clone());
                 changes
-                    .extend(ran.and_then(|((_, header), reply)| header.record(Reply::Ran(reply))));
+                    .extend(ran.and_then(|((_, header), reply)| header.dedup(Reply::Ran(reply))));
                 let written = Reply::Written(effects);
-                self.write_changes(cx, changes, header.record(written.clone()));
+                self.write_changes(cx, changes, header.dedup(written.clone()));
                 self.announce(cx, txn);
                 self.close(cx, txn, open, reply);
                 Ok(written)
@@ -173,7 +173,7 @@ impl Owner<'_> {
         }
         let (prepare, written) =
             (Change::Prepare(Arc::new(intent), Default::default()), Reply::Written(effects));
-        self.write_changes(cx, smallvec![prepare], header.record(written.clone()));
+        self.write_changes(cx, smallvec![prepare], header.dedup(written.clone()));
         written
     }
 

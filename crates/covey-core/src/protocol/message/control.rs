@@ -52,7 +52,7 @@ pub struct Report {
     pub(crate) caught_up: Vec<(PartitionId, NodeId)>,
     /// Members that do not answer it, or do not acknowledge its writes.
     pub(crate) unreachable: Vec<NodeId>,
-    /// All that it and its clients ask for, if the view records anything else.
+    /// All that it and its clients ask for, if the view lists anything else.
     pub(crate) asks: Option<AskSet>,
 }
 

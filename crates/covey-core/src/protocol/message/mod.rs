@@ -34,7 +34,7 @@ pub const PROTOCOL: u16 = 3;
 /// Values over this size travel apart from small calls, and are not kept near.
 pub const LARGE: usize = 64 * 1024;
 
-/// One of a connection's ordered streams, from the most urgent. Order holds only within a lane.
+/// One of a link's ordered channels, from the most urgent. Order holds only within a lane.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
     /// Gossip, views and leases.
@@ -153,7 +153,7 @@ impl Header {
     }
 
     /// The change that records a write's reply.
-    pub(crate) fn record(&self, reply: Reply) -> Option<Change> {
+    pub(crate) fn dedup(&self, reply: Reply) -> Option<Change> {
         let (WriteId { caller, low_water, .. }, number) = (self.write?, self.id.number);
         Some(Change::Dedup { caller, number, low_water, keep: self.timeout(), reply })
     }

@@ -1,4 +1,4 @@
-//! Who asks for which settings of which cache. The view records it.
+//! Who asks for which settings of which cache. The view lists it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{CacheSettings, Declarations, MAX_CACHES};
 use crate::protocol::id::NodeId;
 
-/// The most distinct asks that a view records, and that one process makes.
+/// The most distinct asks that a view lists, and that one process makes.
 pub(crate) const MAX_ASKS: usize = 8 * MAX_CACHES;
 
 /// Where a setting comes from. An earlier source beats a later one.
@@ -44,7 +44,7 @@ pub struct Ask {
 pub(crate) type AskSet = Arc<BTreeSet<Ask>>;
 
 impl Ask {
-    /// Whether it only declares its cache, which needs no record.
+    /// Whether it only declares its cache, which need not be listed.
     pub(crate) fn is_blank(&self) -> bool {
         self.source != Source::File && self.settings.is_empty()
     }
@@ -80,7 +80,7 @@ impl Asks {
         self.0.iter()
     }
 
-    /// What `member` is recorded to ask for.
+    /// What `member` is listed to ask for.
     pub(crate) fn of(&self, member: NodeId) -> impl Iterator<Item = &Ask> {
         self.iter().filter(move |(_, by)| by.contains(&member)).map(|(ask, _)| ask)
     }
@@ -96,12 +96,12 @@ impl Asks {
     pub(crate) fn add(&mut self, member: NodeId, ask: &Ask, declarations: &Declarations) {
         if let Some(by) = self.0.get_mut(ask) {
             by.insert(member);
-        } else if self.would_record(ask, declarations) {
+        } else if self.would_list(ask, declarations) {
             self.0.insert(ask.clone(), BTreeSet::from([member]));
         }
     }
 
-    pub(crate) fn would_record(&self, ask: &Ask, declarations: &Declarations) -> bool {
+    pub(crate) fn would_list(&self, ask: &Ask, declarations: &Declarations) -> bool {
         let has_room = || self.0.len() < MAX_ASKS && declarations.admits(&ask.cache);
         self.0.contains_key(ask) || (!ask.is_blank() && has_room())
     }
@@ -111,7 +111,7 @@ impl Asks {
     pub(crate) fn have_answered(&self, ask: &Ask, declarations: &Declarations) -> bool {
         self.0.contains_key(ask)
             || match declarations.layers(&ask.cache) {
-                Some(cache) => cache.satisfies(ask) || !self.would_record(ask, declarations),
+                Some(cache) => cache.satisfies(ask) || !self.would_list(ask, declarations),
                 None => !declarations.admits(&ask.cache),
             }
     }

@@ -2,7 +2,7 @@
 //!
 //! A cached entry has a count that halves with age, as in LRFU. Its *heat* is the logarithm of that
 //! count. Its clock is the *turnover*: the new bytes that were written, as a share of the room for
-//! them. A short half-life makes eviction LRU, and a long one LFU. It follows the load: it shortens
+//! them. A short half-life makes eviction LRU, and a long one LFU. It follows the traffic: it shortens
 //! while victims that were used once come back more often than those that were used more.
 //!
 //! State has only the time of its last use.
@@ -83,7 +83,7 @@ pub(crate) struct Turnover {
     ticks: Aligned,
 }
 
-/// Reads load this, so it must not share a cache line with what every write changes.
+/// Every read looks at this, so it must not share a cache line with what every write changes.
 #[derive(Debug, Default)]
 #[repr(align(64))]
 struct Aligned(AtomicU32);

@@ -48,7 +48,7 @@ pub enum Outcome<T> {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct OnceRecord {
     fingerprint: Bytes,
     state: State,
 }
@@ -143,7 +143,7 @@ impl<K, T: Value> Cache<K, Once<T>> {
                 return if clock::now() < deadline { Ok(None) } else { Err(Error::Timeout) };
             };
             let left = found.ttl.unwrap_or_default();
-            let theirs: Record = self.decode(key, plain_value(found)?)?;
+            let theirs: OnceRecord = self.decode(key, plain_value(found)?)?;
             if theirs.fingerprint != ours.fingerprint {
                 return Ok(Some(Outcome::Conflict));
             }
@@ -179,7 +179,7 @@ impl Run {
         let remember = remember.min(CENTURY);
         let fingerprint = Bytes::copy_from_slice(digest(&SHA256, request).as_ref());
         let state = State::Running { runner, ttl: remember + SILENCE };
-        let running = value::pack(&Record { fingerprint: fingerprint.clone(), state })?;
+        let running = value::pack(&OnceRecord { fingerprint: fingerprint.clone(), state })?;
         Ok(Self { key, fingerprint, remember, running })
     }
 
@@ -195,7 +195,7 @@ impl Run {
     }
 
     fn end(&self, state: State) -> Result<Step, Error> {
-        let value = value::pack(&Record { fingerprint: self.fingerprint.clone(), state })?;
+        let value = value::pack(&OnceRecord { fingerprint: self.fingerprint.clone(), state })?;
         Ok(self.if_still_ours(Action::Put { value, life: exactly(self.remember), pinned: true }))
     }
 

@@ -1,4 +1,4 @@
-//! Numbered records with checksums, in a redb file.
+//! Numbered rows with checksums, in a redb file.
 
 use bytes::Bytes;
 use redb::backends::FileBackend;
@@ -18,10 +18,10 @@ pub(super) const SAVED: Name = TableDefinition::new("saved");
 const CACHE: usize = 8 << 20;
 
 /// Nothing needs to outlive a crash. But a failed write loses all since the last flush, and the
-/// room of flushed records is used again only after the next.
+/// room of flushed rows is used again only after the next.
 const FLUSH_EVERY: u64 = 16 << 20;
 
-/// Small records share a page. A larger one has pages of its own, in a power of two.
+/// Small rows share a page. A larger one has pages of its own, in a power of two.
 pub(super) fn room_for(len: u64) -> u64 {
     const PAGE: u64 = 4096;
     const OVERHEAD: u64 = 20;
@@ -29,7 +29,7 @@ pub(super) fn room_for(len: u64) -> u64 {
     if len <= PAGE / 2 { len } else { len.next_power_of_two() }
 }
 
-pub(super) struct Records {
+pub(super) struct Rows {
     database: Database,
     unflushed: u64,
 }
@@ -40,19 +40,19 @@ pub(super) struct Table<'a> {
     unflushed: &'a mut u64,
 }
 
-impl Records {
+impl Rows {
     /// Opens the folder's file, and checks all of it.
     pub(super) fn open(folder: &Folder) -> anyhow::Result<Self> {
         let database = Database::builder()
             .set_cache_size(CACHE)
             .set_check_integrity_on_open(true)
-            .create_with_backend(FileBackend::new(folder.records()?))?;
+            .create_with_backend(FileBackend::new(folder.rows()?))?;
         Ok(Self { database, unflushed: 0 })
     }
 
     /// Replaces the folder's file with an empty one.
     pub(super) fn create(folder: &Folder) -> anyhow::Result<Self> {
-        folder.remove_records()?;
+        folder.remove_rows()?;
         Self::open(folder)
     }
 
@@ -85,7 +85,7 @@ impl Records {
 }
 
 impl Table<'_> {
-    /// The record, unless it is missing or its checksum is wrong.
+    /// The row, unless it is missing or its checksum is wrong.
     pub(super) fn get(&self, id: u64) -> anyhow::Result<Option<Bytes>> {
         read(&self.table, id)
     }
@@ -107,13 +107,13 @@ impl Table<'_> {
 }
 
 fn read(table: &impl ReadableTable<u64, &'static [u8]>, id: u64) -> anyhow::Result<Option<Bytes>> {
-    let Some(record) = table.get(id)? else { return Ok(None) };
+    let Some(row) = table.get(id)? else { return Ok(None) };
     let intact =
-        record.value().split_last_chunk().filter(|(content, sum)| **sum == checksum(id, content));
+        row.value().split_last_chunk().filter(|(content, sum)| **sum == checksum(id, content));
     Ok(intact.map(|(content, _)| Bytes::copy_from_slice(content)))
 }
 
-/// It covers the id, so that one record cannot pass for another.
+/// It covers the id, so that one row cannot pass for another.
 fn checksum(id: u64, content: &[u8]) -> [u8; 4] {
     let mut hasher = crc32fast::Hasher::new();
     hasher.update(&id.to_le_bytes());
