@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use covey_core::{Action, CacheSettings, Condition, Declaration, Error, Life, Step, WhenFull};
+use covey_core::{
+    Action, CacheSettings, Condition, Declaration, Error, Life, Op, PartitionId, Reply, Step, TICK,
+    WhenFull,
+};
 use covey_sim::{Plan, World, ms};
 
 use crate::cast::*;
@@ -51,6 +54,28 @@ fn the_memory_of_expired_entries_comes_back_on_every_copy_without_a_read() {
     assert!(world.health(1).memory_used > 0);
     world.run(ms(5600));
     assert!((0..3).all(|host| world.health(host).memory_used == 0));
+}
+
+#[test]
+fn a_prefix_leaves_a_huge_partition_in_slices_and_voids_the_loads_under_it() {
+    let mut world = World::settled(Plan { memory: 64 << 20, partitions: 1, ..with_client(2) });
+    for batch in 0..40 {
+        let puts = (0..1000).map(|nth| put(&format!("a:{}:{batch}:{nth}", nth % 4 / 3), "v"));
+        assert!(world.call(2, Op::Write(puts.collect())).is_ok());
+    }
+    let key = "a:0:loading";
+    let Ok(Reply::Load(ticket)) = world.call(2, Op::Load { key: key.into(), unusable: None })
+    else {
+        panic!("the key is not to be loaded");
+    };
+    let (partition, began) = (PartitionId(0), world.now());
+    let cleared = world.call(2, Op::Clear { partition, prefix: "a:0:".into() });
+    assert_eq!(cleared, Ok(Reply::Count(30_000)));
+    assert!(world.now() - began > TICK, "it took one step");
+    let stored = world.call(2, put(key, "v").when(Condition::Loading(ticket)));
+    assert!(matches!(stored, Ok(Reply::Unmet(_))));
+    let entries = |host| world.health(host).caches.iter().map(|cache| cache.entries).sum::<u64>();
+    assert_eq!([entries(0), entries(1)], [10_000; 2]);
 }
 
 /// Nodes of 1 MiB and a client. The caches `kept` and `other` reject.

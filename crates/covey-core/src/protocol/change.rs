@@ -61,6 +61,10 @@ pub enum Change {
     Clear {
         prefix: Bytes,
     },
+    /// A clear has begun, whose removals follow one by one.
+    Void {
+        prefix: Bytes,
+    },
     /// An entry with an idle limit ends after this long, unless it is used again.
     Touch {
         key: Bytes,
@@ -173,6 +177,7 @@ impl Change {
             Self::Fields { edits, .. } => size_of_edits(edits),
             Self::Move(pairs) => pairs.iter().map(|(from, to)| size_of_field(from, to)).sum(),
             Self::Clear { prefix: key }
+            | Self::Void { prefix: key }
             | Self::Touch { key, .. }
             | Self::Reserve { key, .. }
             | Self::Used { key, .. } => key.len(),

@@ -156,6 +156,14 @@ impl Store {
         self.tables.iter().filter(|table| is_under(table)).map(count).sum::<usize>() as u64
     }
 
+    /// How many entries must be looked at to remove those under `prefix`.
+    pub(crate) fn cost_of_clearing(&self, prefix: &[u8]) -> usize {
+        let is_under = Self::is_under(&self.catalog, prefix);
+        let mixed =
+            self.tables.iter().filter(|it| is_under(it) && !Self::is_wholly_under(prefix, it));
+        mixed.map(Table::len).sum()
+    }
+
     pub(crate) fn apply(&mut self, now: Instant, change: &Change) {
         let version = self.version_after(change);
         change.key().into_iter().for_each(|key| self.sort(key));
@@ -188,6 +196,7 @@ impl Store {
                 self.watermark.restart(cache_of(prefix), now);
                 self.clear(prefix);
             }
+            Change::Void { prefix } => self.watermark.restart(cache_of(prefix), now),
             Change::Touch { key, left, rounded } => {
                 if let Some((table, bucket)) = self.find(key) {
                     self.tables[table].end_at(bucket, now + *left, *rounded);

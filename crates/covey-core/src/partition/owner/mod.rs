@@ -1,5 +1,6 @@
 //! How an owner runs a call.
 
+mod clear;
 pub(crate) mod invalidation;
 pub(crate) mod replication;
 pub(crate) mod scan;

@@ -98,7 +98,7 @@ impl Loads {
     pub(crate) fn changed(&mut self, cx: &mut Context, change: &Change) {
         match change {
             _ if self.keys.is_empty() => {}
-            Change::Clear { prefix } => self.release_under(cx, prefix),
+            Change::Clear { prefix } | Change::Void { prefix } => self.release_under(cx, prefix),
             _ => change.key().into_iter().for_each(|key| self.release(cx, key)),
         }
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::clear::Clears;
 use super::invalidation::Readers;
 use super::replication::Replicator;
 use super::single_flight::Loads;
@@ -55,6 +56,7 @@ pub(crate) struct Term {
     deferred: VecDeque<(u64, Deferred)>,
     errands: VecDeque<(u64, Vec<Errand>)>,
     pub(super) stability: Stability,
+    pub(super) clears: Clears,
     pub(crate) transactions: Transactions,
 }
 
@@ -79,6 +81,7 @@ impl Term {
             deferred: VecDeque::new(),
             errands: VecDeque::new(),
             stability: Stability::default(),
+            clears: Clears::default(),
             transactions: Transactions::default(),
         })
     }

@@ -33,10 +33,16 @@ impl Owner<'_> {
     }
 
     pub(super) fn write_once(&mut self, cx: &mut Context, header: &Header, op: &Op) -> Answer {
-        let began = match self.check_once(cx, header) {
-            Ok(id) => id.began.unwrap_or(cx.now),
+        let id = match self.check_once(cx, header) {
+            Ok(id) => id,
             Err(answer) => return answer,
         };
+        if let Op::Clear { prefix, .. } = op
+            && (self.needs_slices(prefix) || self.is_clearing(header, id.caller))
+        {
+            return self.clear_slice(cx, header, id.caller, prefix);
+        }
+        let began = id.began.unwrap_or(cx.now);
         let mut changes = Changes::new();
         let result = self.plan(cx, began, header.room, op, &mut changes);
         // A write that did nothing needs no recorded reply: to run it again is to run it once.
@@ -55,7 +61,8 @@ impl Owner<'_> {
         room: Option<u32>,
     ) -> Option<Result<Reply, Error>> {
         let has_disk = self.replica.store.catalog().tier.is_some();
-        if !self.term.is_alone() || has_disk || cx.shared.eviction_lags.load(Relaxed) {
+        let is_long = matches!(op, Op::Clear { prefix, .. } if self.needs_slices(prefix));
+        if !self.term.is_alone() || has_disk || is_long || cx.shared.eviction_lags.load(Relaxed) {
             return None;
         }
         self.expire_for(cx, op);

@@ -91,7 +91,7 @@ impl Message {
             Self::Request(request) => request.op.is_wide(),
             Self::Replication(_, Replication::Chunk { .. }) => true,
             Self::Replication(_, Replication::Write { changes, .. }) => {
-                matches!(changes.first(), Some(Change::Clear { .. }))
+                changes.len() > 1024 || matches!(changes.first(), Some(Change::Clear { .. }))
             }
             _ => false,
         }
@@ -189,7 +189,8 @@ pub enum Answer {
     NotApplied,
     /// Not applied either: a queue is full.
     Busy,
-    /// The owner lost the partition before it could commit. The next owner knows the outcome.
+    /// It may have taken effect, and a resend will tell: the owner lost the partition before it could
+    /// commit, or has done only a part.
     Abandoned,
 }
 

@@ -347,6 +347,7 @@ fn replications() -> Vec<Replication> {
         Change::Life { key: KEY, life },
         Change::Remove { key: KEY, cause: EventKind::Evicted },
         Change::Clear { prefix: KEY },
+        Change::Void { prefix: KEY },
         Change::Watermark { cache: Some(KEY), age: secs(1) },
         Change::Dedup {
             caller: CALLER,
