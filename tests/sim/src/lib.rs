@@ -5,10 +5,14 @@
 
 mod check;
 mod runs;
+mod transact;
 mod world;
 
 pub use crate::check::history;
 pub use crate::runs::explore::{Summary, explore};
+pub use crate::transact::caller::SimCaller;
+pub use crate::transact::jobs::run_script;
+pub use crate::transact::tasks::Task;
 pub use crate::world::disk::DiskPlan;
 pub use crate::world::plan::{HostConfig, Plan, Seeds};
 pub use crate::world::{Ticket, World};

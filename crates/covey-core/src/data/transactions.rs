@@ -23,6 +23,11 @@ impl<W: Waiter> Shards<W> {
         self.common.shared.set_wall_clock(now, wall_clock);
     }
 
+    /// How many of its partitions have a lock, a waiting call, an intent or a decision.
+    pub fn transaction_traces(&self) -> usize {
+        self.all.iter().filter(|shard| shard.lock().partition.has_transactions()).count()
+    }
+
     pub(crate) fn wall_clock(&self, now: Instant) -> Duration {
         self.common.shared.wall_clock(now)
     }

@@ -164,6 +164,11 @@ impl Partition {
         matches!(self.role, PartitionRole::HandingOver(..))
     }
 
+    pub(crate) fn has_transactions(&self) -> bool {
+        self.role.term().is_some_and(|term| !term.transactions.is_empty())
+            || self.role.replica().is_some_and(|replica| !replica.transactions.is_empty())
+    }
+
     /// Adds what the next view should know of it.
     pub(crate) fn report(&self, cx: &Context, report: &mut Report) {
         let Some(term) = self.role.term() else { return };

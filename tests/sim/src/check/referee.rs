@@ -26,7 +26,7 @@ pub(crate) struct Loss {
 
 /// How a cluster began.
 pub(crate) struct Origin {
-    at: Duration,
+    pub(crate) at: Duration,
     /// When its first owners have waited out the leases of the cluster that it came from.
     serves_from: Duration,
     /// Whether a fault hid an earlier cluster's members from it, so that both may serve.

@@ -33,9 +33,9 @@ pub(crate) struct Record {
 }
 
 /// The part of a run that is judged together: all of it, or one of several rival clusters.
-struct Scope<'a> {
-    world: &'a World,
-    only: Option<ClusterId>,
+pub(super) struct Scope<'a> {
+    pub(super) world: &'a World,
+    pub(super) only: Option<ClusterId>,
 }
 
 impl World {
@@ -62,24 +62,29 @@ impl Scope<'_> {
         }
         self.check_claims();
         self.check_scans();
+        self.check_transactions();
     }
 
     fn record(&self) -> &Record {
         &self.world.workload.record
     }
 
-    fn has(&self, cluster: Option<ClusterId>) -> bool {
+    pub(super) fn has(&self, cluster: Option<ClusterId>) -> bool {
         self.only.is_none() || self.only == cluster.map(|id| self.world.disks.lineage(id))
     }
 
-    fn losses_of(&self, key: &str) -> impl Iterator<Item = &Loss> {
+    pub(super) fn is_split_off(&self) -> bool {
+        self.only.is_some_and(|id| self.world.referee.clusters[&id].split_off)
+    }
+
+    pub(super) fn losses_of(&self, key: &str) -> impl Iterator<Item = &Loss> {
         let partition = self.world.partition_of(key);
         let losses = self.world.referee.losses.iter();
         losses.filter(move |loss| loss.partition == partition && self.has(Some(loss.cluster)))
     }
 
     /// A loss takes effect between the view that says so and the end of the leases before it.
-    fn end_of(&self, loss: &Loss) -> Duration {
+    pub(super) fn end_of(&self, loss: &Loss) -> Duration {
         loss.at + self.world.plan.settings.lease * 11 / 10
     }
 
@@ -95,7 +100,7 @@ impl Scope<'_> {
                 calls.push(Call { outcome: Outcome::Unknown, ..call.clone() });
             }
         }
-        let split_off = self.only.is_some_and(|id| self.world.referee.clusters[&id].split_off);
+        let split_off = self.is_split_off();
         for key in BTreeSet::from_iter(calls.iter().map(|call| call.key.clone())) {
             let by_nobody = |act, began, ended| {
                 let (caller, key, outcome) = (usize::MAX, key.clone(), Outcome::Done);

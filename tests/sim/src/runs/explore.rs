@@ -6,6 +6,7 @@ use covey_core::{CacheSettings, ClusterSettings, Declaration, Error, Lane, WhenS
 use fastrand::Rng;
 
 use super::operate::operate;
+use crate::check::serial::Fate;
 use crate::ms;
 use crate::world::World;
 use crate::world::disk::DiskPlan;
@@ -30,6 +31,10 @@ pub struct Summary {
     pub near_hits: u64,
     /// Writes that ended with an unknown outcome.
     pub unknown: u64,
+    /// Transactions, and plain calls on their keys, that succeeded.
+    pub transactions: u64,
+    /// Those that ended with an unknown outcome.
+    pub in_doubt: u64,
     /// Values that were read from a disk.
     pub fetched: u64,
     /// Restarts from a disk.
@@ -46,6 +51,8 @@ impl AddAssign for Summary {
         self.calls += other.calls;
         self.near_hits += other.near_hits;
         self.unknown += other.unknown;
+        self.transactions += other.transactions;
+        self.in_doubt += other.in_doubt;
         self.fetched += other.fetched;
         self.restored += other.restored;
     }
@@ -55,7 +62,7 @@ fn plan(seed: u64, rng: &mut Rng) -> Plan {
     let nodes = [1, 2, 2, 3, 3, 3, 3, 4, 4, 5, 6, 7][rng.usize(..12)];
     let when_split = if rng.u8(..12) == 0 { WhenSplit::Serve } else { WhenSplit::Refuse };
     let refresh = CacheSettings { refresh: Some(true), ..CacheSettings::default() };
-    let declared = ["r", "n", "t", "s"]
+    let declared = ["r", "n", "t", "s", "l"]
         .into_iter()
         .filter(|_| rng.bool())
         .map(|name| Declaration::Code(name.into(), refresh));
@@ -91,7 +98,7 @@ fn with_disks(mut plan: Plan, rng: &mut Rng) -> Plan {
         Declaration::Code(name.into(), CacheSettings { max_size: Some(bytes), ..disk })
     };
     plan.declarations.push(Declaration::Defaults(disk));
-    plan.declarations.extend([("r", 1500), ("s", 20_000)].map(limited));
+    plan.declarations.extend([("r", 1500), ("s", 20_000), ("l", 12_000)].map(limited));
     // Only where memory is tight may any entry go, so only there may a disk fill up or fail.
     let (limit, losses) = if plan.memory < 1 << 20 { (8000, 20) } else { (1 << 20, 0) };
     Plan { disk: Some(DiskPlan { limit, delay: ms([1, 10, 100][rng.usize(..3)]), losses }), ..plan }
@@ -121,12 +128,14 @@ fn inflict(plan: Plan, rng: &mut Rng) -> (World, u64) {
         world.start(host);
     }
     world.start_callers(if hosts < 4 { 2 } else { 1 }, ms(rng.u64(30..120)));
+    world.start_transactions(ms(rng.u64(40..200)));
     world.run(ms(rng.u64(1000..3000)));
 
     // Each run leaves some kinds of fault out, so that the others get the time to do their worst.
     let kinds = Vec::from_iter((0..FAULT_KINDS).filter(|_| rng.bool()).chain([0]));
     let faults = rng.u64(2..10);
     for _ in 0..faults {
+        world.crowd();
         inject(&mut world, kinds[rng.usize(..kinds.len())], rng);
         let longest = [30, 300, 1000, 3000][rng.usize(..4)];
         world.run(ms(rng.u64(..longest)));
@@ -143,8 +152,12 @@ fn inflict(plan: Plan, rng: &mut Rng) -> (World, u64) {
 }
 
 fn summary(world: &World) -> Summary {
+    let history = world.lists.history.borrow();
+    let count = |fate| history.iter().filter(|told| told.txn.fate == fate).count() as u64;
     Summary {
         runs: 1,
+        transactions: count(Fate::Committed),
+        in_doubt: count(Fate::Unknown),
         rivals: world.referee.rivals.into(),
         views: world.referee.views.len() as u64,
         calls: world.workload.succeeded,

@@ -41,6 +41,7 @@ pub(crate) fn operate(plan: Plan, rng: &mut Rng) -> (World, u64) {
     world.settle();
     world.workload.awaits_readiness = true;
     world.start_callers(1, ms(rng.u64(60..200)));
+    world.start_transactions(ms(rng.u64(40..200)));
     world.write_static_key();
 
     let mut operator = Operator { world, rng, starts: BTreeMap::new(), stopped: None, count: 0 };
@@ -63,6 +64,7 @@ struct Operator<'a> {
 
 impl Operator<'_> {
     fn operate(&mut self) {
+        self.world.crowd();
         let mut running = Vec::from_iter((0..HOSTS).filter(|&host| self.stays(host)));
         self.rng.shuffle(&mut running);
         let some = self.rng.usize(1..=running.len().max(1));
@@ -201,6 +203,8 @@ impl Operator<'_> {
         assert!(world.referee.losses.is_empty(), "operations lost a partition");
         let unexpected = |(_, error): &&(usize, Error)| *error != Error::Stopped;
         assert_eq!(world.failures().iter().find(unexpected), None, "operations failed a call");
+        let failure = world.transaction_failures().into_iter().find(|it| *it != Error::Stopped);
+        assert_eq!(failure, None, "operations failed a transaction");
         (world, count)
     }
 }

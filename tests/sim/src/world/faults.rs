@@ -47,6 +47,7 @@ impl World {
         ) {
             self.end_call(call, Err(Error::OutcomeUnknown));
         }
+        self.end_tasks(host);
         (self.hosts[host].process, self.hosts[host].powered) = (None, powered);
     }
 

@@ -26,6 +26,9 @@ use self::process::{Host, Process, Results, Table, Waiting, address_of, host_at}
 use self::workload::Workload;
 use crate::check::referee::Referee;
 use crate::ms;
+use crate::transact::jobs;
+use crate::transact::tasks::Tasks;
+use crate::transact::workload::Lists;
 
 pub(crate) const SUSPICION: Duration = ms(1500);
 
@@ -48,6 +51,9 @@ pub(crate) enum Event {
     LifelineCut(usize, NodeId),
     Work(usize),
     Disk(usize, u32),
+    Transact,
+    Poll(usize),
+    Cancel(usize),
 }
 
 /// A simulated cluster. It panics as soon as a promise is broken.
@@ -77,6 +83,8 @@ pub struct World {
     pub(crate) referee: Referee,
     pub(crate) disks: DiskRecord,
     pub(crate) workload: Workload,
+    pub(crate) tasks: Tasks,
+    pub(crate) lists: Lists,
 }
 
 impl World {
@@ -115,6 +123,8 @@ impl World {
             referee: Referee::default(),
             disks: DiskRecord::default(),
             workload: Workload::default(),
+            tasks: Tasks::default(),
+            lists: Lists::default(),
         };
         world.schedule(Duration::ZERO, Event::Gossip);
         world
@@ -136,7 +146,7 @@ impl World {
     /// Starts a process on a host that has none.
     pub fn start(&mut self, host: usize) {
         self.note(format_args!("host {host} starts"));
-        let HostConfig { seeds, role, settings, memory, zone, advertise, declarations } =
+        let HostConfig { seeds, role, settings, memory, zone, advertise, declarations, takes_jobs } =
             self.config(host).clone();
         let profile = (!self.is_client(host)).then(|| Profile {
             name: host.to_string(),
@@ -180,7 +190,13 @@ impl World {
             leaving: false,
             clusters: BTreeSet::new(),
             events: Vec::new(),
+            runtime: Default::default(),
+            jobs: Default::default(),
         };
+        if takes_jobs {
+            let jobs = process.jobs.clone();
+            process.engine.shards().take_jobs(move |job| jobs.lock().push(job));
+        }
         assert!(place.process.replace(process).is_none(), "host {host} was already running");
         (place.life, place.powered) = (place.life + 1, true);
         let (life, delay) = (place.life, self.delay());
@@ -293,8 +309,14 @@ impl World {
     pub(crate) fn drive(&mut self, host: usize, act: impl FnOnce(&mut Engine<Waiting>, Instant)) {
         let now = self.hosts[host].clock(self.now);
         let Some(process) = &mut self.hosts[host].process else { return };
+        process.runtime.now.set((self.now, now));
         act(&mut process.engine, now);
         let notices = process.engine.notices();
+        let jobs = mem::take(&mut *process.jobs.lock());
+        for job in jobs {
+            self.spawn(host, async |caller| jobs::serve(caller, job).await);
+        }
+        self.schedule_woken();
         let sent = mem::take(&mut *self.outbox.lock());
         sent.into_iter().for_each(|(end, message)| self.post(end, message));
         let ended = mem::take(&mut *self.results.lock());
@@ -344,7 +366,7 @@ impl World {
         self.pending.insert(call, Pending { host, deadline: self.now + self.plan.timeout });
         let (op, results) = (op.into(), self.results.clone());
         self.drive(host, |engine, now| {
-            let waiting = || Some(Waiting { call, results: results.clone() });
+            let waiting = || Some(Waiting::World(call, results.clone()));
             let at_hand =
                 if let Op::Get { key } = &op { engine.shards().peek(now, key) } else { None };
             let at_hand = at_hand.map(|value| Ok(Reply::Value(value)));
@@ -417,6 +439,9 @@ impl World {
             Event::LifelineCut(..) => {}
             Event::Work(worker) => self.work(worker),
             Event::Disk(host, life) => self.turn_disk(host, life),
+            Event::Transact => self.transact(),
+            Event::Poll(task) => self.poll_task(task),
+            Event::Cancel(task) => self.cancel_task(task),
         }
     }
 

@@ -85,6 +85,8 @@ pub struct HostConfig {
     pub advertise: usize,
     /// What it declares when it starts.
     pub declarations: Vec<Declaration>,
+    /// Whether it runs the transactions that others forward.
+    pub takes_jobs: bool,
 }
 
 /// How a host finds the others.
@@ -109,6 +111,7 @@ impl Plan {
             zone: None,
             advertise: host,
             declarations: self.declarations.clone(),
+            takes_jobs: host % 4 != 3,
         }
     }
 }

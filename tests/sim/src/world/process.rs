@@ -2,28 +2,36 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use covey_core::{
-    ClusterId, Engine, Error, Event, Instant, NearCopy, NearTable, NodeId, Reply, Waiter,
+    ClusterId, Engine, Error, Event, Instant, Job, NearCopy, NearTable, NodeId, Reply, Waiter,
 };
 use parking_lot::Mutex;
 
 use super::disk::Drive;
 use super::plan::{HostConfig, Seeds};
+use crate::transact::caller::{Promise, Runtime};
 
 /// The results of the calls that have ended since the world last looked.
 pub(crate) type Results = Arc<Mutex<Vec<(usize, Result<Reply, Error>)>>>;
 
-pub(crate) struct Waiting {
-    pub(crate) call: usize,
-    pub(crate) results: Results,
+/// Who waits for a call.
+pub enum Waiting {
+    /// The world, for the call with this number.
+    World(usize, Results),
+    /// A task.
+    Task(Promise),
 }
 
 impl Waiter for Waiting {
     fn finish(self, _: covey_core::Instant, result: Result<Reply, Error>) {
-        self.results.lock().push((self.call, result));
+        match self {
+            Self::World(call, results) => results.lock().push((call, result)),
+            Self::Task(promise) => promise.fulfil(result),
+        }
     }
 }
 
@@ -56,6 +64,9 @@ pub(crate) struct Process {
     /// The clusters that it has been a member of.
     pub(crate) clusters: BTreeSet<ClusterId>,
     pub(crate) events: Vec<Event>,
+    pub(crate) runtime: Rc<Runtime>,
+    /// The jobs that it has been given since the world last looked.
+    pub(crate) jobs: Arc<Mutex<Vec<Job>>>,
 }
 
 /// One address, at which one process runs at a time.

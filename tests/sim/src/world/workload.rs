@@ -169,7 +169,7 @@ impl World {
         }
     }
 
-    fn takes_calls(&self, host: usize) -> bool {
+    pub(crate) fn takes_calls(&self, host: usize) -> bool {
         let is_ready = || self.is_client(host) || !self.process(host).clusters.is_empty();
         self.is_running(host) && (!self.workload.awaits_readiness || is_ready())
     }
@@ -353,23 +353,29 @@ impl World {
         self.heal();
         self.spread_rumours(false);
         self.run_until(ms(60_000), |world| world.up().all(|host| world.is_running(host)));
-        self.workload.pace = None;
+        (self.workload.pace, self.lists.pace) = (None, None);
         self.run_until(2 * self.plan.timeout + ms(2000), Self::callers_rest);
         // Two clusters that have just met may each be settled for a moment.
-        let failed = loop {
+        let (failed, aborted) = loop {
             self.settle();
             let (views, failed) = (self.referee.views.len(), self.workload.failed.len());
+            let aborted = self.transaction_failures().len();
             self.read_everything();
+            self.read_lists();
             if views == self.referee.views.len() {
-                break failed;
+                break (failed, aborted);
             }
         };
         assert_eq!(self.workload.failed[failed..], [], "calls fail in a settled cluster");
+        assert_eq!(self.transaction_failures()[aborted..], [], "reads fail in a settled cluster");
         self.check_record();
+        self.check_nothing_is_left();
     }
 
     fn callers_rest(&self) -> bool {
-        self.pending.is_empty() && self.workload.workers.iter().all(|worker| worker.job.is_none())
+        self.pending.is_empty()
+            && self.tasks.is_empty()
+            && self.workload.workers.iter().all(|worker| worker.job.is_none())
     }
 
     fn read_everything(&mut self) {
