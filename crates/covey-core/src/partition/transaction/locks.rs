@@ -3,7 +3,7 @@
 //! Deadlocks are broken by wound-wait. A waiter that holds other locks *presses*: it wounds the
 //! holders that are younger than itself.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use bytes::Bytes;
 use smallvec::SmallVec;
@@ -109,10 +109,39 @@ impl LockTable {
         self.remove(key, |claim| claim.holder() == Some(txn));
     }
 
-    pub(crate) fn enqueue(&mut self, number: u64, pressure: Option<TxnId>, wants: &Wants) {
+    /// The waiters that cannot run before the locks on `held` end, directly or through each other.
+    pub(crate) fn kept_waiting<'a>(
+        &self,
+        held: &[Bytes],
+        wants_of: impl Fn(u64) -> Option<&'a Wants>,
+    ) -> BTreeSet<u64> {
+        let blocked = |key| self.claims(key).iter().skip_while(|it| it.mode == Mode::Shared);
+        let direct = held.iter().flat_map(|key| blocked(key)).filter_map(Claim::waiter);
+        let mut found = BTreeSet::from_iter(direct);
+        let mut unvisited = Vec::from_iter(found.iter().copied());
+        while let Some(number) = unvisited.pop() {
+            for (key, _) in wants_of(number).into_iter().flatten() {
+                let waiters = self.claims(key).iter().filter_map(Claim::waiter);
+                let next = waiters.skip_while(|&other| other != number).nth(1);
+                unvisited.extend(next.filter(|&next| found.insert(next)));
+            }
+        }
+        found
+    }
+
+    /// Adds a waiter, behind all but those that it `passes`.
+    pub(crate) fn enqueue(
+        &mut self,
+        number: u64,
+        pressure: Option<TxnId>,
+        wants: &Wants,
+        passes: &BTreeSet<u64>,
+    ) {
+        let is_passed = |claim: &&Claim| claim.waiter().is_some_and(|it| passes.contains(&it));
         for (key, mode) in wants {
             let claim = Claim { by: Claimant::Waiter(number, pressure), mode: *mode };
-            self.keys.entry(key.clone()).or_default().push(claim);
+            let claims = self.keys.entry(key.clone()).or_default();
+            claims.insert(claims.len() - claims.iter().rev().take_while(is_passed).count(), claim);
             self.stirred.extend(pressure.map(|_| key.clone()));
         }
     }

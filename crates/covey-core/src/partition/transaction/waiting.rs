@@ -66,7 +66,10 @@ impl Owner<'_> {
         }
         all.last_number += 1;
         let pressure = txn.filter(|part| part.holds_others).map(|part| part.txn);
-        all.locks.enqueue(all.last_number, pressure, &call.wants);
+        // † A transaction must not queue behind a call that waits for its own locks.
+        let held = pressure.and_then(|txn| all.open.get(&txn)).map_or(&[][..], |open| &open.keys);
+        let passes = all.locks.kept_waiting(held, |number| Some(&all.queued.get(&number)?.wants));
+        all.locks.enqueue(all.last_number, pressure, &call.wants, &passes);
         all.queued.insert(all.last_number, call);
     }
 
