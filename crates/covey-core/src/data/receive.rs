@@ -156,6 +156,7 @@ impl<W: Waiter> DataPlane<W> {
         let (shared, near) = (&self.shards.common.shared, &self.shards.common.near);
         match message {
             Near::Renew { sent } => {
+                link.last_heard.set(now);
                 // A near lease never outlasts this node's own.
                 let until = shared.lease.get();
                 link.granted

@@ -165,6 +165,10 @@ impl<W: Waiter> Shard<W> {
         answer: Answer,
     ) {
         let Some(ended) = self.calls.answered(now, id, answer) else { return };
+        // A client answers no ping, so only its renewals show the owner that a lock's holder lives.
+        if let Ok(Reply::Held(..)) = ended.result {
+            link.held.want();
+        }
         if let (Some(until), Some(key), Ok(Some(value))) =
             (ended.keep_until, ended.call.op.plain_read(), ended.result.as_ref().map(Reply::plain))
         {
