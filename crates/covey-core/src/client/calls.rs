@@ -11,6 +11,7 @@ use crate::prefetch::prefetch_front;
 use crate::protocol::call::error::Error;
 use crate::protocol::call::op::Op;
 use crate::protocol::call::reply::Reply;
+use crate::protocol::call::transaction::Verdict;
 use crate::protocol::change::CallerId;
 use crate::protocol::id::{ClusterId, Epoch, NodeId};
 use crate::protocol::limits;
@@ -89,6 +90,8 @@ pub(crate) struct Call<W> {
     near: bool,
     /// Whether the last try met a full queue.
     busy: bool,
+    /// Whether its transaction was aborted while it was under way.
+    pub(crate) is_orphan: bool,
     /// Set if an earlier try may have applied this write: the cluster, and the partition's
     /// incarnation, that would have recorded its reply.
     doubt: Option<(ClusterId, Epoch)>,
@@ -166,6 +169,10 @@ impl<W> Calls<W> {
         if self.open.len() >= MAX_CALLS {
             return Err(Error::Overloaded);
         }
+        if let Op::Resolve { txn, verdict: Verdict::Aborted, .. } = op {
+            let is_part = |call: &&mut Call<W>| matches!(&*call.op, Op::Part(it) if it.txn == txn);
+            self.open.iter_mut().filter(is_part).for_each(|call| call.is_orphan = true);
+        }
         let id = TryId { number: self.next_number, attempt: 0 };
         self.next_number += 1;
         let state = State::Due(Instant::ZERO);
@@ -180,6 +187,7 @@ impl<W> Calls<W> {
             room,
             near,
             busy: false,
+            is_orphan: false,
             doubt: None,
         });
         Ok(id.number)

@@ -20,6 +20,7 @@ use crate::protocol::call::error::Error;
 use crate::protocol::call::op::Op;
 use crate::protocol::call::reply::Reply;
 use crate::protocol::call::step::{Action, Step};
+use crate::protocol::call::transaction::Verdict;
 use crate::protocol::change::CallerId;
 use crate::protocol::id::PartitionId;
 use crate::protocol::message::{Answer, Message, Request, TryId};
@@ -193,6 +194,12 @@ impl<W: Waiter> Shard<W> {
         self.count(&call.op, result);
         if let Some(errand) = result.as_ref().ok().and_then(|it| Errand::after(&call.op, it)) {
             common.shared.errands.add([errand]);
+        }
+        // The abort may have overtaken it, and its locks would then last until the deadline.
+        if let (true, Op::Part(part), Ok(Reply::Held(..))) = (call.is_orphan, &*call.op, result) {
+            let (partition, txn, verdict) = (self.id, part.txn, Verdict::Aborted);
+            let abort = Op::Resolve { partition, txn, verdict, decider: None };
+            common.shared.errands.add([Errand::Call(abort)]);
         }
         if let (Some(key), Ok(reply @ (Reply::Written(_) | Reply::Ran(_)))) =
             (call.op.keys().next(), result)
