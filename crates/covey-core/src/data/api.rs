@@ -138,8 +138,9 @@ impl<W: Waiter> Shards<W> {
             Err(error) => return Some(Err(error)),
         };
         let mut shard = self.lock(partition);
-        // Looked at under the lock, so that no call slips in behind `stop`.
-        if self.common.closing.load(Relaxed) {
+        // Looked at under the lock, so that no call slips in behind `stop`. An abort passes while
+        // the process drains, since the calls that it still waits for may need those locks.
+        if self.common.closing.load(Relaxed) && !matches!(call.op, Op::Resolve { .. }) {
             return Some(Err(Error::Stopped));
         }
         if self.refusing.load(Relaxed)
