@@ -16,4 +16,5 @@ mod placement;
 mod restarts;
 mod seeds;
 mod settings;
+mod transactions;
 mod writes;

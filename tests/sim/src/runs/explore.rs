@@ -128,7 +128,7 @@ fn inflict(plan: Plan, rng: &mut Rng) -> (World, u64) {
         world.start(host);
     }
     world.start_callers(if hosts < 4 { 2 } else { 1 }, ms(rng.u64(30..120)));
-    world.start_transactions(ms(rng.u64(40..200)));
+    world.start_transactions(ms([20, 100, 200, 200][rng.usize(..4)]));
     world.run(ms(rng.u64(1000..3000)));
 
     // Each run leaves some kinds of fault out, so that the others get the time to do their worst.

@@ -41,7 +41,7 @@ pub(crate) fn operate(plan: Plan, rng: &mut Rng) -> (World, u64) {
     world.settle();
     world.workload.awaits_readiness = true;
     world.start_callers(1, ms(rng.u64(60..200)));
-    world.start_transactions(ms(rng.u64(40..200)));
+    world.start_transactions(ms([20, 100, 200, 200][rng.usize(..4)]));
     world.write_static_key();
 
     let mut operator = Operator { world, rng, starts: BTreeMap::new(), stopped: None, count: 0 };
