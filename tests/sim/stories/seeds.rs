@@ -13,6 +13,7 @@ fn keep_the_promises(seeds: std::ops::Range<u64>) {
         "{total:?}"
     );
     assert!(total.operations > total.runs && total.rivals < total.runs / 20, "{total:?}");
+    assert!(total.transactions > 20 * total.runs && total.in_doubt > total.runs, "{total:?}");
     assert!(total.fetched > total.runs && total.restored > 0, "{total:?}");
 }
 

@@ -7,7 +7,8 @@ use covey_core::PartitionId;
 
 use super::serial::{self, Access, Fate, Removals, Txn};
 use super::verdict::Scope;
-use crate::transact::workload::{LISTS, Told};
+use crate::transact::run::Told;
+use crate::transact::workload::LISTS;
 
 impl Scope<'_> {
     pub(super) fn check_transactions(&self) {
@@ -47,12 +48,14 @@ impl Scope<'_> {
         parts.map(|part| Txn { accesses: part.into(), ..*txn }).collect()
     }
 
-    /// A list goes with its partition, or if it has an intent whose decider is lost.
+    /// A list goes with its partition, by a clear, or if it has an intent whose decider is lost.
     fn removals_of(&self, key: &str, history: &[Told]) -> Vec<RangeInclusive<Duration>> {
         if self.world.workload.tight {
             return vec![Duration::ZERO..=Duration::MAX];
         }
         let mut removals = Vec::from_iter(self.losses_of(key).map(|it| it.at..=self.end_of(it)));
+        let clears = self.world.lists.clears.borrow();
+        removals.extend(clears.iter().filter(|it| it.0 == key).map(|it| it.1.clone()));
         let home = self.world.partition_of(key);
         let txns = || history.iter().map(|told| &told.txn);
         for (at, until, lost) in self.lost_deciders() {

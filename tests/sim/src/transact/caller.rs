@@ -29,6 +29,7 @@ pub(crate) struct Runtime {
 pub struct SimCaller {
     pub(crate) shards: Arc<Shards<Waiting>>,
     pub(crate) runtime: Rc<Runtime>,
+    pub(crate) room: Option<u32>,
 }
 
 /// A call's result, and the task that waits for it.
@@ -110,6 +111,6 @@ impl Caller for SimCaller {
     }
 
     fn room(&self) -> Option<u32> {
-        None
+        self.room
     }
 }

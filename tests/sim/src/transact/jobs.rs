@@ -28,8 +28,18 @@ pub(crate) fn text(value: Option<&[u8]>) -> String {
 
 /// What each step's key held.
 pub(crate) fn found(reply: Reply) -> Result<Vec<String>, Error> {
-    let Reply::Written(effects) = reply else { panic!("{reply:?} answered steps") };
-    Ok(effects.iter().map(|effect| text(effect.previous.as_deref())).collect())
+    match reply {
+        Reply::Written(effects) => {
+            Ok(effects.iter().map(|it| text(it.previous.as_deref())).collect())
+        }
+        Reply::Oversized(_) => Err(no_room()),
+        other => panic!("{other:?} answered steps"),
+    }
+}
+
+/// Stands for a reply that its caller has no room for.
+pub(crate) fn no_room() -> Error {
+    Error::Invalid("the reply is too large".into())
 }
 
 async fn attempt(txn: &mut Transaction<SimCaller>, script: &str) -> Result<String, Error> {
@@ -50,8 +60,7 @@ async fn attempt(txn: &mut Transaction<SimCaller>, script: &str) -> Result<Strin
 pub(crate) async fn serve(caller: SimCaller, job: Job) {
     let mut txn = Transaction::take_over(caller, &job);
     match attempt(&mut txn, &text(Some(&job.request))).await {
-        Ok(_) | Err(Error::Conflict | Error::OutcomeUnknown) => {}
-        Err(Error::Stopped) => {}
+        Ok(_) | Err(Error::Conflict | Error::OutcomeUnknown | Error::Stopped) => {}
         Err(_) => txn.give_up(FAILED.into()),
     }
 }

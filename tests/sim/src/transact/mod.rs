@@ -2,5 +2,6 @@
 
 pub(crate) mod caller;
 pub(crate) mod jobs;
+pub(crate) mod run;
 pub(crate) mod tasks;
 pub(crate) mod workload;

@@ -63,8 +63,11 @@ impl World {
         work: impl AsyncFnOnce(SimCaller) -> T + 'static,
     ) -> Task<T> {
         let process = self.process(host);
-        let caller =
-            SimCaller { shards: process.engine.shards().clone(), runtime: process.runtime.clone() };
+        let caller = SimCaller {
+            shards: process.engine.shards().clone(),
+            runtime: process.runtime.clone(),
+            room: None,
+        };
         let task = Task { id: self.tasks.spawned, output: Rc::default() };
         self.tasks.spawned += 1;
         let output = task.output.clone();

@@ -32,6 +32,9 @@ use crate::transact::workload::Lists;
 
 pub(crate) const SUSPICION: Duration = ms(1500);
 
+/// The wall clock as a world begins. It is later than any host's own clock.
+const SINCE_1970: Duration = Duration::from_secs(1_800_000_000);
+
 /// Names a call that has been started.
 #[derive(Clone, Copy, Debug)]
 pub struct Ticket(pub(crate) usize);
@@ -175,6 +178,8 @@ impl World {
         };
         let now = self.hosts[host].clock(self.now);
         let engine = Engine::new(now, setup, Box::new(Table::default()), self.open_disk(host));
+        // Of two rivals, the one whose wall clock is ahead counts as the younger.
+        engine.shards().set_wall_clock(now, SINCE_1970 + self.now + ms(host as u64 * 37 % 100));
         for declaration in declarations {
             engine.shards().declare(declaration).expect("few caches are declared");
         }

@@ -104,10 +104,10 @@ fn a_key_with_an_intent_is_removed_if_its_decider_is_lost() {
 #[test]
 fn a_key_that_was_only_read_stays_locked_when_its_owner_crashes() {
     tell_of_two(|world, a, b| {
-        let txn = world.lock(2, a);
+        let commit = world.leave_undecided(a, look(b));
+        // The next owner cannot ask for the verdict, nor take the decider over.
         world.stall(2, 0, Lane::Calls);
-        world.commit(2, txn, [put(a, "new"), look(b)]);
-        world.run(ms(40));
+        world.stall(0, 2, Lane::Replication);
         world.kill(1);
         let write = world.begin(CLIENT, put(b, "later"));
         assert_eq!(world.read(CLIENT, b).unwrap(), "old");
@@ -115,6 +115,7 @@ fn a_key_that_was_only_read_stays_locked_when_its_owner_crashes() {
         assert!(!world.has_ended(write));
         world.heal();
         values(world.result(write));
+        _ = world.join(commit);
     });
 }
 
