@@ -20,7 +20,7 @@ pub(crate) struct Executor {
     pub(crate) is_stateful: bool,
     /// The keys of its steps since the last survey, each with whether it had an entry.
     touched: Vec<(Bytes, bool)>,
-    staged: Arc<Staged>,
+    staged: Option<Arc<Staged>>,
 }
 
 impl Executor {
@@ -48,7 +48,8 @@ impl Executor {
             }
             Work::Wide(handler, database, args) => {
                 Box::pin(self.note_staged()).await?;
-                let (raw, staged) = (self.txn.caller().clone(), Some(self.staged.clone()));
+                let (raw, staged) =
+                    (self.txn.caller().clone(), Some(self.staged.clone().unwrap_or_default()));
                 handler(Survey { raw, database: *database, staged }, args.clone()).await
             }
         }
@@ -132,7 +133,11 @@ impl Executor {
         let reads = touched.iter().map(|(key, _)| read(key, query(key))).collect();
         let effects = effects_of(self.txn.run(reads).await)?;
         for ((key, existed), effect) in touched.into_iter().zip(effects) {
-            Arc::make_mut(&mut self.staged).note(key, existed, effect.found.map(|it| it.content));
+            Arc::make_mut(self.staged.get_or_insert_default()).note(
+                key,
+                existed,
+                effect.found.map(|it| it.content),
+            );
         }
         Ok(())
     }

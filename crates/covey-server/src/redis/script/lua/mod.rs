@@ -110,11 +110,7 @@ impl Interpreter {
             LuaResult::Ok(list)
         };
         let (keys, values) = script.arguments();
-        let globals = self.sandbox.fresh_globals()?;
-        globals.raw_set("KEYS", list(keys)?)?;
-        globals.raw_set("ARGV", list(values)?)?;
-        function.set_environment(globals)?;
-        Ok(match self.sandbox.call(function)? {
+        Ok(match self.sandbox.call(function, list(keys)?, list(values)?)? {
             Ok(result) => Ok(bridge::reply(&result)?),
             Err(error) => {
                 let text = bridge::error_text(&error)?;

@@ -41,10 +41,17 @@ const COUNTED_SORT: &str = "local sort = ... local function less(a, b) return a 
 /// No array within the memory limit is longer.
 const MAX_INDEX: usize = MEMORY / 16;
 
+/// Runs a script with globals of its own, behind a shield. That is quicker in Lua than through its API.
+const START: &str = "local shield, pcall, setfenv, setmetatable = ..., pcall, setfenv, setmetatable \
+     local function first(script) return (script()) end \
+     return function(script, keys, values) \
+         local globals = {KEYS = keys, ARGV = values, _G = false} \
+         globals._G = globals \
+         return pcall(first, setfenv(script, setmetatable(globals, shield))) \
+     end";
+
 pub(super) struct Sandbox {
-    /// The metatable of each run's globals.
-    shield: LuaTable,
-    pcall: LuaFunction,
+    start: LuaFunction,
     pub(super) lua: Lua,
 }
 
@@ -55,24 +62,25 @@ impl Sandbox {
         bound_libraries(&lua)?;
         let shield = lua.create_table()?;
         protect(&lua, &shield, shared_globals(&lua, &pcall)?)?;
+        let start = lua.load(START).call(shield)?;
         lua.set_memory_limit(MEMORY)?;
         lua.set_global_hook(HookTriggers::new().every_nth_instruction(100), |lua, _| {
             budget::check(lua).map(|()| VmState::Continue)
         })?;
-        Ok(Self { shield, pcall, lua })
+        Ok(Self { start, lua })
     }
 
-    pub(super) fn fresh_globals(&self) -> LuaResult<LuaTable> {
-        let globals = self.lua.create_table()?;
-        globals.raw_set("_G", &globals)?;
-        globals.set_metatable(Some(self.shield.clone()))?;
-        Ok(globals)
-    }
-
-    /// Calls a script, and returns its result or what it raised.
-    pub(super) fn call(&self, script: &LuaFunction) -> LuaResult<Result<LuaValue, LuaValue>> {
-        let first = |mut results: LuaMultiValue| results.pop_front().unwrap_or(LuaNil);
-        Ok(catch(&self.lua, &self.pcall, script)?.map(first))
+    /// Calls a script with its `KEYS` and `ARGV`, and returns its result or what it raised.
+    pub(super) fn call(
+        &self,
+        script: &LuaFunction,
+        keys: LuaTable,
+        values: LuaTable,
+    ) -> LuaResult<Result<LuaValue, LuaValue>> {
+        match self.start.call((script, keys, values))? {
+            (true, result) => Ok(Ok(result)),
+            (false, error) => catchable(&self.lua, error).map(Err),
+        }
     }
 }
 
@@ -150,6 +158,11 @@ fn catch(
         }
         (_, error) => error,
     };
+    catchable(lua, error).map(Err)
+}
+
+/// Fails if `error` comes of the end of the budget.
+fn catchable(lua: &Lua, error: LuaValue) -> LuaResult<LuaValue> {
     let is_memory = match &error {
         LuaValue::String(text) => text == "not enough memory",
         LuaValue::Error(error) => matches!(root(error), LuaError::MemoryError(_)),
@@ -158,7 +171,7 @@ fn catch(
     if is_memory {
         return Err(budget::out_of_memory(lua));
     }
-    budget::check(lua).map(|()| Err(error))
+    budget::check(lua).map(|()| error)
 }
 
 fn install_pcalls(lua: &Lua, globals: &LuaTable, pcall: &LuaFunction) -> LuaResult<()> {
