@@ -28,11 +28,15 @@ pub(crate) enum Value {
     /// Starts with a code, such as `ERR`.
     Error(Cow<'static, str>),
     Integer(i64),
+    /// A string in RESP2.
+    Double(f64),
     Bulk(Bytes),
     /// Lines for people to read.
     Text(String),
     Array(Vec<Value>),
     Set(Vec<Value>),
+    /// A message that answers no command. An array in RESP2.
+    Push(Vec<Value>),
     Map(Vec<(Value, Value)>),
     /// Flat in RESP2, like a map, but an array of pairs in RESP3.
     Pairs(Vec<(Value, Value)>),
@@ -57,11 +61,13 @@ impl Value {
     pub(crate) fn size(&self) -> usize {
         size_of::<Self>()
             + match self {
-                Self::Nil | Self::NilArray | Self::Integer(_) => 0,
+                Self::Nil | Self::NilArray | Self::Integer(_) | Self::Double(_) => 0,
                 Self::Status(text) | Self::Error(text) => text.len(),
                 Self::Bulk(bytes) => bytes.len(),
                 Self::Text(text) => text.len(),
-                Self::Array(items) | Self::Set(items) => items.iter().map(Self::size).sum(),
+                Self::Array(items) | Self::Set(items) | Self::Push(items) => {
+                    items.iter().map(Self::size).sum()
+                }
                 Self::Map(pairs) | Self::Pairs(pairs) => {
                     pairs.iter().map(|(key, value)| key.size() + value.size()).sum()
                 }
@@ -77,12 +83,18 @@ impl Value {
             Self::Status(text) => line(b'+', text, out),
             Self::Error(text) => line(b'-', text, out),
             Self::Integer(number) => header(b':', *number, out),
+            Self::Double(number) if modern => line(b',', &spell_double(*number), out),
+            Self::Double(number) => string(b'$', &spell_double(*number).into(), output),
             Self::Bulk(bytes) => string(b'$', bytes, output),
             Self::Text(text) if modern => string(b'=', &format!("txt:{text}").into(), output),
             Self::Text(text) => string(b'$', &text.clone().into(), output),
-            Self::Array(items) | Self::Set(items) => {
-                let is_set = modern && matches!(self, Self::Set(_));
-                header(if is_set { b'~' } else { b'*' }, items.len(), out);
+            Self::Array(items) | Self::Set(items) | Self::Push(items) => {
+                let marker = match self {
+                    Self::Set(_) if modern => b'~',
+                    Self::Push(_) if modern => b'>',
+                    _ => b'*',
+                };
+                header(marker, items.len(), out);
                 items.iter().for_each(|item| item.encode(protocol, output));
             }
             Self::Map(pairs) | Self::Pairs(pairs) => {
@@ -102,6 +114,29 @@ impl Value {
             }
         }
     }
+}
+
+/// A double as Valkey spells a sorted set's score.
+pub(crate) fn spell_double(number: f64) -> String {
+    if number.is_nan() {
+        return "nan".into();
+    }
+    if number.is_infinite() || number == 0.0 {
+        return number.to_string();
+    }
+    if number.fract() == 0.0 && number.abs() <= (1u64 << 62) as f64 {
+        return (number as i64).to_string();
+    }
+    let scientific = format!("{number:e}");
+    let (mantissa, exponent) = scientific.split_once('e').unwrap_or_default();
+    let exponent: i32 = exponent.parse().unwrap_or_default();
+    let digits = mantissa.bytes().filter(u8::is_ascii_digit).count() as i32;
+    // The power of ten that the last digit stands for.
+    let is_plain = match exponent + 1 - digits {
+        ..=-7 => exponent.abs() < 4,
+        last => last < 8,
+    };
+    if is_plain { number.to_string() } else { format!("{mantissa}e{exponent:+}") }
 }
 
 fn header(marker: u8, number: impl itoa::Integer, out: &mut BytesMut) {
@@ -144,6 +179,12 @@ impl From<String> for Value {
 impl From<i64> for Value {
     fn from(number: i64) -> Self {
         Self::Integer(number)
+    }
+}
+
+impl From<f64> for Value {
+    fn from(number: f64) -> Self {
+        Self::Double(number)
     }
 }
 

@@ -23,7 +23,7 @@ use crate::redis::execute::executor::Executor;
 use crate::redis::execute::work::{Caches, Work};
 use crate::redis::resp::argument::digits;
 use crate::redis::resp::request::{Args, Request};
-use crate::redis::resp::value::Value;
+use crate::redis::resp::value::{Value, spell_double};
 use crate::redis::script::library::Sha;
 use crate::redis::script::{Place, Script};
 
@@ -184,7 +184,8 @@ fn to_lua(lua: &Lua, reply: Value) -> LuaResult<LuaValue> {
         Value::Integer(number) => return Ok(LuaValue::Number(number as f64)),
         Value::Bulk(bytes) => return lua.create_string(bytes).map(LuaValue::String),
         Value::Text(text) => return text.into_lua(lua),
-        Value::Array(items) | Value::Set(items) => items,
+        Value::Double(number) => return spell_double(number).into_lua(lua),
+        Value::Array(items) | Value::Set(items) | Value::Push(items) => items,
         Value::Map(pairs) | Value::Pairs(pairs) => {
             pairs.into_iter().flat_map(<[_; 2]>::from).collect()
         }
