@@ -29,7 +29,7 @@ fn a_request_with_many_patterns_takes_little_memory() {
     let before = peak(cluster.process(0).id());
     let mut redis = cluster.redis(0);
     redis.send(&Redis::encode(&[vec!["CONFIG", "GET"], vec!["data*"; 100_000]].concat())).unwrap();
-    assert_eq!(redis.receive().unwrap().to_string(), "[databases, 1]");
+    assert_eq!(redis.receive().unwrap().to_string(), "[databases, 16]");
     let grown = peak(cluster.process(0).id()).saturating_sub(before);
     assert!(grown < 64 << 20, "{grown}");
 }

@@ -35,18 +35,20 @@ pub use crate::host::{
 };
 pub use crate::link::{Link, Remote, Wire};
 pub use crate::partition::evaluate::float::Float;
-pub use crate::partition::evaluate::hash::PAGE_FIELDS;
+pub use crate::partition::evaluate::select::{MAX_PICKED, PAGE_ELEMENTS};
 pub use crate::protocol::call::access::Access;
+pub use crate::protocol::call::elements::{
+    FieldAction, ListAction, Pick, Scoring, Selection, Tell,
+};
 pub use crate::protocol::call::error::Error;
 pub use crate::protocol::call::op::{LOAD_LEASE, MAX_KEY, Op};
 pub use crate::protocol::call::reply::{
-    Content, Effect, Effects, Event, EventKind, Found, Listed, Lookup, Reply, Skip,
+    Content, Effect, Effects, Elements, Event, EventKind, Found, Listed, Lookup, Reply, Skip,
 };
-pub use crate::protocol::call::step::{
-    Action, Condition, FieldAction, Life, Limit, Query, Step, Steps, Ticket,
-};
+pub use crate::protocol::call::step::{Action, Condition, Life, Limit, Query, Step, Steps, Ticket};
 pub use crate::protocol::call::transaction::{Decider, Grant, Mode, Part, TxnId, Verdict};
 pub use crate::protocol::class::ByClass;
+pub use crate::protocol::collection::{Edit, Kind, Packed, Score};
 pub use crate::protocol::database::{DATABASES, Database, covers};
 pub use crate::protocol::id::{Ballot, ClusterId, Epoch, NodeId, PartitionId, Version};
 pub use crate::protocol::message::frame::{Inbound, Malformed, Outbound};
@@ -63,4 +65,5 @@ pub use crate::store::counters::{CacheStats, ClassStats};
 pub use crate::store::disk::saved::{Saved, SavedEntry, Saving};
 pub use crate::store::disk::{Charge, Disk, DiskJob, DiskSetup, Fetch};
 pub use crate::store::garbage::Garbage;
+pub use crate::store::walk::FINE_BITS;
 pub use crate::time::Instant;

@@ -60,6 +60,8 @@ const SHAPES: &[&str] = &[
     "TYPE key",
     "RENAME key key",
     "RENAMENX key key",
+    "COPY key key copying? copying?",
+    "MOVE key database",
     "EXPIRE key seconds",
     "EXPIRE key distinct only only?",
     "PEXPIRE key millis",
@@ -72,6 +74,90 @@ const SHAPES: &[&str] = &[
     "PEXPIRETIME key",
     "PING value? value?",
     "ECHO value",
+];
+
+/// Replies that Valkey draws at random ask for `all`. Ranges of names have a key of their own, since they
+/// are defined only where all scores are the same.
+const COLLECTIONS: &[&str] = &[
+    "SADD key member member? member?",
+    "SADD key member member member member",
+    "SREM key member member?",
+    "SCARD key",
+    "SISMEMBER key member",
+    "SMISMEMBER key member member?",
+    "SMEMBERS key",
+    "SPOP key all",
+    "SRANDMEMBER key all",
+    "SMOVE key key member",
+    "SSCAN key 0 scan? scan?",
+    "SUNION key key? key?",
+    "SINTER key key?",
+    "SDIFF key key?",
+    "SUNIONSTORE key key key?",
+    "SINTERSTORE key key key?",
+    "SDIFFSTORE key key key?",
+    "SINTERCARD keys limit?",
+    "ZADD key scored scored? scored?",
+    "ZADD key scored scored scored",
+    "ZADD key adding adding? scored scored?",
+    "ZINCRBY key scored",
+    "ZREM key member member?",
+    "ZCARD key",
+    "ZSCORE key member",
+    "ZMSCORE key member member?",
+    "ZRANK key member WITHSCORE?",
+    "ZREVRANK key member WITHSCORE?",
+    "ZPOPMIN key small?",
+    "ZPOPMAX key small?",
+    "ZMPOP keys extreme count?",
+    "ZRANDMEMBER key all",
+    "ZSCAN key 0 scan? scan?",
+    "ZRANGE key small small ranging? ranging?",
+    "ZRANGE key bound bound BYSCORE ranging? ranging?",
+    "ZREVRANGE key small small WITHSCORES?",
+    "ZRANGEBYSCORE key bound bound ranging? ranging?",
+    "ZREVRANGEBYSCORE key bound bound ranging?",
+    "ZRANGESTORE key key small small REV?",
+    "ZRANGESTORE key key bound bound BYSCORE ranging?",
+    "ZCOUNT key bound bound",
+    "ZREMRANGEBYRANK key small small",
+    "ZREMRANGEBYSCORE key bound bound",
+    "ZADD names 0 member 0 member 0 member",
+    "ZRANGE names edge edge BYLEX ranging? ranging?",
+    "ZRANGEBYLEX names edge edge ranging?",
+    "ZREVRANGEBYLEX names edge edge ranging?",
+    "ZLEXCOUNT names edge edge",
+    "ZREMRANGEBYLEX names edge edge",
+    "ZUNION keys weighing? weighing?",
+    "ZINTER keys weighing? weighing?",
+    "ZDIFF keys WITHSCORES?",
+    "ZUNIONSTORE key keys weighing?",
+    "ZINTERSTORE key keys weighing?",
+    "ZDIFFSTORE key keys",
+    "ZINTERCARD keys limit?",
+    "LPUSH key member member? member?",
+    "RPUSH key member member member member?",
+    "LPUSHX key member",
+    "RPUSHX key member member?",
+    "LPOP key small?",
+    "RPOP key small?",
+    "LMPOP keys side count?",
+    "LLEN key",
+    "LRANGE key small small",
+    "LRANGE key 0 -1",
+    "LINDEX key small",
+    "LINDEX key value",
+    "LSET key small member",
+    "LINSERT key beside member member",
+    "LTRIM key small small",
+    "LREM key small member",
+    "LPOS key member finding? finding?",
+    "LMOVE key key side side",
+    "RPOPLPUSH key key",
+    "SORT key sorting? sorting? sorting?",
+    "SORT key ALPHA sorting? STORE key",
+    "SORT_RO key ALPHA sorting?",
+    "DEL key key",
 ];
 
 /// Commands on a whole database, which transactions and scripts may use too.
@@ -143,11 +229,14 @@ pub(super) struct Generator {
     keys: &'static [&'static str],
     /// One of the keys of the latest `WATCH`.
     watched: &'static str,
+    /// The initials of the commands that it favours, so that most find a key of their kind.
+    kind: &'static str,
 }
 
 impl Generator {
     pub(super) fn new(seed: u64) -> Self {
-        Self { rng: Rng::with_seed(seed), distinct: 0, keys: KEYS, watched: KEYS[0] }
+        let kind = ["", "", "S", "Z", "LR", "SZ", "SZLR"][seed as usize % 7];
+        Self { rng: Rng::with_seed(seed), distinct: 0, keys: KEYS, watched: KEYS[0], kind }
     }
 
     /// A command, a script or a transaction.
@@ -205,8 +294,15 @@ impl Generator {
     }
 
     fn any_command(&mut self) -> Words {
-        let shapes = if self.rng.u8(..12) == 0 { DATABASES } else { SHAPES };
-        self.command(shapes)
+        if self.rng.u8(..12) == 0 {
+            return self.command(DATABASES);
+        }
+        if self.rng.u8(..5) == 0 || self.kind.is_empty() {
+            let shapes = if self.rng.u8(..8) == 0 { COLLECTIONS } else { SHAPES };
+            return self.command(shapes);
+        }
+        let of_kind = |shape: &&str| self.kind.contains(&shape[..1]) || shape.starts_with("DEL");
+        self.command(&Vec::from_iter(COLLECTIONS.iter().copied().filter(of_kind)))
     }
 
     fn command(&mut self, shapes: &[&'static str]) -> Words {
@@ -216,8 +312,9 @@ impl Generator {
                 words.extend(self.draw(part.trim_end_matches('?')));
             }
         }
-        // Without its count, HRANDFIELD would give any one field.
-        if self.rng.u8(..50) == 0 && words.len() > 1 && words[0] != "HRANDFIELD" {
+        // Without its count, such a command would give any one element.
+        let is_random = words[0].contains("RAND") || words[0] == "SPOP";
+        if self.rng.u8(..50) == 0 && words.len() > 1 && !is_random {
             words.pop();
         }
         words
@@ -235,6 +332,40 @@ impl Generator {
             }
             "float" => FLOATS,
             "database" => &["0", "0", "0", "1", "1", "15", "16", "-1"],
+            "member" => &["a", "b", "c", "d", "ab", "1", "2", "10", "-2.5", ""],
+            "all" => &["99", "99", "0", "x"],
+            "keys" => &["1 key", "2 key key", "2 key key", "3 key key key", "0 key", "9 key"],
+            "score" => &[
+                "0",
+                "1",
+                "1",
+                "2",
+                "3",
+                "-1",
+                "0.1",
+                "0.2",
+                "1e17",
+                "1e-7",
+                "1234567.125",
+                "inf",
+                "-inf",
+                "1e300",
+                "float",
+            ],
+            "scored" => &["score member"],
+            "adding" => &["NX", "XX", "GT", "lt", "CH", "INCR"],
+            "bound" => &["-inf", "+inf", "-inf", "inf", "(1", "(0", "(inf", "score", "score", "x"],
+            "edge" => &["-", "+", "-", "+", "[a", "(a", "[c", "(b", "[", "(", "a"],
+            "ranging" => &["WITHSCORES", "withscores", "REV", "LIMIT small small", "LIMIT 1 2"],
+            "weighing" => &["WITHSCORES", "WEIGHTS score score", "AGGREGATE extreme", "limit"],
+            "extreme" => &["MIN", "max", "MIN", "MAX", "SUM"],
+            "side" => &["LEFT", "right", "LEFT", "RIGHT", "UP"],
+            "beside" => &["BEFORE", "after", "BEFORE", "AFTER", "AT"],
+            "limit" => &["LIMIT small"],
+            "count" => &["COUNT small"],
+            "finding" => &["RANK small", "COUNT small", "MAXLEN small"],
+            "sorting" => &["DESC", "LIMIT small small", "GET #", "GET k*", "GET k*->f", "BY x*"],
+            "copying" => &["REPLACE", "DB database"],
             "pair" => &["key value"],
             "field" => &["f", "g", "h", "ii"],
             "small" => &["0", "1", "1", "2", "2", "5", "-1", "-3", "-20"],
@@ -248,7 +379,9 @@ impl Generator {
             "future" => &["EX seconds", "PX millis"],
             "only" => &["NX", "XX", "GT", "lt", "GT", "LT", "zz"],
             "lcs" => &["LEN", "IDX", "IDX", "WITHMATCHLEN", "MINMATCHLEN small"],
-            "scan" => &["MATCH pattern", "NOVALUES", "TYPE hash", "COUNT 0"],
+            "scan" => {
+                &["MATCH pattern", "NOVALUES", "NOSCORES", "TYPE hash", "TYPE zset", "COUNT 0"]
+            }
             "pattern" => &["*", "?", "[f-g]", "*[^1]", "k[0-3]", "{a}*", "\\{b}?"],
             literal => return vec![literal.into()],
         };

@@ -98,10 +98,13 @@ fn command_agrees(name: &str, in_script: bool, ours: &Frame, theirs: &Frame) -> 
         }
         (_, Frame::List(a, _), Frame::List(b, _)) if a != b => false,
         ("HGETALL", Frame::List(..), Frame::List(..)) => sorted(ours, 2) == sorted(theirs, 2),
-        ("HKEYS" | "HVALS" | "HRANDFIELD" | "KEYS", Frame::List(..), Frame::List(..)) => {
-            sorted(ours, 1) == sorted(theirs, 1)
-        }
-        ("SCAN" | "HSCAN", Frame::List(_, a), Frame::List(_, b)) => {
+        (
+            "HKEYS" | "HVALS" | "HRANDFIELD" | "KEYS" | "SMEMBERS" | "SPOP" | "SRANDMEMBER"
+            | "ZRANDMEMBER" | "SUNION" | "SINTER" | "SDIFF",
+            Frame::List(..),
+            Frame::List(..),
+        ) => sorted(ours, 1) == sorted(theirs, 1),
+        ("SCAN" | "HSCAN" | "SSCAN" | "ZSCAN", Frame::List(_, a), Frame::List(_, b)) => {
             a[0] == b[0] && sorted(&a[1], 1) == sorted(&b[1], 1)
         }
         (
@@ -119,7 +122,7 @@ fn command_agrees(name: &str, in_script: bool, ours: &Frame, theirs: &Frame) -> 
 #[test]
 fn random_commands_get_the_replies_that_valkey_gives() {
     let Some(mut pair) = Pair::start(3) else { return };
-    let seeds = std::env::var("COVEY_TEST_SEEDS").map_or(10, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("COVEY_TEST_SEEDS").map_or(14, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
         for redis in [&mut pair.covey, &mut pair.valkey] {
             let hello = if seed % 2 == 0 { "HELLO 2" } else { "HELLO 3" };

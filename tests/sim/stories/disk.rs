@@ -189,7 +189,12 @@ fn a_lone_node_starts_again_with_its_disk_caches_whole_and_declared() {
             0,
             Step::new(
                 "big:hash".into(),
-                Action::Fields { edits, replace: true, life: Life::default() },
+                Action::Edit {
+                    kind: covey_core::Kind::Hash,
+                    edits,
+                    replace: true,
+                    life: Life::default(),
+                },
             ),
         );
         world.write(0, put("small:a", "1"));
@@ -198,10 +203,10 @@ fn a_lone_node_starts_again_with_its_disk_caches_whole_and_declared() {
             start(world, 0);
         }
         let inspect =
-            Op::Inspect { key: "big:hash".into(), query: Query::Fields(vec!["field".into()]) };
+            Op::Inspect { key: "big:hash".into(), query: Query::Named(vec!["field".into()]) };
         let Ok(Reply::Entry(hash)) = world.call(1, inspect) else { panic!() };
         assert!(
-            matches!(hash.found.unwrap().content, Content::Hash { fields, .. } if fields[0].1 == "value")
+            matches!(hash.found.unwrap().content, Content::Collection(it) if it.elements.values().eq(["value"]))
         );
         assert_eq!((kept(world, 1), world.read(1, "small:a")), (KEYS, None));
     });

@@ -65,9 +65,7 @@ impl Owner<'_> {
     fn wanted_by(&self, op: &Op) -> Vec<Wanted> {
         let store = &self.replica.store;
         match op {
-            Op::Get { key }
-            | Op::Load { key, .. }
-            | Op::Inspect { key, query: Query::Value | Query::All } => {
+            Op::Get { key } | Op::Load { key, .. } | Op::Inspect { key, query: Query::Value } => {
                 store.wanted(key).into_iter().collect()
             }
             Op::Scan { prefix, cursor, limit, values: true, .. } => {

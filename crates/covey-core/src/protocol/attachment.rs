@@ -18,11 +18,6 @@ thread_local! {
     pub(crate) static ATTACHED: RefCell<VecDeque<Bytes>> = const { RefCell::new(VecDeque::new()) };
 }
 
-/// A value to keep. A small one is copied, because it may be a slice that keeps a whole buffer alive.
-pub(crate) fn owned(value: &Bytes) -> Bytes {
-    if value.len() < ATTACH_FROM { Bytes::copy_from_slice(value) } else { value.clone() }
-}
-
 pub(crate) fn serialize<S: Serializer>(value: &Bytes, to: S) -> Result<S::Ok, S::Error> {
     if value.len() < ATTACH_FROM {
         return to.serialize_some(value);

@@ -13,24 +13,22 @@ use super::attachment;
 use super::call::reply::{Event, EventKind, Reply};
 use super::call::transaction::{Decider, Mode, TxnId};
 use super::class::Retention;
+use super::collection::{Edit, Kind};
 use super::database::Database;
 use super::id::PartitionId;
 
-/// The bytes that a message's framing and small fields take for each key, field or change.
+/// The bytes that a message's framing and small fields take for each key or change.
 pub(crate) const OVERHEAD: usize = 48;
 
 /// The size at which a run of changes, or a page of entries, is cut.
 pub(crate) const CHUNK: usize = 32 * 1024;
-
-/// A field's new value, or `None` to remove it.
-pub(crate) type Edit = (Bytes, Option<Bytes>);
 
 /// One process's name for the writes that it makes. Unlike its node id, it never changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct CallerId(pub(crate) [u8; 8]);
 
 /// A new state, never a step from the old one, so applying it to a partial snapshot is harmless.
-/// Only `Move` is a step, so a snapshot that is under way sends its hashes again.
+/// Only `Move` is a step, so a snapshot that is under way sends those collections again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Change {
     Put {
@@ -40,14 +38,15 @@ pub enum Change {
         life: Remaining,
         retention: Retention,
     },
-    Fields {
+    Edit {
         key: Bytes,
+        kind: Kind,
         edits: Vec<Edit>,
         replace: bool,
         life: Remaining,
         retention: Retention,
     },
-    /// Each hash leaves the first key of a pair, all at once, for the second. Later changes of the
+    /// Each collection leaves the first key of a pair, all at once, for the second. Later changes of the
     /// same write name both keys.
     Move(Vec<(Bytes, Bytes)>),
     Life {
@@ -71,11 +70,6 @@ pub enum Change {
         left: Duration,
         /// Whether that already allows for reads that a former owner did not tell of.
         rounded: bool,
-    },
-    /// A hash is about to get this many fields, so it need not grow in long steps.
-    Reserve {
-        key: Bytes,
-        fields: u32,
     },
     /// Reads have given an entry these uses.
     Used {
@@ -153,7 +147,7 @@ impl Change {
     pub(crate) fn key(&self) -> Option<&Bytes> {
         match self {
             Self::Put { key, .. }
-            | Self::Fields { key, .. }
+            | Self::Edit { key, .. }
             | Self::Life { key, .. }
             | Self::Remove { key, .. } => Some(key),
             _ => None,
@@ -162,7 +156,7 @@ impl Change {
 
     /// The change as it is `age` after it was worked out.
     pub(crate) fn aged(mut self, age: Duration) -> Self {
-        if let Self::Put { life, .. } | Self::Fields { life, .. } | Self::Life { life, .. } =
+        if let Self::Put { life, .. } | Self::Edit { life, .. } | Self::Life { life, .. } =
             &mut self
         {
             life.ttl = life.ttl.map(|ttl| ttl.saturating_sub(age));
@@ -174,12 +168,11 @@ impl Change {
     pub(crate) fn size(&self) -> usize {
         let payload = match self {
             Self::Put { value, .. } => value.len(),
-            Self::Fields { edits, .. } => size_of_edits(edits),
-            Self::Move(pairs) => pairs.iter().map(|(from, to)| size_of_field(from, to)).sum(),
+            Self::Edit { edits, .. } => size_of_edits(edits),
+            Self::Move(pairs) => pairs.iter().map(|(from, to)| size_of_element(from, to)).sum(),
             Self::Clear { prefix: key }
             | Self::Void { prefix: key }
             | Self::Touch { key, .. }
-            | Self::Reserve { key, .. }
             | Self::Used { key, .. } => key.len(),
             Self::Dedup { reply, .. } => reply.size(),
             Self::Prepare(intent, _) => OVERHEAD + intent.size(),
@@ -196,7 +189,7 @@ impl Change {
     /// What subscribers are told of it.
     pub(crate) fn event(&self) -> Option<Event> {
         let (kind, key) = match self {
-            Self::Put { key, .. } | Self::Fields { key, .. } => (EventKind::Written, key),
+            Self::Put { key, .. } | Self::Edit { key, .. } => (EventKind::Written, key),
             Self::Remove { key, cause } => (*cause, key),
             Self::Clear { prefix } if Database::default().is_under(prefix) == Some(true) => {
                 (EventKind::Cleared, &Bytes::new())
@@ -211,12 +204,12 @@ impl Change {
 pub(crate) fn size_of_edits(edits: &[Edit]) -> usize {
     edits
         .iter()
-        .map(|(field, value)| size_of_field(field, value.as_deref().unwrap_or_default()))
+        .map(|(name, value)| size_of_element(name, value.as_deref().unwrap_or_default()))
         .sum()
 }
 
-pub(crate) fn size_of_field(field: &[u8], value: &[u8]) -> usize {
-    field.len() + value.len() + 10
+pub(crate) fn size_of_element(name: &[u8], value: &[u8]) -> usize {
+    name.len() + value.len() + 10
 }
 
 /// Cuts `items` into runs that each end as soon as they pass [`CHUNK`] bytes.

@@ -4,7 +4,7 @@ use std::ops::{Index, IndexMut};
 
 use serde::{Deserialize, Serialize};
 
-/// The largest value, or sum of a hash's fields and values, that counts as state.
+/// The largest value, or sum of a collection's elements, that counts as state.
 const MAX_STATE: usize = 1024;
 
 /// How readily an entry is evicted.

@@ -1,10 +1,13 @@
 //! The checks that a call passes before it is sent, and again before it is run.
 
+use bytes::Bytes;
+
+use super::call::elements::FieldAction;
 use super::call::error::Error;
 use super::call::op::{MAX_KEY, Op};
-use super::call::step::{Action, Condition, FieldAction, Query, Step};
+use super::call::step::{Action, Condition, Query, Step};
 use super::call::transaction::Then;
-use super::change::{OVERHEAD, size_of_edits};
+use super::change::{OVERHEAD, size_of_edits, size_of_element};
 use super::id::PartitionId;
 use super::slot::partition_of;
 
@@ -59,13 +62,15 @@ pub(crate) fn check(op: &Op, max_value: u64) -> Result<(), Error> {
 }
 
 fn check_step(step: &Step, max_value: u64) -> Result<(), Error> {
+    let check = |len: usize| fits(len, max_value, "max_value");
     match &step.action {
-        Action::Fields { edits, .. } => edits.iter().try_for_each(|(field, value)| {
-            let len = field.len() + value.as_ref().map_or(0, |value| value.len());
-            fits(len, max_value, "max_value")
-        }),
+        Action::Edit { edits, .. } => edits
+            .iter()
+            .try_for_each(|(name, value)| check(name.len() + value.as_ref().map_or(0, Bytes::len))),
+        Action::Score { members, .. } => members.iter().try_for_each(|(name, _)| check(name.len())),
+        Action::List(action) => action.items().try_for_each(|item| check(item.len())),
         Action::Put { .. } | Action::Splice { .. } | Action::Field { .. } => {
-            fits(size_of_action(&step.action), max_value, "max_value")
+            check(size_of_action(&step.action))
         }
         _ => Ok(()),
     }
@@ -99,13 +104,18 @@ fn size_of_action(action: &Action) -> usize {
         Action::Put { value: bytes, .. }
         | Action::AddFloat(bytes)
         | Action::Splice { part: bytes, .. }
-        | Action::MoveHash { from: bytes, .. }
+        | Action::Move { from: bytes, .. }
         | Action::Field { name: bytes, action: FieldAction::Incr(_) } => bytes.len(),
         Action::Field {
             name,
             action: FieldAction::SetNew(value) | FieldAction::AddFloat(value),
         } => name.len() + value.len(),
-        Action::Fields { edits, .. } => size_of_edits(edits),
+        Action::Edit { edits, .. } => size_of_edits(edits),
+        Action::Score { members, .. } => {
+            members.iter().map(|(name, _)| size_of_element(name, &[0; 8])).sum()
+        }
+        Action::List(action) => action.items().map(|item| size_of_element(b"", item)).sum(),
+        Action::Take(selection) => OVERHEAD + selection.size(),
         Action::Read(query) => size_of_query(query),
         Action::Check | Action::Get | Action::Remove | Action::Incr { .. } | Action::SetLife(_) => {
             0
@@ -114,8 +124,11 @@ fn size_of_action(action: &Action) -> usize {
 }
 
 fn size_of_query(query: &Query) -> usize {
-    let Query::Fields(fields) = query else { return 0 };
-    fields.iter().map(|field| field.len() + 5).sum()
+    match query {
+        Query::Named(names) => names.iter().map(|name| name.len() + 5).sum(),
+        Query::Select(selection) => OVERHEAD + selection.size(),
+        _ => 0,
+    }
 }
 
 /// Refuses a size that is over the limit which `setting` sets.

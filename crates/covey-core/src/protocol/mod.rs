@@ -4,6 +4,7 @@ pub(crate) mod attachment;
 pub(crate) mod call;
 pub(crate) mod change;
 pub(crate) mod class;
+pub(crate) mod collection;
 pub(crate) mod database;
 pub(crate) mod id;
 pub(crate) mod limits;

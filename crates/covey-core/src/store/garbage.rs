@@ -4,7 +4,7 @@ use std::any::Any;
 
 use parking_lot::Mutex;
 
-/// Dropped tables and hashes, each with about its bytes. To drop this frees them all.
+/// Dropped tables and collections, each with about its bytes. To drop this frees them all.
 #[derive(Debug, Default)]
 pub struct Garbage(Mutex<Vec<(u64, Box<dyn Any + Send>)>>);
 

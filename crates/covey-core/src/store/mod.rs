@@ -1,6 +1,7 @@
 //! One replica of one partition's entries. An owner and a backup change it with the same code.
 
 pub(crate) mod catalog;
+pub(crate) mod collection;
 pub(crate) mod counters;
 pub(crate) mod disk;
 pub(crate) mod eviction;
@@ -24,9 +25,9 @@ use bytes::Bytes;
 use fastrand::Rng;
 
 use self::catalog::{Catalog, UNDECLARED};
+use self::collection::Collection;
 use self::eviction::ghosts::Ghosts;
 pub(crate) use self::table::entry::Entry;
-pub(crate) use self::table::fields::Fields;
 use self::table::overflow::Payload;
 use self::table::record::Head;
 use self::table::{Table, hash_of};
@@ -34,8 +35,9 @@ use self::versions::Versions;
 use self::watermark::Watermark;
 use crate::prefetch::{Depth, prefetch};
 use crate::protocol::call::op::MAX_KEY;
-use crate::protocol::change::{Change, Edit};
+use crate::protocol::change::Change;
 use crate::protocol::class::{Class, Retention};
+use crate::protocol::collection::{Edit, Kind};
 use crate::protocol::database::covers;
 use crate::protocol::slot::cache_of;
 use crate::time::Instant;
@@ -175,22 +177,16 @@ impl Store {
                     (Head::new(now, version, *life), Entry::weight_of(key.len(), value.len()));
                 self.put(now, key, head, *retention, weight, Payload::Plain(Cow::Borrowed(value)));
             }
-            Change::Fields { key, edits, replace, life, retention } => {
-                let head = Head::new(now, version, *life);
-                if *replace || self.get(key).and_then(Entry::fields).is_none() {
-                    let fields = Fields::new(self.catalog.hasher.clone());
-                    self.put(now, key, head, *retention, 0, Payload::Hash(fields));
-                }
-                self.revise(now, key, head, Some(*retention), edits);
-            }
-            Change::Reserve { key, fields } => self
-                .find(key)
-                .into_iter()
-                .for_each(|(table, bucket)| self.tables[table].reserve(bucket, *fields)),
-            Change::Move(pairs) => self.move_hashes(pairs),
-            Change::Life { key, life } => {
-                self.revise(now, key, Head::new(now, version, *life), None, &[])
-            }
+            Change::Edit { key, kind, edits, replace, life, retention } => self.edit(
+                now,
+                key,
+                (Head::new(now, version, *life), *retention),
+                *kind,
+                *replace,
+                edits,
+            ),
+            Change::Move(pairs) => self.move_collections(pairs),
+            Change::Life { key, life } => self.set_life(now, key, Head::new(now, version, *life)),
             Change::Remove { key, .. } => self.remove(key),
             Change::Clear { prefix } => {
                 self.watermark.restart(cache_of(prefix), now);
@@ -252,26 +248,43 @@ impl Store {
         self.tables[table].put(hash, bucket, key, head, value);
     }
 
-    /// Without a `retention`, the entry keeps its class and gains a use.
-    fn revise(
+    fn edit(
         &mut self,
         now: Instant,
         key: &[u8],
-        head: Head,
-        retention: Option<Retention>,
+        (head, retention): (Head, Retention),
+        kind: Kind,
+        replace: bool,
         edits: &[Edit],
     ) {
-        let Some((table, bucket)) = self.find(key) else { return };
-        let (id, entry) = (self.tables[table].cache, self.tables[table].entry(bucket));
-        let head = Head { unreported: retention.is_none() && entry.is_unreported(), ..head };
-        let clock = self.catalog.clock(now, id);
-        let retention = retention.unwrap_or_else(|| clock.used(clock.retention(entry), 1));
-        let growth = Fields::growth(entry.fields(), edits, Fields::weight_of);
-        let head = self.stamp(now, id, head, retention, growth.max(0) as u64);
-        self.tables[table].revise(bucket, head, edits);
+        let place = self.find(key).filter(|_| !replace);
+        if let Some((table, bucket)) = place
+            && let Some(growth) = self.tables[table].edit_in_place(bucket, kind, edits)
+        {
+            let head = self.stamp(now, self.tables[table].cache, head, retention, growth);
+            return self.tables[table].revise(bucket, head);
+        }
+        let old = place.and_then(|(table, bucket)| self.tables[table].entry(bucket).collection());
+        let mut collection = old
+            .filter(|old| old.kind == kind)
+            .map_or_else(|| Collection::new(kind), Cow::into_owned);
+        collection.apply(edits);
+        let len = collection.packed().map_or(collection.weight() as usize, <[u8]>::len);
+        let weight = Entry::weight_of(key.len(), len);
+        self.put(now, key, head, retention, weight, Payload::Collection(collection));
     }
 
-    fn move_hashes(&mut self, pairs: &[(Bytes, Bytes)]) {
+    /// The entry keeps its class, and gains a use.
+    fn set_life(&mut self, now: Instant, key: &[u8], head: Head) {
+        let Some((table, bucket)) = self.find(key) else { return };
+        let (id, entry) = (self.tables[table].cache, self.tables[table].entry(bucket));
+        let head = Head { unreported: entry.is_unreported(), ..head };
+        let clock = self.catalog.clock(now, id);
+        let head = self.stamp(now, id, head, clock.used(clock.retention(entry), 1), 0);
+        self.tables[table].revise(bucket, head);
+    }
+
+    fn move_collections(&mut self, pairs: &[(Bytes, Bytes)]) {
         let mut take = |key| self.find(key).map(|(table, bucket)| self.tables[table].take(bucket));
         let taken = Vec::from_iter(pairs.iter().map(|(from, _)| take(from)));
         for ((_, to), taken) in pairs.iter().zip(taken).filter(|((_, to), _)| to.len() <= MAX_KEY) {

@@ -34,8 +34,7 @@ impl Reserved {
         let size = changes.iter().map(Change::size).sum();
         let mut new = Self::new(catalog, |node| &node.overhead, size);
         for change in changes {
-            if let Change::Put { key, retention, .. } | Change::Fields { key, retention, .. } =
-                change
+            if let Change::Put { key, retention, .. } | Change::Edit { key, retention, .. } = change
                 && (retention.class == Class::Protected || catalog.of(key).rejects())
             {
                 let weight = Entry::weight_of(0, change.size());

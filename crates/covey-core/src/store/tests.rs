@@ -180,15 +180,16 @@ fn removing_and_adding_keys_in_the_order_of_a_walk_keeps_searches_short() {
 fn contents(store: &Store) -> BTreeMap<Vec<u8>, BTreeSet<(Vec<u8>, Bytes)>> {
     let entries = store.tables.iter().flat_map(Table::entries);
     let fields = |entry: Entry| {
-        let all = entry.fields().into_iter().flat_map(|fields| &fields.map);
-        all.map(|(field, value)| (field.to_vec(), value.clone())).collect()
+        let collection = entry.collection().unwrap();
+        collection.all().map(|(name, value)| (name.to_vec(), value.to_vec().into())).collect()
     };
     entries.map(|entry| (entry.key().to_vec(), fields(entry))).collect()
 }
 
-fn edit(key: &str, edits: impl Iterator<Item = (usize, Option<usize>)>) -> Change {
+fn edit(key: &str, kind: Kind, edits: impl Iterator<Item = (usize, Option<usize>)>) -> Change {
     let text = |number: usize| Bytes::from(number.to_string());
-    Change::Fields {
+    Change::Edit {
+        kind,
         key: key.to_owned().into(),
         edits: edits.map(|(field, value)| (text(field), value.map(text))).collect(),
         replace: false,
@@ -198,13 +199,13 @@ fn edit(key: &str, edits: impl Iterator<Item = (usize, Option<usize>)>) -> Chang
 }
 
 #[test]
-fn a_snapshot_sends_large_hashes_in_small_parts_while_they_change_and_move() {
-    for seed in 0..20 {
+fn a_snapshot_sends_large_collections_in_small_parts_while_they_change_and_move() {
+    for (seed, kind) in (0..).zip(Kind::ALL.repeat(5)) {
         let mut rng = Rng::with_seed(seed);
         let (mut owner, mut learner) = (empty_store(&mut rng), empty_store(&mut rng));
         let names = ["a", "b", "c", "d"];
         for name in &names[..3] {
-            owner.apply(NOW, &edit(name, (0..10_000).map(|field| (field, Some(0)))));
+            owner.apply(NOW, &edit(name, kind, (0..10_000).map(|field| (field, Some(0)))));
         }
         let (mut snapshot, mut steps) = (Snapshot::default(), 0);
         while !snapshot.is_done() {
@@ -216,7 +217,7 @@ fn a_snapshot_sends_large_hashes_in_small_parts_while_they_change_and_move() {
             let [from, to] = [(); 2].map(|()| *rng.choice(&names).unwrap());
             let edits =
                 (0..50).map(|nth| (nth * 200 + rng.usize(..200), rng.bool().then_some(steps)));
-            let mut write = vec![edit(to, edits)];
+            let mut write = vec![edit(to, kind, edits)];
             if steps < 10 && from != to && owner.get(from.as_bytes()).is_some() {
                 write.insert(0, Change::Move(vec![(from.into(), to.into())]));
             }
@@ -256,7 +257,7 @@ fn a_declared_cache_is_whole_while_its_entries_are_still_being_sorted() {
 fn clearing_a_large_cache_or_hash_frees_nothing_in_that_step() {
     let mut store = empty_store(&mut Rng::with_seed(1));
     (0..10_000).for_each(|number| add(&mut store, &format!("{number}").into()));
-    store.apply(NOW, &edit("hash", (0..1000).map(|field| (field, Some(0)))));
+    store.apply(NOW, &edit("hash", Kind::Hash, (0..1000).map(|field| (field, Some(0)))));
     remove(&mut store, b"hash");
     store.apply(NOW, &Change::Clear { prefix: Bytes::new() });
     let freed = std::iter::from_fn(|| store.catalog.used.garbage.free_one()).count();

@@ -72,7 +72,7 @@ impl Store {
                 self.versions.latest.0 += 1;
                 self.versions.removed[self.long_hash(key) as usize % GROUPS] = self.versions.latest;
             }
-            Change::Put { key, .. } | Change::Fields { key, .. } | Change::Life { key, .. } => {
+            Change::Put { key, .. } | Change::Edit { key, .. } | Change::Life { key, .. } => {
                 self.versions.latest.0 += 1;
                 if !self.versions.watched.is_empty() {
                     let hash = self.long_hash(key);

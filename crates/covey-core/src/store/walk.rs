@@ -4,24 +4,28 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
+use super::Store;
 use super::table::entry::Entry;
 use super::table::index::{RANK_BITS, Rank};
-use super::table::{Bookmark, Table};
-use super::{Fields, Store};
-use crate::protocol::change::{CHUNK, Change, in_chunks, size_of_field};
+use super::table::{Bookmark, FINE_RANK_BITS, Table};
+use crate::protocol::change::{CHUNK, Change, size_of_element};
 use crate::protocol::class::Retention;
 use crate::protocol::database::covers;
 use crate::time::Instant;
 
 /// The cursor's bits for `Bookmark::left`. No table is so large that more keys share a rank.
 const LEFT_BITS: u32 = 5;
+
+/// A cursor whose low bits are 0 can do without them.
+pub const FINE_BITS: u32 = FINE_RANK_BITS + LEFT_BITS;
+
 const CACHE_BITS: u32 = 11;
 const LAYOUT_BITS: u32 = 12;
 
 /// The most entries that one step passes over because they are not under its prefix.
 const MAX_PASSED: usize = 8192;
 
-/// The most hashes that wait to be sent again.
+/// The most collections that wait to be sent again.
 const MAX_MOVED: usize = 4096;
 
 /// Where a walk stands: at `bookmark` in the table of `cache`, and before the later tables. It holds
@@ -41,14 +45,15 @@ impl Cursor {
             low
         };
         let (left, rank, cache) = (take(LEFT_BITS), take(RANK_BITS), take(CACHE_BITS));
-        let bookmark = Bookmark { rank: Rank(rank as u32), left: left as usize };
+        let bookmark =
+            Bookmark { rank: Rank(rank as u32), left: (left > 0).then_some(left as usize) };
         Self { layout: bits, cache: cache as usize, bookmark }
     }
 
-    /// Never 0, because a walk stops only in front of an entry.
+    /// Never 0: a walk stops in front of an entry, and is rounded only behind another.
     fn encode(self) -> u64 {
         let table = self.layout << CACHE_BITS | self.cache as u64;
-        let left = self.bookmark.left.min((1 << LEFT_BITS) - 1);
+        let left = self.bookmark.left.map_or(0, |left| left.min((1 << LEFT_BITS) - 1));
         (table << RANK_BITS | u64::from(self.bookmark.rank.0)) << LEFT_BITS | left as u64
     }
 }
@@ -94,13 +99,13 @@ impl Store {
     pub(crate) fn snapshot(&self, now: Instant, progress: &mut Snapshot) -> Vec<Change> {
         let (mut changes, mut bytes) = (Vec::new(), 0);
         while bytes < CHUNK
-            && let Some((key, left)) = progress.hashes.pop_front()
+            && let Some((key, from)) = progress.collections.pop_front()
         {
-            let entry = self.get(&key).filter(|entry| entry.fields().is_some());
-            let left = entry.map_or(0, |entry| self.rebuild(now, entry, left, &mut changes));
+            let entry = self.get(&key).filter(|entry| entry.kind().is_some());
+            let next = entry.map_or(0, |entry| self.rebuild(now, entry, from, &mut changes));
             bytes = changes.iter().map(Change::size).sum();
-            if left > 0 {
-                progress.hashes.push_front((key, Some(left)));
+            if next != 0 {
+                progress.collections.push_front((key, next));
             }
         }
         let Some(cursor) = progress.cursor.filter(|_| bytes < CHUNK) else { return changes };
@@ -108,10 +113,9 @@ impl Store {
             let room = bytes < CHUNK && !entry.is_spilled();
             if room {
                 bytes += entry.weight() as usize;
-                let left = self.rebuild(now, entry, None, &mut changes);
-                progress
-                    .hashes
-                    .extend((left > 0).then(|| (Bytes::copy_from_slice(entry.key()), Some(left))));
+                let next = self.rebuild(now, entry, 0, &mut changes);
+                let rest = (next != 0).then(|| (Bytes::copy_from_slice(entry.key()), next));
+                progress.collections.extend(rest);
             }
             room
         });
@@ -124,46 +128,29 @@ impl Store {
         self.watermark.snapshot(now)
     }
 
-    /// Adds the changes that rebuild an entry, or a part of a hash whose first `left` fields are still
-    /// to be sent. Tells how many are left after it.
-    fn rebuild(
-        &self,
-        now: Instant,
-        entry: Entry,
-        left: Option<usize>,
-        changes: &mut Vec<Change>,
-    ) -> usize {
+    /// Adds the changes that rebuild an entry, or the part of a collection from the cursor `from` on.
+    /// Returns the cursor of its next part, or 0.
+    fn rebuild(&self, now: Instant, entry: Entry, from: u64, changes: &mut Vec<Change>) -> u64 {
         let (key, life) = (Bytes::copy_from_slice(entry.key()), entry.life(now));
         let retention = self.catalog.clock(now, self.catalog.id_of(&key)).retention(entry);
         let retention = Retention { age: retention.age.max(1), ..retention };
-        let is_first = left.is_none();
-        let (change, left) = match entry.fields() {
+        let (change, next) = match entry.collection() {
             None => {
                 (Change::Put { key, value: entry.value().unwrap_or_default(), life, retention }, 0)
             }
-            Some(Fields { map, .. }) => {
-                // From the end: a removal moves the last field into the gap, so none that stays is missed.
-                let unsent = &map[..left.unwrap_or(usize::MAX).min(map.len())];
-                let mut parts =
-                    in_chunks(unsent.iter().rev(), |(field, value)| size_of_field(field, value));
-                let part = parts.next().unwrap_or_default().into_iter().rev();
-                let edits =
-                    Vec::from_iter(part.map(|(field, value)| {
-                        (Bytes::copy_from_slice(field), Some(value.clone()))
-                    }));
-                let still_left = unsent.len() - edits.len();
-                (Change::Fields { key, edits, replace: is_first, life, retention }, still_left)
+            Some(collection) => {
+                let (kind, mut edits, mut bytes) = (collection.kind, Vec::new(), 0);
+                let next = collection.scan(from, |(name, value)| {
+                    edits.push((Bytes::copy_from_slice(name), Some(Bytes::copy_from_slice(value))));
+                    bytes += size_of_element(name, value);
+                    bytes < CHUNK
+                });
+                (Change::Edit { key, kind, edits, replace: from == 0, life, retention }, next)
             }
         };
         changes.push(change);
-        if is_first && left > 0 {
-            changes.push(Change::Reserve {
-                key: Bytes::copy_from_slice(entry.key()),
-                fields: left as u32,
-            });
-        }
         changes.extend(entry.as_touch(now));
-        left
+        next
     }
 }
 
@@ -171,27 +158,27 @@ impl Store {
 pub(crate) struct Snapshot {
     /// `None` once the walk has ended.
     pub(crate) cursor: Option<u64>,
-    /// The hashes that go in parts, each with how many of its fields are left once it has begun.
-    hashes: VecDeque<(Bytes, Option<usize>)>,
+    /// The collections that go in parts, each with the cursor of its next part.
+    collections: VecDeque<(Bytes, u64)>,
 }
 
 impl Default for Snapshot {
     fn default() -> Self {
-        Self { cursor: Some(0), hashes: VecDeque::new() }
+        Self { cursor: Some(0), collections: VecDeque::new() }
     }
 }
 
 impl Snapshot {
     pub(crate) fn is_done(&self) -> bool {
-        self.cursor.is_none() && self.hashes.is_empty()
+        self.cursor.is_none() && self.collections.is_empty()
     }
 
-    /// † Notes a live write. The replica may lack a hash that moves, so that is sent from its start.
+    /// † Notes a live write. The replica may lack a collection that moves, so that is sent from its start.
     /// Tells whether the snapshot can keep up.
     pub(crate) fn keep_up(&mut self, changes: &[Change]) -> bool {
         if let Some(Change::Move(pairs)) = changes.first() {
-            self.hashes.extend(pairs.iter().map(|(_, to)| (to.clone(), None)));
+            self.collections.extend(pairs.iter().map(|(_, to)| (to.clone(), 0)));
         }
-        self.hashes.len() <= MAX_MOVED
+        self.collections.len() <= MAX_MOVED
     }
 }

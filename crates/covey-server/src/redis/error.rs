@@ -28,6 +28,7 @@ pub(crate) enum CommandError {
 pub(crate) const SYNTAX: CommandError = CommandError::refused("ERR syntax error");
 pub(crate) const NOT_AN_INTEGER: CommandError =
     CommandError::refused("ERR value is not an integer or out of range");
+pub(crate) const NO_SUCH_KEY: CommandError = CommandError::refused("ERR no such key");
 pub(crate) const WRONG_TYPE: CommandError =
     CommandError::refused("WRONGTYPE Operation against a key holding the wrong kind of value");
 pub(crate) const TOO_LARGE: CommandError =

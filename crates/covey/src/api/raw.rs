@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 pub use covey_core::{
-    Action, Condition, Content, DATABASES, Database, Effect, Effects, Event, EventKind,
-    FieldAction, Float, Found, Job, LARGE, Life, Limit, Listed, Lookup, MAX_KEY, Member, Mode,
-    NodeId, Op, PAGE_FIELDS, PARTITIONS, PREFETCH_BATCH, PartitionId, Placement, Query, Reply,
-    SLOTS, Skip, Step, Steps, Upcoming, Version, View, atomically, cache_of, covers, partition_of,
-    slot_of,
+    Action, Condition, Content, DATABASES, Database, Edit, Effect, Effects, Elements, Event,
+    EventKind, FINE_BITS, FieldAction, Float, Found, Job, Kind, LARGE, Life, Limit, ListAction,
+    Listed, Lookup, MAX_KEY, MAX_PICKED, Member, Mode, NodeId, Op, PAGE_ELEMENTS, PARTITIONS,
+    PREFETCH_BATCH, Packed, PartitionId, Pick, Placement, Query, Reply, SLOTS, Score, Scoring,
+    Selection, Skip, Step, Steps, Tell, Upcoming, Version, View, atomically, cache_of, covers,
+    partition_of, slot_of,
 };
 use covey_core::{Caller, Declaration, Error, Health, Instant, NewCall, Shards};
 use tokio::sync::{broadcast, mpsc};

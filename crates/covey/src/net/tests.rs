@@ -127,8 +127,8 @@ async fn a_node_of_the_first_protocol_that_calls_forbids_founding_until_the_oper
     let trouble = cluster.node(0).status().trouble.unwrap();
     for part in [
         &port.address().to_string(),
-        "protocol 1 met protocol 2",
-        "this process speaks 2",
+        &format!("protocol 1 met protocol {PROTOCOL}"),
+        &format!("this process speaks {PROTOCOL}"),
         "stop every node",
     ] {
         assert!(trouble.contains(part), "{trouble}");

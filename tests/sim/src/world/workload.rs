@@ -90,7 +90,7 @@ fn value_in(reply: &Reply) -> Option<i64> {
         Reply::Value(value) => value.as_deref().map(number),
         Reply::Entry(lookup) => lookup.found.as_ref().and_then(|found| match &found.content {
             Content::Plain { value, .. } => value.as_deref().map(number),
-            Content::Hash { fields, .. } => fields.first().map(|(_, value)| number(value)),
+            Content::Collection(found) => found.elements.values().next().as_deref().map(number),
         }),
         _ => None,
     }
@@ -224,11 +224,12 @@ impl World {
         let (purpose, op) = match (&key[..1], roll) {
             ("h", ..=70) => (
                 Purpose::Act(Act::Get),
-                Op::Inspect { key: bytes, query: Query::Fields(vec![field()]) },
+                Op::Inspect { key: bytes, query: Query::Named(vec![field()]) },
             ),
             ("h", _) => {
                 let new = (roll < 92).then_some(value);
-                let action = Action::Fields {
+                let action = Action::Edit {
+                    kind: covey_core::Kind::Hash,
                     edits: vec![(field(), new.map(digits))],
                     replace: false,
                     life: Life::KEEP,
@@ -383,7 +384,7 @@ impl World {
             for key in KEYS {
                 self.workload.workers.push(Worker { host, job: None });
                 let op = match key {
-                    "h:0" => Op::Inspect { key: key.into(), query: Query::Fields(vec![field()]) },
+                    "h:0" => Op::Inspect { key: key.into(), query: Query::Named(vec![field()]) },
                     _ => Op::Get { key: key.into() },
                 };
                 self.assign(

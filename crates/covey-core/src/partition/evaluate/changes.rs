@@ -1,7 +1,5 @@
 //! Turns a draft into the changes that every replica applies, if there is room for them.
 
-use bytes::Bytes;
-
 use super::Evaluator;
 use super::draft::{Draft, Held, Staged};
 use crate::protocol::call::error::Error;
@@ -9,11 +7,11 @@ use crate::protocol::call::reply::EventKind;
 use crate::protocol::change::{Change, Changes};
 use crate::protocol::class::{Class, Headroom};
 use crate::protocol::limits::fits;
+use crate::store::Entry;
 use crate::store::catalog::CacheInfo;
-use crate::store::{Entry, Fields};
 
-/// How far a hash may outgrow `max_value`. Its table of fields grows in one step, which must stay short.
-const HASH_ALLOWANCE: u64 = 112 << 20;
+/// The most memory that a collection may take. A search of a whole list must stay a short step.
+const MAX_COLLECTION: u64 = 512 << 20;
 
 /// What a write can still add.
 struct Room {
@@ -31,8 +29,9 @@ impl<'a> Evaluator<'a> {
         changes: &mut Changes,
     ) -> Result<(), Error> {
         let moves = Vec::from_iter(draft.keys.iter().filter_map(|Staged { key, held, .. }| {
-            let Held::Hash(hash) = held else { return None };
-            Some((hash.base.as_ref().filter(|&base| base != key)?.clone(), key.clone()))
+            let Held::Collection(edited) = held else { return None };
+            let (base, _) = edited.base.as_ref().filter(|(base, _)| base != key)?;
+            Some((base.clone(), key.clone()))
         }));
         changes.extend((!moves.is_empty()).then_some(Change::Move(moves)));
         let mut room = Room { backups, protected: 0 };
@@ -64,18 +63,23 @@ impl<'a> Evaluator<'a> {
                 let retention = admit(class, Entry::weight_of(key.len(), value.len()))?;
                 Some(Change::Put { key, value, life: life.unwrap_or_default(), retention })
             }
-            Held::Hash(hash) => {
-                let entry = |base: Bytes| if base == key { old } else { self.store.get(&base) };
-                let (base, edits) = (hash.base.and_then(entry), Vec::from_iter(hash.edits));
-                let fields = base.and_then(Entry::fields);
-                let growth = |size| Fields::growth(fields, &edits, size);
-                let added = growth(|field, value| (field.len() + value.len()) as u64);
-                let len = fields.map_or(0, |old| old.len).saturating_add_signed(added as isize);
-                let weight = base.map_or(Entry::weight_of(key.len(), 0), Entry::weight);
-                let weight = weight.saturating_add_signed(growth(Fields::weight_of));
-                let retention = admit(Class::of(hash.stateful, len), weight)?;
-                let (replace, life) = (base.is_none(), life.unwrap_or_default());
-                Some(Change::Fields { key, edits, replace, life, retention })
+            Held::Collection(edited) => {
+                let (kind, size) = (edited.kind(), edited.size);
+                // Measured from the stored entry, so that to remove elements never counts as growth.
+                let weight = match &edited.base {
+                    Some((base, was)) => {
+                        let entry = if *base == key { old } else { self.store.get(base) };
+                        (entry.map_or(0, Entry::weight) + size.weight(kind))
+                            .saturating_sub(was.weight(kind))
+                    }
+                    None => Entry::weight_of(key.len(), 0) + size.weight(kind),
+                };
+                if weight > MAX_COLLECTION.max(self.max_value.saturating_mul(4)) {
+                    return Err(Error::Invalid("a collection may take at most 512 MiB".into()));
+                }
+                let retention = admit(Class::of(edited.stateful, size.bytes), weight)?;
+                let (replace, life) = (edited.base.is_none(), life.unwrap_or_default());
+                Some(Change::Edit { key, kind, edits: edited.edits, replace, life, retention })
             }
         })
     }
@@ -92,7 +96,6 @@ impl<'a> Evaluator<'a> {
         let catalog = self.store.catalog();
         fits(weight as usize, cache.settings.max_size.unwrap_or(u64::MAX), "max_size")?;
         fits(weight as usize, catalog.budget, "memory")?;
-        fits(weight as usize, self.max_value.saturating_add(HASH_ALLOWANCE), "max_value")?;
         let is_protected = |class| class == Class::Protected || cache.rejects();
         let old = old.filter(|old| is_protected(old.class()) == is_protected(class));
         match weight.saturating_sub(old.map_or(0, Entry::weight)) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use super::hash::StagedHash;
+use super::collection::Edited;
 use crate::protocol::call::step::{Life, Limit};
 use crate::protocol::change::{OVERHEAD, Remaining};
 use crate::protocol::class::Class;
@@ -36,7 +36,7 @@ pub(super) enum Held {
     Stored,
     Nothing,
     Plain(Bytes, Class),
-    Hash(Box<StagedHash>),
+    Collection(Box<Edited>),
 }
 
 /// A key while a step works on it.
@@ -98,7 +98,7 @@ impl Held {
         match self {
             Self::Stored | Self::Nothing => 0,
             Self::Plain(value, _) => value.len(),
-            Self::Hash(hash) => hash.size(),
+            Self::Collection(edited) => edited.message,
         }
     }
 }
@@ -108,7 +108,17 @@ impl Operand<'_> {
         match self.staged.held {
             Held::Stored => self.stored.is_some(),
             Held::Nothing => false,
-            Held::Plain(..) | Held::Hash(_) => true,
+            Held::Plain(..) | Held::Collection(_) => true,
+        }
+    }
+
+    /// About the memory of its entry.
+    pub(super) fn weight(&self) -> u64 {
+        let key = self.staged.key.len();
+        match &self.staged.held {
+            Held::Stored | Held::Nothing => self.stored.map_or(0, Entry::weight),
+            Held::Plain(value, _) => Entry::weight_of(key, value.len()),
+            Held::Collection(it) => Entry::weight_of(key, 0) + it.size.weight(it.kind()),
         }
     }
 

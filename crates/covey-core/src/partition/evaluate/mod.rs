@@ -1,26 +1,33 @@
 //! The one evaluator: what each step means. It serves lone calls and transactions alike.
 //!
-//! Steps are evaluated into a [`Draft`], which lies over the store and changes nothing in it. Each
-//! kind of value has a file of its own here.
+//! Steps are evaluated into a [`Draft`], which lies over the store and changes nothing in it. What is
+//! particular to one kind of value has a file of its own here.
 
 mod changes;
+mod collection;
 mod draft;
 pub(crate) mod float;
-pub(crate) mod hash;
+mod hash;
+mod list;
 mod plain;
+pub(crate) mod select;
+mod sorted_set;
 
 use std::cell::Cell;
 use std::time::Duration;
 
 use bytes::Bytes;
 
+use self::collection::Editing;
 pub(crate) use self::draft::Draft;
 use self::draft::{Held, Operand, Staged};
 use super::owner::single_flight::Loads;
 use crate::protocol::call::error::Error;
-use crate::protocol::call::reply::{Effect, Effects, Found, Lookup, Reply, Skip};
-use crate::protocol::call::step::{Action, Condition, Query, Step};
-use crate::protocol::id::Epoch;
+use crate::protocol::call::reply::{
+    Content, Effect, Effects, Elements, Found, Lookup, Reply, Skip,
+};
+use crate::protocol::call::step::{Action, Condition, Life, Query, Step};
+use crate::protocol::collection::Kind;
 use crate::protocol::limits::{fits, max_call};
 use crate::store::{Entry, Store};
 use crate::time::{Instant, at_least};
@@ -33,7 +40,6 @@ pub(crate) struct Evaluator<'a> {
     pub(crate) began: Instant,
     pub(crate) store: &'a Store,
     pub(crate) loads: &'a Loads,
-    pub(crate) term: Epoch,
     pub(crate) max_value: u64,
     /// The most bytes that the reply may have.
     pub(crate) room: Option<u32>,
@@ -91,8 +97,8 @@ impl<'a> Evaluator<'a> {
 
     pub(crate) fn inspect(&self, key: &Bytes, query: &Query) -> Result<Reply, Error> {
         let staged = &mut Staged::new(key.clone());
-        let operand = Operand { staged, stored: self.store.get(key), store: self.store };
-        let (version, found) = (self.store.version_of(key), self.find(&operand, query)?);
+        let operand = &mut Operand { staged, stored: self.store.get(key), store: self.store };
+        let (version, found) = (self.store.version_of(key), self.find(operand, query)?);
         Ok(Reply::Entry(Box::new(Lookup { version, found })))
     }
 
@@ -113,9 +119,9 @@ impl<'a> Evaluator<'a> {
 
     fn step(&self, draft: &mut Draft, step: &Step, effect: &mut Effect) -> Result<(), Stop> {
         self.with(draft, &step.key, |it| self.perform(it, step, effect))?;
-        if let Action::MoveHash { from, life } = &step.action {
-            let hash = self.with(draft, from, hash::take)?;
-            self.with(draft, &step.key, |it| it.replace(self.now, Held::Hash(hash), *life));
+        if let Action::Move { from, life } = &step.action {
+            let held = Held::Collection(self.with(draft, from, collection::take)?);
+            self.with(draft, &step.key, |it| it.replace(self.now, held, *life));
         }
         Ok(())
     }
@@ -129,8 +135,9 @@ impl<'a> Evaluator<'a> {
             return Err(Skip::Unmet.into());
         }
         let (now, stateful) = (self.now, step.stateful);
+        let editing = Editing { now, life: Life::KEEP, stateful };
         match &step.action {
-            Action::Check | Action::Get | Action::MoveHash { .. } => {}
+            Action::Check | Action::Get | Action::Move { .. } => {}
             Action::Read(query) => effect.found = self.find(it, query)?.map(Box::new),
             Action::Remove => it.remove(),
             Action::SetLife(life) if effect.existed => it.set_life(now, *life),
@@ -143,13 +150,27 @@ impl<'a> Evaluator<'a> {
             Action::Splice { offset, part } => {
                 effect.number = plain::splice(it, now, *offset, part, self.max_value)?
             }
-            Action::Fields { edits, replace, life } => {
-                if *replace {
+            &Action::Edit { kind, ref edits, replace, life } => {
+                if replace {
                     it.remove();
                 }
-                effect.number = hash::edit(it, now, edits, *life, stateful)?
+                let editing = Editing { life, ..editing };
+                effect.number = editing.edit(it, kind, |it| Ok(collection::set_all(it, edits)))?
             }
-            Action::Field { name, action } => hash::change_field(it, now, name, action, effect)?,
+            Action::Field { name, action } => editing
+                .edit(it, Kind::Hash, |it| Ok(hash::change_field(it, name, action, effect)?))?,
+            Action::Score { members, scoring } => editing.edit(it, Kind::SortedSet, |it| {
+                Ok(sorted_set::score(it, members, *scoring, effect)?)
+            })?,
+            Action::List(action) => {
+                effect.number = editing.edit(it, Kind::List, |it| list::change(it, action))?
+            }
+            Action::Take(selection) => {
+                let kind = selection.kind.ok_or(Skip::WrongKind)?;
+                let taken = editing
+                    .edit(it, kind, |it| Ok(select::take(it, selection, self.max_value)?))?;
+                effect.found = Some(Found::bare(Content::Collection(taken)));
+            }
         }
         Ok(())
     }
@@ -172,12 +193,18 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    fn find(&self, it: &Operand, query: &Query) -> Result<Option<Found>, Error> {
+    fn find(&self, it: &mut Operand, query: &Query) -> Result<Option<Found>, Error> {
         let Some(life) = it.life(self.now) else { return Ok(None) };
-        let content = match hash::view(it) {
-            Ok(hash) => hash.read(query, self.term, self.max_value)?,
-            Err(_) => plain::read(it, query),
+        let content = match (&it.staged.held, query) {
+            // Its length is known without applying its edits.
+            (Held::Collection(edited), Query::Head) => {
+                Content::Collection(Elements::new(edited.kind(), edited.size.len))
+            }
+            _ => match collection::view(it).map(|it| select::read(&it, query, self.max_value)) {
+                Some(found) => Content::Collection(found?),
+                None => plain::read(it, query),
+            },
         };
-        Ok(Some(Found { content, ttl: life.ttl, idle: life.idle }))
+        Ok(Some(Found { content, ttl: life.ttl, idle: life.idle, weight: it.weight() }))
     }
 }

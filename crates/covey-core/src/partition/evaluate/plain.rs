@@ -17,7 +17,7 @@ pub(super) fn value(it: &Operand) -> Result<Option<Bytes>, Skip> {
         Held::Stored => it.stored.map(|entry| entry.value().ok_or(Skip::WrongKind)).transpose(),
         Held::Nothing => Ok(None),
         Held::Plain(value, _) => Ok(Some(value.clone())),
-        Held::Hash(_) => Err(Skip::WrongKind),
+        Held::Collection(_) => Err(Skip::WrongKind),
     }
 }
 
@@ -26,7 +26,7 @@ pub(super) fn read(it: &Operand, query: &Query) -> Content {
         Held::Plain(value, _) => value.len(),
         _ => it.stored.map_or(0, Entry::value_len),
     };
-    let value = matches!(query, Query::Value | Query::All).then(|| value(it).ok()?).flatten();
+    let value = matches!(query, Query::Value).then(|| value(it).ok()?).flatten();
     Content::Plain { len: len as u64, value }
 }
 
@@ -77,8 +77,7 @@ pub(super) fn add_float(it: &mut Operand, now: Instant, by: &[u8]) -> Result<Box
 }
 
 pub(super) fn as_found(value: Bytes) -> Box<Found> {
-    let content = Content::Plain { len: value.len() as u64, value: Some(value) };
-    Box::new(Found { content, ttl: None, idle: None })
+    Found::bare(Content::Plain { len: value.len() as u64, value: Some(value) })
 }
 
 /// Tells the new length.

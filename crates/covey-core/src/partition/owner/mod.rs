@@ -194,7 +194,6 @@ impl Owner<'_> {
             began,
             store: &self.replica.store,
             loads: &self.term.loads,
-            term: self.term.since,
             max_value: self.max_value,
             room,
             last: Cell::new(None),

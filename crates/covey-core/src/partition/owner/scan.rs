@@ -7,7 +7,7 @@ use crate::protocol::change::{CHUNK, OVERHEAD};
 use crate::protocol::id::Epoch;
 use crate::store::Store;
 
-/// A page of entries or fields ends once it has this many bytes.
+/// A page of entries or elements ends once it has this many bytes.
 pub(crate) const PAGE_BYTES: usize = 8 * CHUNK;
 
 pub(crate) fn scan(
@@ -28,7 +28,7 @@ pub(crate) fn scan(
             bytes += OVERHEAD + entry.key().len() + value.as_ref().map_or(0, Bytes::len);
             entries.push(Listed {
                 key: Bytes::copy_from_slice(entry.key()),
-                hash: entry.fields().is_some(),
+                kind: entry.kind(),
                 value,
             });
         }

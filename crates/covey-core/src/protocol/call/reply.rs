@@ -10,7 +10,7 @@ use super::error::Error;
 use super::step::Ticket;
 use super::transaction::{Grant, Verdict};
 use crate::protocol::attachment;
-use crate::protocol::change::size_of_field;
+use crate::protocol::collection::{Kind, Packed};
 use crate::protocol::id::Version;
 
 /// One effect for each step.
@@ -42,7 +42,8 @@ pub enum Reply {
     Page {
         /// The entries. There may be none although the scan goes on.
         entries: Vec<Listed>,
-        /// Where to go on from, or 0 at the partition's end. It fits in 53 bits.
+        /// Where to go on from, or 0 at the partition's end. It fits in 53 bits, and its low
+        /// [`FINE_BITS`](crate::FINE_BITS) are 0 more often than not.
         cursor: u64,
     },
     /// The key is missing, and the caller is the one to load it.
@@ -113,15 +114,20 @@ pub struct Found {
     pub ttl: Option<Duration>,
     /// Its idle limit.
     pub idle: Option<Duration>,
+    /// About the bytes of memory that one copy of it takes.
+    pub weight: u64,
 }
 
 impl Found {
+    /// What a step returns in place of its entry.
+    pub(crate) fn bare(content: Content) -> Box<Self> {
+        Box::new(Self { content, ttl: None, idle: None, weight: 0 })
+    }
+
     fn size(&self) -> usize {
         match &self.content {
             Content::Plain { value, .. } => value.as_ref().map_or(0, Bytes::len),
-            Content::Hash { fields, .. } => {
-                fields.iter().map(|(field, value)| size_of_field(field, value)).sum()
-            }
+            Content::Collection(found) => found.elements.size() + 8 * found.ranks.len(),
         }
     }
 }
@@ -137,15 +143,40 @@ pub enum Content {
         #[serde(with = "attachment::optional")]
         value: Option<Bytes>,
     },
-    /// A hash.
-    Hash {
-        /// How many fields it has.
-        len: u64,
-        /// The fields that were asked for, with their values.
-        fields: Vec<(Bytes, Bytes)>,
-        /// Where the next page starts, or 0 after the last.
-        cursor: u64,
-    },
+    /// A hash, a set, a sorted set or a list.
+    Collection(Elements),
+}
+
+impl Content {
+    /// Its kind, unless it is a plain value.
+    pub fn kind(&self) -> Option<Kind> {
+        if let Self::Collection(found) = self { Some(found.kind) } else { None }
+    }
+}
+
+/// A collection, as far as the [`Query`](crate::Query) asked for it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Elements {
+    /// Its kind.
+    pub kind: Kind,
+    /// How many elements it has.
+    pub len: u64,
+    /// How many a [`Selection`](crate::Selection) found.
+    pub selected: u64,
+    /// The elements that were asked for.
+    pub elements: Packed,
+    /// The ranks that were asked for.
+    pub ranks: Vec<u64>,
+    /// Where a scan's next page starts, or 0 after the last.
+    pub cursor: u64,
+}
+
+impl Elements {
+    /// Tells only its kind and its length.
+    pub fn new(kind: Kind, len: usize) -> Self {
+        let (selected, elements, ranks, cursor) = Default::default();
+        Self { kind, len: len as u64, selected, elements, ranks, cursor }
+    }
 }
 
 /// What one step found and did.
@@ -156,8 +187,8 @@ pub struct Effect {
     /// The value that it had, if the step asked for it.
     #[serde(with = "attachment::optional")]
     pub previous: Option<Bytes>,
-    /// A counter's new value, a spliced value's new length, or the number of fields that a hash
-    /// gained (or, below 0, lost).
+    /// A counter's new value, a spliced value's or a list's new length, or the number of elements
+    /// that a collection gained (or, below 0, lost).
     pub number: i64,
     /// The entry, if the step returns it.
     pub found: Option<Box<Found>>,
@@ -206,8 +237,8 @@ impl Skip {
 pub struct Listed {
     /// Its whole key.
     pub key: Bytes,
-    /// Whether it is a hash.
-    pub hash: bool,
+    /// Its kind, if it is a collection.
+    pub kind: Option<Kind>,
     /// Its plain value, if values were asked for.
     #[serde(with = "attachment::optional")]
     pub value: Option<Bytes>,

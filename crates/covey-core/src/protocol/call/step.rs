@@ -7,7 +7,9 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use super::elements::{FieldAction, ListAction, Scoring, Selection};
 use crate::protocol::attachment;
+use crate::protocol::collection::{Edit, Kind, Score};
 use crate::protocol::id::Version;
 
 /// Steps, which are evaluated in their order.
@@ -26,17 +28,18 @@ pub enum Query {
     Watch,
     /// Also the value, if it is a plain one.
     Value,
-    /// Also those of these fields that exist, if it is a hash.
-    Fields(Vec<Bytes>),
-    /// Also a page of its fields, if it is a hash. The first cursor is 0.
-    Page {
-        /// Where the last page ended.
+    /// Also those of these elements that exist, if it is a hash, a set or a sorted set.
+    Named(Vec<Bytes>),
+    /// Also some of its elements, if it is a collection.
+    Select(Box<Selection>),
+    /// Also a page of its elements, in no order. An element that is present throughout a scan is in
+    /// one of its pages, even if the partition moves.
+    Scan {
+        /// Where the last page ended, or 0.
         cursor: u64,
-        /// The most fields to return. `u32::MAX` asks for as many as one reply can hold.
-        limit: u32,
+        /// About how many elements to return.
+        count: u32,
     },
-    /// Also its value or all its fields. It fails as too large if those take more than one page.
-    All,
 }
 
 impl Query {
@@ -54,7 +57,7 @@ pub struct Step {
     pub when: Condition,
     /// What to do.
     pub action: Action,
-    /// Whether to return the plain value that the key had. A hash then fails the write.
+    /// Whether to return the plain value that the key had. A collection then fails the write.
     pub fetch: bool,
     /// Whether the caller acts on what the key held, as it does with a lock or a quota. A small
     /// entry then outlasts cached ones.
@@ -66,13 +69,21 @@ pub struct Step {
 impl Step {
     /// An unconditional step.
     pub fn new(key: Bytes, action: Action) -> Self {
-        let stateful = action.reads_value() || matches!(action, Action::Field { .. });
+        // Sets, sorted sets and lists hold quotas and indexes more often than pages.
+        let stateful = action.reads_value()
+            || match &action {
+                Action::Edit { kind, .. } => *kind != Kind::Hash,
+                Action::Field { .. } | Action::Score { .. } | Action::List(_) | Action::Take(_) => {
+                    true
+                }
+                _ => false,
+            };
         Self { key, when: Condition::Always, action, fetch: false, stateful, optional: false }
     }
 
     /// Its key, and any other that it changes.
     pub(crate) fn keys(&self) -> impl Iterator<Item = &Bytes> {
-        let from = if let Action::MoveHash { from, .. } = &self.action { Some(from) } else { None };
+        let from = if let Action::Move { from, .. } = &self.action { Some(from) } else { None };
         std::iter::once(&self.key).chain(from)
     }
 
@@ -149,24 +160,19 @@ pub enum Action {
     },
     /// Changes the lifetime of the entry, if there is one.
     SetLife(Life),
-    /// Sets (`Some`) and removes (`None`) fields of a hash, which exists while it has any. With
-    /// `replace`, whatever the key held goes first.
-    Fields { edits: Vec<(Bytes, Option<Bytes>)>, replace: bool, life: Life },
+    /// Sets (`Some`) and removes (`None`) elements of a collection, which exists while it has any.
+    /// With `replace`, whatever the key held goes first.
+    Edit { kind: Kind, edits: Vec<Edit>, replace: bool, life: Life },
     /// Changes one field of a hash, by what it holds.
     Field { name: Bytes, action: FieldAction },
-    /// Takes the hash of the key `from`, however large, which must be in the same partition.
-    MoveHash { from: Bytes, life: Life },
-}
-
-/// What [`Action::Field`] does.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum FieldAction {
-    /// Gives it this value, unless it has one.
-    SetNew(Bytes),
-    /// Adds to a counter, which starts from 0.
-    Incr(i64),
-    /// Like [`Action::AddFloat`]. The sum is returned as if it were the entry's value.
-    AddFloat(Bytes),
+    /// Gives members of a sorted set their scores, and counts those that it adds.
+    Score { members: Vec<(Bytes, Score)>, scoring: Scoring },
+    /// Changes a list, and tells its new length.
+    List(Box<ListAction>),
+    /// Removes elements from a collection, and returns the entry as it was with those selected.
+    Take(Box<Selection>),
+    /// Takes the collection of the key `from`, however large, which must be in the same partition.
+    Move { from: Bytes, life: Life },
 }
 
 impl Action {
@@ -179,7 +185,7 @@ impl Action {
         matches!(
             self,
             Self::Get
-                | Self::Read(Query::Value | Query::All)
+                | Self::Read(Query::Value)
                 | Self::Incr { .. }
                 | Self::AddFloat(_)
                 | Self::Splice { .. }

@@ -6,13 +6,15 @@ use smallvec::smallvec;
 
 use super::frame::{Inbound, Outbound};
 use super::*;
-use crate::protocol::call::reply::{Content, Effect, EventKind, Found, Listed, Lookup, Skip};
-use crate::protocol::call::step::{
-    Action, Condition, FieldAction, Life, Limit, Query, Step, Ticket,
+use crate::protocol::call::elements::{FieldAction, ListAction, Pick, Scoring, Selection, Tell};
+use crate::protocol::call::reply::{
+    Content, Effect, Elements, EventKind, Found, Listed, Lookup, Skip,
 };
+use crate::protocol::call::step::{Action, Condition, Life, Limit, Query, Step, Ticket};
 use crate::protocol::call::transaction::{Decider, Grant, Mode, Part, Then, TxnId, Verdict};
 use crate::protocol::change::{Change, Intent, Remaining};
 use crate::protocol::class::{Class, Headroom, Retention};
+use crate::protocol::collection::{Kind, Packed, Score};
 use crate::protocol::id::{Ballot, NodeId, Version};
 use crate::protocol::settings::{
     Ask, AskSet, Asks, CacheSettings, ClusterSettings, Declarations, Source, WhenFull, WhenSplit,
@@ -194,13 +196,19 @@ fn ops() -> Vec<Op> {
         (Condition::Equals(VALUE), Action::Check),
         (
             Condition::Loading(Ticket(1)),
-            Action::Fields { edits: vec![(KEY, Some(VALUE))], replace: true, life: Life::KEEP },
+            Action::Edit {
+                kind: Kind::Set,
+                edits: vec![(KEY, Some(VALUE))],
+                replace: true,
+                life: Life::KEEP,
+            },
         ),
         (
             Condition::Ttl(Box::new(secs(1)..=secs(2))),
-            Action::MoveHash { from: VALUE, life: Life::KEEP },
+            Action::Move { from: VALUE, life: Life::KEEP },
         ),
     ];
+    let select = |pick, tell| Box::new(Selection { tell, ..Selection::new(Kind::List, pick) });
     let field = |action| Action::Field { name: KEY, action };
     let actions = [
         Action::Get,
@@ -210,6 +218,12 @@ fn ops() -> Vec<Op> {
         field(FieldAction::SetNew(VALUE)),
         field(FieldAction::Incr(1)),
         field(FieldAction::AddFloat(VALUE)),
+        Action::Score { members: vec![(KEY, Score(1))], scoring: Scoring::default() },
+        Action::List(ListAction::Push { items: vec![VALUE], at_front: true }.into()),
+        Action::List(ListAction::Insert { pivot: KEY, item: VALUE, before: true }.into()),
+        Action::List(ListAction::Set { rank: -1, item: VALUE }.into()),
+        Action::List(ListAction::Trim(1, -1).into()),
+        Action::Take(select(Pick::ALL, Tell::Count)),
     ];
     let sequels = [
         Then::Hold,
@@ -233,10 +247,14 @@ fn ops() -> Vec<Op> {
     let queries = [
         Query::Head,
         Query::Watch,
-        Query::All,
         Query::Value,
-        Query::Fields(vec![VALUE]),
-        Query::Page { cursor: 1, limit: 2 },
+        Query::Named(vec![VALUE]),
+        Query::Scan { cursor: 1, count: 2 },
+        Query::Select(select(Pick::Scores(Score(1), Score(2)), Tell::Ranks)),
+        Query::Select(select(Pick::Lexical(Some(KEY), None), Tell::Elements)),
+        Query::Select(select(Pick::Member(KEY), Tell::Page)),
+        Query::Select(select(Pick::Equal { value: VALUE, within: 1 }, Tell::Page)),
+        Query::Select(select(Pick::Random { count: 1, repeats: true, seed: 2 }, Tell::Page)),
     ];
     let mut all = vec![
         Op::Get { key: KEY },
@@ -273,13 +291,17 @@ fn answers() -> Vec<Answer> {
     let effects = || smallvec![effect(None)];
     let skips = [Unmet, WrongKind, NotAnInteger, Overflow, NotAFloat, NotFinite];
     let entry = |content| {
-        let found = Some(Found { content, ttl: Some(secs(2)), idle: Some(secs(3)) });
+        let found = Some(Found { content, ttl: Some(secs(2)), idle: Some(secs(3)), weight: 4 });
         Reply::Entry(Box::new(Lookup { version: Version(1), found }))
     };
     let replies = [
         Reply::Value(Some(VALUE)),
         entry(Content::Plain { len: 1, value: Some(VALUE) }),
-        entry(Content::Hash { len: 1, fields: vec![(KEY, VALUE)], cursor: 2 }),
+        entry(Content::Collection(Elements {
+            elements: Packed::from_iter([(KEY, VALUE)]),
+            ranks: vec![2],
+            ..Elements::new(Kind::SortedSet, 1)
+        })),
         Reply::Written(effects()),
         Reply::Unmet(skips.into_iter().map(Some).map(effect).collect()),
         Reply::Read(effects(), secs(1)),
@@ -287,7 +309,10 @@ fn answers() -> Vec<Answer> {
         Reply::Ran(VALUE),
         Reply::Verdict(Some(Verdict::Aborted)),
         Reply::Count(1),
-        Reply::Page { entries: vec![Listed { key: KEY, hash: true, value: None }], cursor: 1 },
+        Reply::Page {
+            entries: vec![Listed { key: KEY, kind: Some(Kind::Hash), value: None }],
+            cursor: 1,
+        },
         Reply::Load(Ticket(1)),
         Reply::Again,
         Reply::Oversized(1),
@@ -341,8 +366,14 @@ fn replications() -> Vec<Replication> {
     let touches = vec![touch, Change::Used { key: KEY, retention }];
     let changes = vec![
         Change::Put { key: KEY, value: VALUE, life, retention },
-        Change::Fields { key: KEY, edits: vec![(VALUE, None)], replace: true, life, retention },
-        Change::Reserve { key: KEY, fields: 2 },
+        Change::Edit {
+            key: KEY,
+            kind: Kind::Hash,
+            edits: vec![(VALUE, None)],
+            replace: true,
+            life,
+            retention,
+        },
         Change::Move(vec![(KEY, VALUE)]),
         Change::Life { key: KEY, life },
         Change::Remove { key: KEY, cause: EventKind::Evicted },

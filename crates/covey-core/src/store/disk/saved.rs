@@ -7,7 +7,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::change::{OVERHEAD, in_chunks, size_of_field};
+use crate::protocol::change::{OVERHEAD, in_chunks, size_of_element};
+use crate::protocol::collection::Kind;
 use crate::protocol::settings::CacheSettings;
 use crate::time::Instant;
 
@@ -37,9 +38,11 @@ pub(crate) enum SavedValue {
         pinned: bool,
     },
     Spilled(Spilled),
+    /// Only format 1 writes this.
     Hash(Vec<(Bytes, Bytes)>),
     /// The value of an entry that is state. Format 1 has none.
     State(Box<Self>),
+    Collection(Kind, Vec<(Bytes, Bytes)>),
 }
 
 impl SavedValue {
@@ -65,8 +68,8 @@ impl SavedEntry {
         let value = match self.value.bare() {
             SavedValue::Plain { value, .. } => value.len(),
             SavedValue::Spilled(_) | SavedValue::State(_) => 0,
-            SavedValue::Hash(fields) => {
-                fields.iter().map(|(field, value)| size_of_field(field, value)).sum()
+            SavedValue::Hash(elements) | SavedValue::Collection(_, elements) => {
+                elements.iter().map(|(name, value)| size_of_element(name, value)).sum()
             }
         };
         OVERHEAD + self.key.len() + value

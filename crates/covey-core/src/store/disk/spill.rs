@@ -8,6 +8,7 @@ use super::Wanted;
 use super::saved::{SavedEntry, SavedValue};
 use crate::protocol::change::{Change, Remaining};
 use crate::protocol::class::{Class, Retention};
+use crate::protocol::collection::Kind;
 use crate::store::Store;
 use crate::store::table::entry::Entry;
 use crate::store::table::overflow::Payload;
@@ -72,15 +73,13 @@ impl Store {
         let entries =
             entries.filter(|it| self.catalog.of(it.key()).uses_disk() && !it.has_expired(now));
         let save = |entry: Entry| {
-            let value = match (entry.spilled(), entry.fields()) {
+            let value = match (entry.spilled(), entry.collection()) {
                 (Some(spilled), _) => SavedValue::Spilled(spilled),
-                (_, Some(fields)) => SavedValue::Hash(
-                    fields
-                        .map
-                        .iter()
-                        .map(|(field, value)| (Bytes::copy_from_slice(field), value.clone()))
-                        .collect(),
-                ),
+                (_, Some(collection)) => {
+                    let copy = Bytes::copy_from_slice;
+                    let elements = collection.all().map(|(name, value)| (copy(name), copy(value)));
+                    SavedValue::Collection(collection.kind, elements.collect())
+                }
                 _ => SavedValue::Plain {
                     value: entry.value().unwrap_or_default(),
                     pinned: entry.class() == Class::Protected,
@@ -103,16 +102,16 @@ impl Store {
             SavedValue::State(_) => Class::State,
             _ => Class::Cached,
         });
+        let plain = |value| Change::Put { key: key.clone(), value, life, retention };
+        let collection = |kind, elements: &[(Bytes, Bytes)]| {
+            let edits = elements.iter().cloned().map(|(name, value)| (name, Some(value))).collect();
+            Change::Edit { key: key.clone(), kind, edits, replace: true, life, retention }
+        };
         let change = match entry.value.bare() {
-            SavedValue::Plain { value, .. } => {
-                Change::Put { key, value: value.clone(), life, retention }
-            }
-            SavedValue::Hash(fields) => {
-                let edits =
-                    fields.iter().cloned().map(|(field, value)| (field, Some(value))).collect();
-                Change::Fields { key, edits, replace: true, life, retention }
-            }
-            _ => Change::Put { key, value: Bytes::new(), life, retention },
+            SavedValue::Plain { value, .. } => plain(value.clone()),
+            SavedValue::Hash(fields) => collection(Kind::Hash, fields),
+            SavedValue::Collection(kind, elements) => collection(*kind, elements),
+            SavedValue::Spilled(_) | SavedValue::State(_) => plain(Bytes::new()),
         };
         self.apply(now, &change);
         if let Some((spilled, (table, bucket))) = entry.spilled().zip(self.find(&entry.key)) {

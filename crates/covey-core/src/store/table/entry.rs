@@ -1,15 +1,18 @@
 //! One stored entry, as the rest of the core sees it.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 
-use super::fields::Fields;
 use super::overflow;
 use super::overflow::{Large, Overflow, weight_of_plain};
 use super::pages::{Pages, with_dead_share};
 use super::record::{Form, HEAD_LEN, Head, Record};
 use crate::protocol::change::{Change, Remaining};
 use crate::protocol::class::{ByClass, Class};
+use crate::protocol::collection::Kind;
 use crate::protocol::id::Version;
+use crate::store::collection::Collection;
 use crate::store::counters::Usage;
 use crate::store::disk::Tier;
 use crate::store::disk::saved::Spilled;
@@ -65,30 +68,46 @@ impl<'a> Entry<'a> {
         self.head().version
     }
 
-    /// Its value, unless it is a hash or is on the disk.
+    /// Its value, unless it is a collection or is on the disk.
     pub(crate) fn value(self) -> Option<Bytes> {
         match self.large() {
-            None => (!self.is_spilled()).then(|| Bytes::copy_from_slice(self.record.body())),
+            None => (self.record.form() == Form::Inline)
+                .then(|| Bytes::copy_from_slice(self.record.body())),
             Some(Large::Cut { len, pieces }) => {
                 let mut value = Vec::with_capacity(*len);
                 pieces.iter().for_each(|&at| value.extend_from_slice(self.pages.get(at).body()));
                 Some(value.into())
             }
-            Some(Large::Hash(_)) => None,
+            Some(Large::Collection(_)) => None,
         }
     }
 
     /// The length of its plain value, wherever that is.
     pub(crate) fn value_len(self) -> usize {
         match self.large() {
-            None => self.spilled().map_or(self.record.body().len(), |value| value.len as usize),
+            None if self.record.form() == Form::Inline => self.record.body().len(),
+            None => self.spilled().map_or(0, |value| value.len as usize),
             Some(Large::Cut { len, .. }) => *len,
-            Some(Large::Hash(_)) => 0,
+            Some(Large::Collection(_)) => 0,
         }
     }
 
-    pub(crate) fn fields(self) -> Option<&'a Fields> {
-        if let Large::Hash(fields) = self.large()? { Some(fields) } else { None }
+    /// Its kind, if it is a collection.
+    pub(crate) fn kind(self) -> Option<Kind> {
+        if let Form::Packed(kind) = self.record.form() {
+            return Some(kind);
+        }
+        self.collection().map(|collection| collection.kind)
+    }
+
+    pub(crate) fn collection(self) -> Option<Cow<'a, Collection>> {
+        match (self.record.form(), self.large()) {
+            (Form::Packed(kind), _) => {
+                Some(Cow::Owned(Collection::unpack(kind, self.record.body())))
+            }
+            (_, Some(Large::Collection(collection))) => Some(Cow::Borrowed(collection)),
+            _ => None,
+        }
     }
 
     /// The class that its last write gave it. In a cache that rejects, it is protected all the same.

@@ -1,7 +1,6 @@
 //! One cache's entries in one partition: their records, an index of them, and what they weigh.
 
 pub(crate) mod entry;
-pub(crate) mod fields;
 pub(crate) mod index;
 pub(crate) mod overflow;
 pub(crate) mod pages;
@@ -22,8 +21,8 @@ use super::counters::{Counters, Usage};
 use super::disk::Tier;
 use super::room::Relief;
 use crate::prefetch::Depth;
-use crate::protocol::change::Edit;
 use crate::protocol::class::{ByClass, Class};
+use crate::protocol::collection::{Edit, Kind};
 use crate::time::Instant;
 
 /// About what a table takes beside its entries. It counts against the node's memory alone.
@@ -51,8 +50,12 @@ pub(crate) struct Table {
 #[derive(Clone, Copy)]
 pub(crate) struct Bookmark {
     pub(crate) rank: Rank,
-    pub(crate) left: usize,
+    /// `None` for all of them.
+    pub(crate) left: Option<usize>,
 }
+
+/// A bookmark's rank ends in this many zeros, where that passes over the same entries.
+pub(crate) const FINE_RANK_BITS: u32 = 5;
 
 pub(crate) fn hash_of(hasher: &RandomState, key: &[u8]) -> u32 {
     hasher.hash_one(key) as u32
@@ -165,12 +168,21 @@ impl Table {
     ) -> Option<Bookmark> {
         let start = from.map_or(0, |Bookmark { rank, left }| {
             let buckets = self.index.buckets_of(rank);
-            buckets.end - left.min(buckets.len())
+            left.map_or(buckets.start, |left| buckets.end - left.min(buckets.len()))
         });
-        let bucket =
-            self.index.taken(start..self.index.end()).find(|&at| !visit(self.entry(at)))?;
+        let (mut buckets, mut last) = (self.index.taken(start..self.index.end()), None);
+        let bucket = loop {
+            match buckets.next()? {
+                bucket if visit(self.entry(bucket)) => last = Some(bucket),
+                bucket => break bucket,
+            }
+        };
         let rank = self.index.rank(bucket);
-        Some(Bookmark { rank, left: self.index.buckets_of(rank).end - bucket })
+        let round = Rank(rank.0 >> FINE_RANK_BITS << FINE_RANK_BITS);
+        Some(match last.filter(|&last| self.index.rank(last).0 < round.0) {
+            Some(_) => Bookmark { rank: round, left: None },
+            None => Bookmark { rank, left: Some(self.index.buckets_of(rank).end - bucket) },
+        })
     }
 
     /// A bookmark holds only while this stays the same.
@@ -234,12 +246,12 @@ impl Table {
         bucket: Option<usize>,
         key: &[u8],
         head: Head,
-        mut value: Payload,
+        value: Payload,
     ) {
         let old = bucket.map(|bucket| (bucket, self.usage_of(self.index.address(bucket))));
         bucket.into_iter().for_each(|bucket| self.release(self.index.address(bucket)));
         let room = &mut Pointer::default();
-        let (form, body) = self.overflow.lodge(&mut value, &mut self.pages, room);
+        let (form, body) = self.overflow.lodge(&value, &mut self.pages, room);
         let draft = &Draft { head, key, form, body };
         if let Some((bucket, old)) = old {
             return self.rewrite(bucket, old, draft);
@@ -255,27 +267,31 @@ impl Table {
         self.put(hash_of(&self.hasher, &key), Some(bucket), &key, head, value);
     }
 
-    /// Gives an entry a new head and, if it is a hash, edits its fields.
-    pub(crate) fn revise(&mut self, bucket: usize, head: Head, edits: &[Edit]) {
-        let entry = self.entry(bucket);
-        let (old, was) = (self.usage_of(self.index.address(bucket)), entry.record.draft());
+    /// Gives an entry a new head.
+    pub(crate) fn revise(&mut self, bucket: usize, head: Head) {
+        let (old, was) =
+            (self.usage_of(self.index.address(bucket)), self.entry(bucket).record.draft());
         let (form, key_len, bytes) = (was.form, was.key.len(), [was.key, was.body].concat());
-        if let Some(number) = overflow::number_of(entry.record)
-            && let Some(fields) = self.overflow.fields_mut(number)
-        {
-            edits.iter().for_each(|edit| fields.edit(edit));
-        }
         let (key, body) = bytes.split_at(key_len);
         self.rewrite(bucket, old, &Draft { head, key, form, body });
     }
 
-    /// Makes room for more fields, if the entry is a hash.
-    pub(crate) fn reserve(&mut self, bucket: usize, count: u32) {
-        let number = overflow::number_of(self.entry(bucket).record);
-        if let Some(fields) = number.and_then(|number| self.overflow.fields_mut(number)) {
-            // Without the room, it grows as it goes.
-            _ = fields.map.try_reserve(count as usize);
-        }
+    /// Edits a collection that is in the overflow and of this `kind`. Tells by how much it grew.
+    pub(crate) fn edit_in_place(
+        &mut self,
+        bucket: usize,
+        kind: Kind,
+        edits: &[Edit],
+    ) -> Option<u64> {
+        let address = self.index.address(bucket);
+        let (number, old) = (overflow::number_of(self.pages.get(address))?, self.usage_of(address));
+        let collection = self.overflow.collection_mut(number).filter(|it| it.kind == kind)?;
+        collection.apply(edits);
+        let shrunk = collection.packed().is_some().then(|| collection.clone());
+        let new = self.usage_of(address);
+        self.account(old, new);
+        shrunk.into_iter().for_each(|it| self.swap_value(bucket, Payload::Collection(it)));
+        Some(new.bytes.sum().saturating_sub(old.bytes.sum()))
     }
 
     /// Sets the end of an entry's idle time.

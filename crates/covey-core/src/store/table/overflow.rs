@@ -5,9 +5,9 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use slab::Slab;
 
-use super::fields::Fields;
 use super::pages::{Address, PAGE, Pages, with_dead_share};
 use super::record::{Draft, Form, HEAD_LEN, Head, Record};
+use crate::store::collection::Collection;
 use crate::store::disk::saved::Spilled;
 
 /// A larger value would leave too much of a page unused, so it is cut into pieces. Even the largest
@@ -20,20 +20,22 @@ const PIECE_OVERHEAD: usize = HEAD_LEN + size_of::<Pointer>();
 /// A value on its way into a table.
 pub(crate) enum Payload<'a> {
     Plain(Cow<'a, Bytes>),
-    Hash(Box<Fields>),
+    Collection(Collection),
     Spilled(Spilled),
 }
 
 pub(crate) enum Large {
     Cut { len: usize, pieces: Vec<Address> },
-    Hash(Box<Fields>),
+    Collection(Box<Collection>),
 }
 
 impl Large {
     pub(crate) fn weight(&self) -> u64 {
         match self {
             Self::Cut { len, .. } => weight_of_plain(*len),
-            Self::Hash(fields) => size_of::<Self>() as u64 + fields.weight(),
+            Self::Collection(it) => {
+                (size_of::<Self>() + size_of::<Collection>()) as u64 + it.weight()
+            }
         }
     }
 }
@@ -85,14 +87,14 @@ impl Overflow {
         &self.0[number]
     }
 
-    pub(crate) fn fields_mut(&mut self, number: usize) -> Option<&mut Fields> {
-        if let Large::Hash(fields) = &mut self.0[number] { Some(fields) } else { None }
+    pub(crate) fn collection_mut(&mut self, number: usize) -> Option<&mut Collection> {
+        if let Large::Collection(it) = &mut self.0[number] { Some(it) } else { None }
     }
 
     /// Takes in a value if it must, and returns the form and the body of its entry's record.
     pub(crate) fn lodge<'a>(
         &mut self,
-        value: &'a mut Payload,
+        value: &'a Payload,
         pages: &mut Pages,
         room: &'a mut Pointer,
     ) -> (Form, &'a [u8]) {
@@ -101,7 +103,10 @@ impl Overflow {
                 ..=MAX_INLINE => return (Form::Inline, value),
                 _ => self.cut(value, pages),
             },
-            Payload::Hash(fields) => Large::Hash(fields.take()),
+            Payload::Collection(collection) => match collection.packed() {
+                Some(packed) => return (Form::Packed(collection.kind), packed),
+                None => Large::Collection(collection.clone().into()),
+            },
             Payload::Spilled(Spilled { id, len }) => {
                 *room = pointer(*id, *len);
                 return (Form::Spilled, room);

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | 8 | when it expires |
 //! | 6 | its version |
-//! | 4 | the lengths of its key and its body |
+//! | 4 | the lengths of its key and its body, and whether the body is a packed collection |
 //! | 4 | how often and how lately it was used |
 //! | 1 | its form, its class, and flags |
 //! | 16, with an idle limit | that limit, and its deadline |
@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use crate::protocol::change::Remaining;
 use crate::protocol::class::Class;
+use crate::protocol::collection::Kind;
 use crate::protocol::id::Version;
 use crate::time::Instant;
 
@@ -26,8 +27,11 @@ pub(crate) const HEAD_LEN: usize = 23;
 pub(crate) const VERSION_BITS: u32 = 8 * (LENGTHS - VERSION) as u32;
 const IDLE_LEN: usize = 16;
 
-/// A body's length takes this many bits, and a key's the rest.
+/// A body's length takes this many bits, and a key's the rest below [`PACKED`].
 const BODY_BITS: u32 = 14;
+
+/// With this bit of the lengths, the bits of the form are a collection's kind.
+const PACKED: u32 = 1 << 31;
 
 const FORM: u8 = 0b11;
 const CLASS_SHIFT: u8 = 2;
@@ -43,13 +47,15 @@ const IDLE_STEPS: u32 = 8;
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Form {
     /// A small plain value.
-    Inline = 0,
-    /// Where a large value or a hash is in the overflow.
-    Overflow = 1,
+    Inline,
+    /// Where a large value or collection is in the overflow.
+    Overflow,
     /// Where a plain value is on the disk.
-    Spilled = 2,
+    Spilled,
     /// A part of a large value. Such a record is no entry.
-    Piece = 3,
+    Piece,
+    /// A small collection's elements.
+    Packed(Kind),
 }
 
 /// All of an entry but its key and its value.
@@ -116,13 +122,17 @@ impl Draft<'_> {
         let flag = |flag, set: bool| if set { flag } else { 0 };
         put(&head.expires.to_bits().to_le_bytes());
         put(&head.version.0.to_le_bytes()[..LENGTHS - VERSION]);
-        put(&((key.len() << BODY_BITS | body.len()) as u32).to_le_bytes());
+        let (form, packed) = match form {
+            Form::Inline => (0, 0),
+            Form::Overflow => (1, 0),
+            Form::Spilled => (2, 0),
+            Form::Piece => (3, 0),
+            Form::Packed(kind) => (kind as u8, PACKED),
+        };
+        put(&((key.len() << BODY_BITS | body.len()) as u32 | packed).to_le_bytes());
         let idle = flag(IDLE, head.idle.is_some()) | flag(ROUNDED, head.rounded);
         put(&head.uses.to_le_bytes());
-        put(&[form as u8
-            | (head.class as u8) << CLASS_SHIFT
-            | idle
-            | flag(UNREPORTED, head.unreported)]);
+        put(&[form | (head.class as u8) << CLASS_SHIFT | idle | flag(UNREPORTED, head.unreported)]);
         if let Some((idle, deadline)) = head.idle {
             put(&(Instant::ZERO + idle).to_bits().to_le_bytes());
             put(&deadline.to_bits().to_le_bytes());
@@ -159,7 +169,7 @@ impl<'a> Record<'a> {
 
     /// Where its key starts, where its body starts, and where it ends.
     fn bounds(self) -> [usize; 3] {
-        let lengths = u32::from_le_bytes(self.field(LENGTHS)) as usize;
+        let lengths = (u32::from_le_bytes(self.field(LENGTHS)) & !PACKED) as usize;
         let key = key_offset(self.has(IDLE));
         let body = key + (lengths >> BODY_BITS);
         [key, body, body + lengths % (1 << BODY_BITS)]
@@ -181,6 +191,9 @@ impl<'a> Record<'a> {
 
     pub(crate) fn form(self) -> Form {
         match self.0[FLAGS] & FORM {
+            kind if u32::from_le_bytes(self.field(LENGTHS)) & PACKED != 0 => {
+                Form::Packed(Kind::ALL[usize::from(kind)])
+            }
             0 => Form::Inline,
             1 => Form::Overflow,
             2 => Form::Spilled,

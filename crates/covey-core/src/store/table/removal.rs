@@ -11,9 +11,9 @@ use super::{TABLE_WEIGHT, Table, hash_of};
 use crate::store::counters::Usage;
 use crate::store::disk::Tier;
 
-/// A table with more pages, or a hash with more fields, is freed on another thread.
+/// A table with more pages, or a collection with more elements, is freed on another thread.
 const FEW_PAGES: usize = 4;
-const FEW_FIELDS: usize = 256;
+const FEW_ELEMENTS: usize = 256;
 
 impl Table {
     pub(crate) fn remove(&mut self, bucket: usize) {
@@ -79,12 +79,13 @@ impl Table {
 
     fn detach(&mut self, address: Address) -> (Head, Payload<'static>) {
         let entry = self.entry_at(address);
-        let (head, plain, spilled) = (entry.head(), entry.value(), entry.spilled());
-        let value = match (self.take_overflow(address), spilled) {
-            (Some(Large::Hash(fields)), _) => Payload::Hash(fields),
+        let value = match (entry.collection(), entry.spilled()) {
+            (Some(collection), _) => Payload::Collection(collection.into_owned()),
             (_, Some(spilled)) => Payload::Spilled(spilled),
-            _ => Payload::Plain(Cow::Owned(plain.unwrap_or_default())),
+            _ => Payload::Plain(Cow::Owned(entry.value().unwrap_or_default())),
         };
+        let head = entry.head();
+        self.take_overflow(address);
         (head, value)
     }
 
@@ -93,10 +94,10 @@ impl Table {
         if let Some((value, tier)) = self.entry_at(address).spilled().zip(self.tier.as_ref()) {
             tier.forget(value);
         }
-        if let Some(Large::Hash(fields)) = self.take_overflow(address)
-            && fields.map.len() > FEW_FIELDS
+        if let Some(Large::Collection(collection)) = self.take_overflow(address)
+            && collection.len() > FEW_ELEMENTS
         {
-            self.counters.node.garbage.push(fields.weight(), fields);
+            self.counters.node.garbage.push(collection.weight(), collection);
         }
     }
 

@@ -1,16 +1,22 @@
 //! Commands that visit every partition: those on all keys, and those on a whole declared cache.
 
 use bytes::Bytes;
-use covey::raw::{Database, Effect, Glob, Listed, Query, Step, Steps, atomically};
+use covey::raw::{
+    Database, Effect, Glob, Kind, Listed, PARTITIONS, Query, Step, Steps, atomically,
+};
 
-use super::hashes::{Fields, Sample, scanned};
-use super::keys::{kind_of, remove};
+use super::collections::page;
+use super::collections::sample::Sample;
+use super::keys::{TYPES, kind_of, name_of, remove};
 use crate::redis::error::{CommandError, Outcome, SYNTAX, quote};
 use crate::redis::execute::plan::{effects_of, is_cache, read};
 use crate::redis::execute::survey::{FLUSH_IN_TRANSACTION, Search, Survey};
 use crate::redis::resp::argument::{ScanOptions, lower, scan_cursor};
 use crate::redis::resp::request::Args;
 use crate::redis::resp::value::Value;
+
+/// How many keys `RANDOMKEY` draws from.
+const RANDOM_AMONG: u32 = 128;
 
 pub(crate) async fn dbsize(all: Survey, _: Args) -> Outcome {
     Ok(all.count(all.database.prefix(b"")).await?.into())
@@ -35,38 +41,44 @@ pub(crate) fn flush_mode(args: &[Bytes]) -> Outcome<()> {
     }
 }
 
-/// An entry's key as its client knows it.
-fn name_of(entry: &Listed) -> Bytes {
-    entry.key.slice_ref(Database::split(&entry.key).1)
-}
-
 pub(crate) async fn keys(all: Survey, args: Args) -> Outcome {
     let pattern = Glob::new(&args[0]);
     let search = Search { prefix: all.database.prefix(pattern.prefix()), values: false };
-    let found = search.all(&all, |entry| pattern.matches(&name_of(entry))).await?;
-    Ok(Value::array(found.iter().map(name_of)))
+    let found = search.all(&all, |entry| pattern.matches(&name_of(&entry.key))).await?;
+    Ok(Value::array(found.iter().map(|entry| name_of(&entry.key))))
 }
 
 pub(crate) async fn scan(all: Survey, args: Args) -> Outcome {
     let ScanOptions { cursor, count, pattern, kind, .. } =
-        ScanOptions::parse(scan_cursor(&args[0])?, &args[1..], false)?;
-    let (strings, hashes) = match kind.as_ref().map(|kind| (lower(kind), kind)) {
-        None => (true, true),
-        Some((name, kind)) => match &*name {
-            b"string" => (true, false),
-            b"hash" => (false, true),
-            b"list" | b"set" | b"zset" | b"stream" => (false, false),
-            _ => {
-                return Err(CommandError::err(format_args!("unknown type name '{}'", quote(kind))));
-            }
-        },
-    };
+        ScanOptions::parse(scan_cursor(&args[0])?, &args[1..], None)?;
+    let wanted = TYPES.map(|(it, name)| {
+        kind.as_ref().is_none_or(|kind| kind.eq_ignore_ascii_case(name.as_bytes())).then_some(it)
+    });
+    if let Some(kind) =
+        kind.filter(|kind| wanted.iter().all(Option::is_none) && &*lower(kind) != b"stream")
+    {
+        return Err(CommandError::err(format_args!("unknown type name '{}'", quote(&kind))));
+    }
     let search = Search { prefix: all.database.prefix(pattern.prefix()), values: false };
     let (mut found, cursor) = search.page(&all, cursor, count).await?;
-    found.retain(|entry| if entry.hash { hashes } else { strings });
-    found.retain(|entry| pattern.matches(&name_of(entry)));
-    let keys = Value::array(found.iter().map(name_of));
+    found.retain(|it| wanted.contains(&Some(it.kind)) && pattern.matches(&name_of(&it.key)));
+    let keys = Value::array(found.iter().map(|entry| name_of(&entry.key)));
     Ok(Value::array([cursor.to_string().into(), keys]))
+}
+
+/// One of the first keys from a partition that is drawn at random.
+pub(crate) async fn randomkey(all: Survey, _: Args) -> Outcome {
+    let search = Search { prefix: all.database.prefix(b""), values: false };
+    let (mut cursor, mut ends) = (fastrand::u64(..u64::from(PARTITIONS)), 0);
+    while ends < 2 {
+        let found;
+        (found, cursor) = search.page(&all, cursor, RANDOM_AMONG).await?;
+        if let Some(entry) = fastrand::choice(&found) {
+            return Ok(name_of(&entry.key).into());
+        }
+        ends += u8::from(cursor == 0);
+    }
+    Ok(Value::Nil)
 }
 
 pub(crate) async fn hlen(all: Survey, args: Args) -> Outcome {
@@ -86,15 +98,15 @@ pub(crate) async fn hvals(all: Survey, args: Args) -> Outcome {
 }
 
 pub(crate) async fn hrandfield(all: Survey, args: Args) -> Outcome {
-    Sample::parse(&args[1..])?.draw(entries(&all, &args[0], args.len() > 2).await?)
+    Sample::parse(Kind::Hash, &args)?.draw(entries(&all, &args[0], args.len() > 2).await?)
 }
 
 pub(crate) async fn hscan(all: Survey, args: Args) -> Outcome {
-    let options = ScanOptions::parse(scan_cursor(&args[1])?, &args[2..], true)?;
+    let options = ScanOptions::parse(scan_cursor(&args[1])?, &args[2..], Some(Kind::Hash))?;
     let prefix = [&prefix_of(&args[0]), options.pattern.prefix()].concat().into();
     let search = Search { prefix, values: options.values };
     let (found, cursor) = search.page(&all, options.cursor, options.count).await?;
-    Ok(scanned(&options, as_fields(&args[0], found), cursor))
+    Ok(page(&options, as_fields(&args[0], found).into_iter(), cursor))
 }
 
 /// `DEL` of a cache's name empties the cache, unless there is an entry of that name to remove.
@@ -147,13 +159,14 @@ fn prefix_of(cache: &[u8]) -> Bytes {
     [cache, b":"].concat().into()
 }
 
-async fn entries(all: &Survey, cache: &[u8], values: bool) -> Outcome<Fields> {
+async fn entries(all: &Survey, cache: &[u8], values: bool) -> Outcome<Vec<(Bytes, Bytes)>> {
     let search = Search { prefix: prefix_of(cache), values };
     Ok(as_fields(cache, search.all(all, |_| true).await?))
 }
 
-fn as_fields(cache: &[u8], entries: Vec<Listed>) -> Fields {
-    let plain = entries.into_iter().filter(|entry| !entry.hash && entry.key.len() > cache.len());
+fn as_fields(cache: &[u8], entries: Vec<Listed>) -> Vec<(Bytes, Bytes)> {
+    let plain =
+        entries.into_iter().filter(|entry| entry.kind.is_none() && entry.key.len() > cache.len());
     plain
         .map(|entry| (entry.key.slice(cache.len() + 1..), entry.value.unwrap_or_default()))
         .collect()

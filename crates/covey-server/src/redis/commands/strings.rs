@@ -34,7 +34,7 @@ pub(crate) fn get(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
     Plan::one(fetch(&args[0]), previous)
 }
 
-/// A hash counts as missing.
+/// A collection counts as missing.
 pub(crate) fn mget(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
     Plan::all(args.iter().map(fetch), |_, effects| {
         Ok(Value::array(effects.into_iter().map(|it| it.previous)))
@@ -45,7 +45,7 @@ pub(crate) fn strlen(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
     Plan::one(read(&args[0], Query::Head), |_, _, effect| match effect.found.map(|it| it.content) {
         None => Ok(Value::Integer(0)),
         Some(Content::Plain { len, .. }) => Ok(len.into()),
-        Some(Content::Hash { .. }) => Err(WRONG_TYPE),
+        Some(Content::Collection(_)) => Err(WRONG_TYPE),
     })
 }
 

@@ -1,15 +1,14 @@
 //! Every command, with its arity, its keys and its handler.
 
-use std::iter::StepBy;
-use std::ops::Range;
 use std::sync::LazyLock;
 
 use ahash::AHashMap;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
+use super::collections::{combine, hashes, lists, ranges, sample, sets, sort, sorted_sets};
 use super::server::{client, cluster, info, unsupported};
-use super::{all_partitions, hashes, keys, lcs, strings};
+use super::{all_partitions, keys, lcs, lifetimes, relocate, strings};
 use crate::redis::error::{CommandError, Outcome, quote};
 use crate::redis::execute::plan::Handler;
 use crate::redis::execute::survey::Survey;
@@ -36,6 +35,8 @@ pub(crate) struct Command {
     pub(crate) on_whole_cache: Option<WideHandler>,
     /// Whether uses on different fields of one hash may run in any order.
     pub(crate) by_field: bool,
+    /// Whether it may touch a key that `keys` does not find.
+    pub(crate) may_stray: bool,
 }
 
 /// Which of a command's arguments are keys.
@@ -47,6 +48,10 @@ pub(crate) enum Keys {
     Every(usize),
     /// One in each group of size `step`, after the count that is at `at`.
     Counted { at: usize, step: usize },
+    /// The first, and those after the count that follows it.
+    StoredAndCounted,
+    /// The second, if there is one.
+    AfterSubcommand,
 }
 
 #[derive(Clone, Copy)]
@@ -82,7 +87,7 @@ pub(crate) enum Control {
 }
 
 use Control::*;
-use Keys::{Counted, Every, First};
+use Keys::{AfterSubcommand, Counted, Every, First, StoredAndCounted};
 use OnCache::Entries;
 use Run::{Keyed, Wide};
 
@@ -92,6 +97,7 @@ macro_rules! boxed {
     };
 }
 
+const COUNTED: Keys = Counted { at: 0, step: 1 };
 const SCRIPT_KEYS: Keys = Counted { at: 1, step: 1 };
 
 pub(crate) static COMMANDS: &[Command] = &[
@@ -130,7 +136,7 @@ pub(crate) static COMMANDS: &[Command] = &[
         .on_cache(OnCache::Wide(boxed!(all_partitions::hgetall))),
     read("hkeys", 2, Keyed(hashes::hkeys)).on_cache(OnCache::Wide(boxed!(all_partitions::hkeys))),
     read("hvals", 2, Keyed(hashes::hvals)).on_cache(OnCache::Wide(boxed!(all_partitions::hvals))),
-    read("hrandfield", -2, Keyed(hashes::hrandfield))
+    read("hrandfield", -2, Keyed(sample::hrandfield))
         .on_cache(OnCache::Wide(boxed!(all_partitions::hrandfield))),
     read("hscan", -3, Keyed(hashes::hscan)).on_cache(OnCache::Wide(boxed!(all_partitions::hscan))),
     write("hset", -4, Keyed(hashes::hset))
@@ -143,6 +149,74 @@ pub(crate) static COMMANDS: &[Command] = &[
     write("hincrby", 4, Keyed(hashes::hincrby)).on_cache(Entries(strings::incrby, First(1))),
     write("hincrbyfloat", 4, Keyed(hashes::hincrbyfloat))
         .on_cache(Entries(strings::incrbyfloat, First(1))),
+    write("sadd", -3, Keyed(sets::sadd)),
+    write("srem", -3, Keyed(sets::srem)),
+    read("scard", 2, Keyed(sets::scard)),
+    read("sismember", 3, Keyed(sets::sismember)),
+    read("smismember", -3, Keyed(sets::smismember)),
+    read("smembers", 2, Keyed(sets::smembers)),
+    write("spop", -2, Keyed(sets::spop)),
+    write("smove", 4, Keyed(sets::smove)).keys(First(2)),
+    read("sscan", -3, Keyed(sets::sscan)),
+    read("srandmember", -2, Keyed(sample::srandmember)),
+    read("sunion", -2, Keyed(combine::sunion)).keys(Every(1)),
+    read("sinter", -2, Keyed(combine::sinter)).keys(Every(1)),
+    read("sdiff", -2, Keyed(combine::sdiff)).keys(Every(1)),
+    write("sunionstore", -3, Keyed(combine::sunionstore)).keys(Every(1)),
+    write("sinterstore", -3, Keyed(combine::sinterstore)).keys(Every(1)),
+    write("sdiffstore", -3, Keyed(combine::sdiffstore)).keys(Every(1)),
+    read("sintercard", -3, Keyed(combine::sintercard)).keys(COUNTED),
+    write("zadd", -4, Keyed(sorted_sets::zadd)),
+    write("zincrby", 4, Keyed(sorted_sets::zincrby)),
+    write("zrem", -3, Keyed(sorted_sets::zrem)),
+    read("zcard", 2, Keyed(sorted_sets::zcard)),
+    read("zscore", 3, Keyed(sorted_sets::zscore)),
+    read("zmscore", -3, Keyed(sorted_sets::zmscore)),
+    read("zrank", -3, Keyed(sorted_sets::zrank)),
+    read("zrevrank", -3, Keyed(sorted_sets::zrevrank)),
+    write("zpopmin", -2, Keyed(sorted_sets::zpopmin)),
+    write("zpopmax", -2, Keyed(sorted_sets::zpopmax)),
+    write("zmpop", -4, Keyed(sorted_sets::zmpop)).keys(COUNTED),
+    read("zscan", -3, Keyed(sorted_sets::zscan)),
+    read("zrandmember", -2, Keyed(sample::zrandmember)),
+    read("zrange", -4, Keyed(ranges::zrange)),
+    read("zrevrange", -4, Keyed(ranges::zrevrange)),
+    read("zrangebyscore", -4, Keyed(ranges::zrangebyscore)),
+    read("zrevrangebyscore", -4, Keyed(ranges::zrevrangebyscore)),
+    read("zrangebylex", -4, Keyed(ranges::zrangebylex)),
+    read("zrevrangebylex", -4, Keyed(ranges::zrevrangebylex)),
+    write("zrangestore", -5, Keyed(ranges::zrangestore)).keys(First(2)),
+    read("zcount", 4, Keyed(ranges::zcount)),
+    read("zlexcount", 4, Keyed(ranges::zlexcount)),
+    write("zremrangebyrank", 4, Keyed(ranges::zremrangebyrank)),
+    write("zremrangebyscore", 4, Keyed(ranges::zremrangebyscore)),
+    write("zremrangebylex", 4, Keyed(ranges::zremrangebylex)),
+    read("zunion", -3, Keyed(combine::zunion)).keys(COUNTED),
+    read("zinter", -3, Keyed(combine::zinter)).keys(COUNTED),
+    read("zdiff", -3, Keyed(combine::zdiff)).keys(COUNTED),
+    write("zunionstore", -4, Keyed(combine::zunionstore)).keys(StoredAndCounted),
+    write("zinterstore", -4, Keyed(combine::zinterstore)).keys(StoredAndCounted),
+    write("zdiffstore", -4, Keyed(combine::zdiffstore)).keys(StoredAndCounted),
+    read("zintercard", -3, Keyed(combine::zintercard)).keys(COUNTED),
+    write("lpush", -3, Keyed(lists::lpush)),
+    write("rpush", -3, Keyed(lists::rpush)),
+    write("lpushx", -3, Keyed(lists::lpushx)),
+    write("rpushx", -3, Keyed(lists::rpushx)),
+    write("lpop", -2, Keyed(lists::lpop)),
+    write("rpop", -2, Keyed(lists::rpop)),
+    write("lmpop", -4, Keyed(lists::lmpop)).keys(COUNTED),
+    read("llen", 2, Keyed(lists::llen)),
+    read("lrange", 4, Keyed(lists::lrange)),
+    read("lindex", 3, Keyed(lists::lindex)),
+    write("lset", 4, Keyed(lists::lset)),
+    write("linsert", 5, Keyed(lists::linsert)),
+    write("ltrim", 4, Keyed(lists::ltrim)),
+    write("lrem", 4, Keyed(lists::lrem)),
+    read("lpos", -3, Keyed(lists::lpos)),
+    write("lmove", 5, Keyed(lists::lmove)).keys(First(2)),
+    write("rpoplpush", 3, Keyed(lists::rpoplpush)).keys(First(2)),
+    write("sort", -2, Keyed(sort::sort)).may_stray(),
+    read("sort_ro", -2, Keyed(sort::sort_ro)).may_stray(),
     write("del", -2, Keyed(keys::del)).keys(Every(1)).on_whole_cache(boxed!(all_partitions::del)),
     write("unlink", -2, Keyed(keys::del))
         .keys(Every(1))
@@ -152,20 +226,23 @@ pub(crate) static COMMANDS: &[Command] = &[
         .on_whole_cache(boxed!(all_partitions::exists)),
     read("touch", -2, Keyed(keys::touch)).keys(Every(1)),
     read("type", 2, Keyed(keys::kind)).on_whole_cache(boxed!(all_partitions::kind)),
-    write("rename", 3, Keyed(keys::rename)).keys(First(2)),
-    write("renamenx", 3, Keyed(keys::renamenx)).keys(First(2)),
-    write("move", 3, Keyed(keys::transfer)),
-    write("expire", -3, Keyed(keys::expire)),
-    write("pexpire", -3, Keyed(keys::pexpire)),
-    write("expireat", -3, Keyed(keys::expireat)),
-    write("pexpireat", -3, Keyed(keys::pexpireat)),
-    write("persist", 2, Keyed(keys::persist)),
-    read("ttl", 2, Keyed(keys::ttl)),
-    read("pttl", 2, Keyed(keys::pttl)),
-    read("expiretime", 2, Keyed(keys::expiretime)),
-    read("pexpiretime", 2, Keyed(keys::pexpiretime)),
+    write("rename", 3, Keyed(relocate::rename)).keys(First(2)),
+    write("renamenx", 3, Keyed(relocate::renamenx)).keys(First(2)),
+    write("move", 3, Keyed(relocate::transfer)).may_stray(),
+    write("copy", -3, Keyed(relocate::copy)).keys(First(2)).may_stray(),
+    read("memory", -2, Keyed(keys::memory)).keys(AfterSubcommand),
+    write("expire", -3, Keyed(lifetimes::expire)),
+    write("pexpire", -3, Keyed(lifetimes::pexpire)),
+    write("expireat", -3, Keyed(lifetimes::expireat)),
+    write("pexpireat", -3, Keyed(lifetimes::pexpireat)),
+    write("persist", 2, Keyed(lifetimes::persist)),
+    read("ttl", 2, Keyed(lifetimes::ttl)),
+    read("pttl", 2, Keyed(lifetimes::pttl)),
+    read("expiretime", 2, Keyed(lifetimes::expiretime)),
+    read("pexpiretime", 2, Keyed(lifetimes::pexpiretime)),
     keyless("scan", -2, Wide(boxed!(all_partitions::scan))),
     keyless("keys", 2, Wide(boxed!(all_partitions::keys))),
+    keyless("randomkey", 1, Wide(boxed!(all_partitions::randomkey))),
     keyless("dbsize", 1, Wide(boxed!(all_partitions::dbsize))),
     write("flushdb", -1, Wide(boxed!(all_partitions::flushdb))).keys(First(0)),
     write("flushall", -1, Wide(boxed!(all_partitions::flushall))).keys(First(0)),
@@ -207,6 +284,7 @@ const fn read(name: &'static str, arity: i64, run: Run) -> Command {
         on_cache: None,
         on_whole_cache: None,
         by_field: false,
+        may_stray: false,
     }
 }
 
@@ -237,6 +315,10 @@ impl Command {
 
     const fn by_field(self) -> Self {
         Self { by_field: true, ..self }
+    }
+
+    const fn may_stray(self) -> Self {
+        Self { may_stray: true, ..self }
     }
 
     pub(crate) fn named(name: &[u8]) -> Option<&'static Self> {
@@ -270,16 +352,19 @@ fn unknown(Request { name, args }: &Request) -> CommandError {
 
 impl Keys {
     /// Where the keys are among `args`. There are none if their count is wrong.
-    pub(crate) fn places(self, args: &[Bytes]) -> StepBy<Range<usize>> {
-        let (places, step) = match self {
-            First(count) => (0..count, 1),
-            Every(step) => (0..args.len(), step),
-            Counted { at, step } => {
-                let count = parse_integer(&args[at]).and_then(|count| usize::try_from(count).ok());
-                (at + 1..count.unwrap_or(0).saturating_mul(step).saturating_add(at + 1), step)
-            }
+    pub(crate) fn places(self, args: &[Bytes]) -> impl ExactSizeIterator<Item = usize> + use<> {
+        let counted = |at: usize| parse_integer(&args[at]).and_then(|it| usize::try_from(it).ok());
+        // Between its first key and its second, it passes over `gap` more words.
+        let (first, count, step, gap) = match self {
+            First(count) => (0, count, 1, 0),
+            Every(step) => (0, args.len().div_ceil(step), step, 0),
+            Counted { at, step } => (at + 1, counted(at).unwrap_or(0), step, 0),
+            StoredAndCounted => (0, counted(1).map_or(0, |count| count + 1), 1, 1),
+            AfterSubcommand => (1, 1, 1, 0),
         };
-        if places.end <= args.len() { places } else { 0..0 }.step_by(step)
+        let end = count.saturating_mul(step).saturating_add(first + gap);
+        let fits = end <= args.len() || matches!(self, Every(_));
+        (0..if fits { count } else { 0 }).map(move |nth| first + nth * step + gap * nth.min(1))
     }
 
     pub(crate) fn among(self, args: &[Bytes]) -> impl ExactSizeIterator<Item = &Bytes> {

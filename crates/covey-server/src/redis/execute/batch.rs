@@ -166,7 +166,7 @@ impl Batch {
             if let Item::Work(Work::Keyed(keyed)) = item {
                 let plan = keyed.plan(Scope::Within(&executor.txn));
                 if !executor.is_stepwise
-                    && !plan.as_ref().is_ok_and(|it| it.is_chain() || it.reads_all())
+                    && !plan.as_ref().is_ok_and(|it| it.is_chain() || it.may_take_pages())
                 {
                     replies.gather(&keyed.args, plan, self.watched.as_ref());
                     continue;

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use covey::raw::{
-    Action, Content, Effect, Effects, Mode, Query, Reply, Step, Steps, Transaction, cache_of,
+    Content, Effect, Effects, Mode, Packed, Query, Reply, Selection, Step, Steps, Tell,
+    Transaction, cache_of,
 };
 
-use super::plan::{Finish, Plan, Scope, effects_of, read};
+use super::plan::{Finish, Plan, Scope, effects_of, long_read, read};
 use super::survey::{Staged, Survey};
 use super::work::Work;
 use crate::redis::error::{CommandError, Outcome};
@@ -57,7 +58,7 @@ impl Executor {
 
     pub(crate) async fn follow(&mut self, mut plan: Plan, args: &[Bytes]) -> Outcome {
         loop {
-            let effects = if self.is_stepwise || plan.reads_all() {
+            let effects = if self.is_stepwise || plan.may_take_pages() {
                 Box::pin(self.one_by_one(plan.steps)).await?
             } else {
                 self.evaluate(plan.steps).await?
@@ -86,9 +87,9 @@ impl Executor {
     async fn one_by_one(&mut self, steps: Steps) -> Outcome<Effects> {
         let (mut effects, mut size) = (Effects::new(), 0);
         for step in steps {
-            let effect = match step.action {
-                Action::Read(Query::All) => self.read_pages(&step.key).await?,
-                _ => self.evaluate_one(step).await?,
+            let effect = match long_read(&step) {
+                Some(selection) => self.read_pages(&step.key, selection).await?,
+                None => self.evaluate_one(step).await?,
             };
             size += effect.size();
             CommandError::check_room(self.txn.caller(), size)?;
@@ -101,23 +102,27 @@ impl Executor {
         Ok(self.evaluate([step].into()).await?.pop().unwrap_or_default())
     }
 
-    /// A hash with all its fields, however many pages they take.
-    async fn read_pages(&mut self, key: &Bytes) -> Outcome<Effect> {
-        let (mut all, mut from, mut size) = (Vec::new(), 0, 0);
+    /// The selected elements, however many pages they take. The key's lock keeps them still.
+    async fn read_pages(&mut self, key: &Bytes, selection: &Selection) -> Outcome<Effect> {
+        let (mut rest, mut pages, mut size) =
+            (Selection { tell: Tell::Page, ..selection.clone() }, Vec::new(), 0);
         loop {
-            let mut page =
-                self.evaluate_one(read(key, Query::Page { cursor: from, limit: u32::MAX })).await?;
+            let mut page = self.evaluate_one(read(key, Query::Select(rest.clone().into()))).await?;
             size += page.size();
             CommandError::check_room(self.txn.caller(), size)?;
-            let Some(Content::Hash { fields, cursor, .. }) =
-                page.found.as_mut().map(|it| &mut it.content)
+            let Some(Content::Collection(found)) = page.found.as_mut().map(|it| &mut it.content)
             else {
                 return Ok(page);
             };
-            all.append(fields);
-            from = *cursor;
-            if from == 0 {
-                *fields = all;
+            let count = found.elements.len() as u64;
+            if count < found.selected {
+                (rest.offset, rest.limit) = (rest.offset + count, rest.limit - count);
+                pages.push(std::mem::take(&mut found.elements));
+            } else if pages.is_empty() {
+                return Ok(page);
+            } else {
+                pages.push(std::mem::take(&mut found.elements));
+                found.elements = Packed::concat(&pages);
                 return Ok(page);
             }
         }

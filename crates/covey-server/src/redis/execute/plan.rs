@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use covey::raw::{Action, Effect, Effects, Op, Query, Raw, Reply, Skip, Step, Steps, Transaction};
+use covey::raw::{
+    Action, Effect, Effects, Op, Query, Raw, Reply, Selection, Skip, Step, Steps, Tell, Transaction,
+};
 use smallvec::smallvec;
 
 use crate::redis::error::{CommandError, Outcome};
@@ -44,18 +46,28 @@ pub(crate) struct Plan {
 
 /// What follows a plan's steps. Each function is given the command's arguments again.
 pub(crate) enum Finish {
-    /// The reply does not depend on any key.
+    /// The reply does not depend on the steps.
     Reply(Box<Value>),
     /// Formats the one step's effect. If the key's value did not suit the step, that is the error.
     One(fn(Scope, &[Bytes], Effect) -> Outcome),
     All(fn(&[Bytes], Effects) -> Outcome),
     /// Makes further steps, which run under the same locks.
-    Next(fn(Scope, &[Bytes], Effects) -> Outcome<Plan>),
+    Next(Box<Next>),
 }
+
+type Next = dyn FnOnce(Scope, &[Bytes], Effects) -> Outcome<Plan> + Send;
 
 impl Plan {
     pub(crate) fn reply(reply: impl Into<Value>) -> Outcome<Self> {
-        Ok(Self { steps: Steps::new(), finish: Finish::Reply(Box::new(reply.into())) })
+        Self::then_reply([], reply)
+    }
+
+    /// For the last steps of a chain, which are known to suit their keys.
+    pub(crate) fn then_reply(
+        steps: impl IntoIterator<Item = Step>,
+        reply: impl Into<Value>,
+    ) -> Outcome<Self> {
+        Ok(Self::new(steps, Finish::Reply(Box::new(reply.into()))))
     }
 
     pub(crate) fn one(step: Step, format: fn(Scope, &[Bytes], Effect) -> Outcome) -> Outcome<Self> {
@@ -71,9 +83,9 @@ impl Plan {
 
     pub(crate) fn chain(
         steps: impl IntoIterator<Item = Step>,
-        next: fn(Scope, &[Bytes], Effects) -> Outcome<Self>,
+        next: impl FnOnce(Scope, &[Bytes], Effects) -> Outcome<Self> + Send + 'static,
     ) -> Outcome<Self> {
-        Ok(Self::new(steps, Finish::Next(next)))
+        Ok(Self::new(steps, Finish::Next(Box::new(next))))
     }
 
     /// A command that fails does not stop the others of its transaction, so every step is optional.
@@ -88,9 +100,9 @@ impl Plan {
         matches!(self.finish, Finish::Next(_))
     }
 
-    /// Whether it reads all of a hash, which may take several pages.
-    pub(crate) fn reads_all(&self) -> bool {
-        self.steps.iter().any(|step| matches!(step.action, Action::Read(Query::All)))
+    /// Whether it reads so much of a collection that it may take several pages.
+    pub(crate) fn may_take_pages(&self) -> bool {
+        self.steps.iter().any(|step| long_read(step).is_some())
     }
 }
 
@@ -103,6 +115,17 @@ impl Finish {
             Self::Next(_) => Err(CommandError::UNEXPECTED),
         }
     }
+}
+
+/// What a step selects, if that may be more than a page.
+pub(crate) fn long_read(step: &Step) -> Option<&Selection> {
+    let Action::Read(Query::Select(selection)) = &step.action else { return None };
+    (selection.tell == Tell::Elements && selection.limit > 1).then_some(selection)
+}
+
+/// The effects of `N` steps.
+pub(crate) fn effects<const N: usize>(effects: Effects) -> Outcome<[Effect; N]> {
+    effects.into_vec().try_into().map_err(|_| CommandError::UNEXPECTED)
 }
 
 /// Fails if the key's value did not suit the step.

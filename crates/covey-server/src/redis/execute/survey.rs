@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use covey::Error;
-use covey::raw::{Content, Database, Listed, Op, PARTITIONS, PartitionId, Raw, Reply, covers};
+use covey::raw::{
+    Content, Database, FINE_BITS, Listed, Op, PARTITIONS, PartitionId, Raw, Reply, covers,
+};
 use indexmap::IndexMap;
 
 use crate::redis::error::{CommandError, Outcome};
@@ -19,8 +21,11 @@ const PAGE: u32 = 1_000;
 /// A page ends once it has this many bytes.
 const PAGE_BYTES: usize = 16 << 20;
 
-/// Or once it has taken this long.
+/// Or, within a large partition, once it has taken this long.
 const PAGE_TIME: Duration = Duration::from_millis(250);
+
+/// One more than the fine bits of a partition's cursor can hold.
+const FINE: u64 = 1 << FINE_BITS;
 
 const TOO_SLOW: CommandError = CommandError::aborted(
     "ERR there are too many entries to list within `cluster.timeout`; use SCAN or HSCAN",
@@ -37,8 +42,10 @@ pub(crate) struct Staged(IndexMap<Bytes, (bool, Option<Listed>), ahash::RandomSt
 impl Staged {
     pub(crate) fn note(&mut self, key: Bytes, existed: bool, content: Option<Content>) {
         let listed = content.map(|content| match content {
-            Content::Plain { value, .. } => Listed { key: key.clone(), hash: false, value },
-            Content::Hash { .. } => Listed { key: key.clone(), hash: true, value: None },
+            Content::Plain { value, .. } => Listed { key: key.clone(), kind: None, value },
+            Content::Collection(it) => {
+                Listed { key: key.clone(), kind: Some(it.kind), value: None }
+            }
         });
         self.0.entry(key).or_insert((existed, None)).1 = listed;
     }
@@ -112,7 +119,8 @@ fn total(counts: &[Result<Reply, Error>], is_write: bool) -> Outcome<u64> {
 
 /// A listing of the entries whose keys start with `prefix`.
 ///
-/// Its cursor is a partition's own cursor times [`PARTITIONS`], plus that partition.
+/// Its cursor is a partition's own cursor, with the partition in place of the fine bits. So it fits in
+/// a double, in which some clients keep it, and a page ends only where those bits are 0.
 pub(crate) struct Search {
     pub(crate) prefix: Bytes,
     pub(crate) values: bool,
@@ -127,18 +135,23 @@ impl Search {
         cursor: u64,
         count: u32,
     ) -> Outcome<(Vec<Listed>, u64)> {
-        let partitions = u64::from(PARTITIONS);
-        let (mut next, mut within) = ((cursor % partitions) as u16, cursor / partitions);
+        const { assert!(PARTITIONS as u64 <= FINE) };
+        let (mut next, mut within) = ((cursor % FINE) as u16, cursor - cursor % FINE);
         let (mut found, mut size, mut width) = (Vec::new(), 0, 1);
         let is_enough = |found: &Vec<_>, size| found.len() >= count as usize || size > PAGE_BYTES;
         let deadline = Instant::now() + PAGE_TIME;
-        while next < PARTITIONS && !is_enough(&found, size) && Instant::now() < deadline {
+        let is_late = |within| within != 0 && deadline <= Instant::now();
+        while next < PARTITIONS {
+            let is_over = is_enough(&found, size) || is_late(within);
+            if is_over && within % FINE == 0 {
+                break;
+            }
             let calls = Vec::from_iter((next..PARTITIONS.min(next + width)).map(|id| {
                 raw.call(Op::Scan {
                     partition: PartitionId(id),
                     prefix: self.prefix.clone(),
                     cursor: if id == next { within } else { 0 },
-                    limit: count,
+                    limit: if is_over { 1 } else { count },
                     values: self.values,
                 })
             }));
@@ -170,7 +183,7 @@ impl Search {
                 found.extend(staged.under(&self.prefix).filter_map(|(_, listed)| listed.clone()));
             }
         }
-        Ok((found, within * partitions + u64::from(next % PARTITIONS)))
+        Ok((found, within + u64::from(next % PARTITIONS)))
     }
 
     /// Lists each `wanted` entry once, or fails at the deadline.

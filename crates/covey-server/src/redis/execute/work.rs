@@ -2,10 +2,10 @@
 //! in for a hash.
 
 use bytes::Bytes;
-use covey::raw::{Content, Database, Op, Query, Raw, Reply};
+use covey::raw::{Database, Kind, Op, Query, Raw, Reply};
 
 use super::plan::{Handler, Plan, Scope, is_cache};
-use crate::redis::commands::hashes;
+use crate::redis::commands::collections::hashes;
 use crate::redis::commands::table::{Command, Keys, OnCache, Run, WideHandler};
 use crate::redis::error::{CommandError, Outcome, quote};
 use crate::redis::resp::request::Args;
@@ -38,8 +38,8 @@ impl Keyed {
     ) -> Self {
         command.keys.places(&args).for_each(|at| database.qualify(&mut args[at]));
         let one_field = command.by_field && args.len() <= 3;
-        let may_stray = command.name == "move";
-        Self { handler, one_field, may_stray, args, keys: command.keys, writes: command.writes }
+        let Command { keys, writes, may_stray, .. } = *command;
+        Self { handler, one_field, may_stray, args, keys, writes }
     }
 
     pub(crate) fn keys(&self) -> impl ExactSizeIterator<Item = &Bytes> {
@@ -141,7 +141,7 @@ impl Caches {
                 return Work::new(raw, database, command, args);
             }
             let Reply::Entry(lookup) = reply else { return Err(CommandError::instead(&reply)) };
-            if lookup.found.is_some_and(|found| matches!(found.content, Content::Hash { .. })) {
+            if lookup.found.is_some_and(|found| found.content.kind() == Some(Kind::Hash)) {
                 return Err(hidden(name));
             }
             self.vetted.insert(Bytes::copy_from_slice(name));

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use covey::raw::Glob;
+use covey::raw::{Glob, Kind};
 use smallvec::SmallVec;
 
 use crate::redis::error::{CommandError, NOT_AN_INTEGER, Outcome, SYNTAX};
@@ -34,6 +34,19 @@ pub(crate) fn parse_integer(text: &[u8]) -> Option<i64> {
 
 pub(crate) fn integer(text: &[u8]) -> Outcome<i64> {
     parse_integer(text).ok_or(NOT_AN_INTEGER)
+}
+
+/// A number of at least `least`. Any other word is refused with `why`.
+pub(crate) fn at_least(least: i64, text: &[u8], why: &str) -> Outcome<u64> {
+    let number = parse_integer(text).filter(|&number| number >= least);
+    number.map(|number| number as u64).ok_or_else(|| CommandError::err(why))
+}
+
+/// A decimal number that a double can hold, or an infinity.
+pub(crate) fn double(text: &[u8]) -> Option<f64> {
+    let number: f64 = str::from_utf8(text).ok()?.parse().ok()?;
+    (number.is_finite() || (number.is_infinite() && !text.iter().any(u8::is_ascii_digit)))
+        .then_some(number)
 }
 
 /// A number as a counter stores it.
@@ -104,21 +117,21 @@ pub(crate) fn scan_cursor(text: &[u8]) -> Outcome<u64> {
     cursor.ok_or(CommandError::refused("ERR invalid cursor"))
 }
 
-/// The cursor and options of `SCAN` or `HSCAN`.
+/// The cursor and options of `SCAN`, or of a scan of one collection.
 pub(crate) struct ScanOptions {
     pub(crate) cursor: u64,
     pub(crate) count: u32,
     pub(crate) pattern: Glob,
     /// `TYPE`, which only `SCAN` has.
     pub(crate) kind: Option<Bytes>,
-    /// Whether `HSCAN` lists values.
+    /// Whether it lists values or scores.
     pub(crate) values: bool,
 }
 
 impl ScanOptions {
-    pub(crate) fn parse(cursor: u64, args: &[Bytes], of_hash: bool) -> Outcome<Self> {
-        let mut options =
-            Self { cursor, count: 10, pattern: Glob::new(b"*"), kind: None, values: of_hash };
+    pub(crate) fn parse(cursor: u64, args: &[Bytes], of: Option<Kind>) -> Outcome<Self> {
+        let values = matches!(of, Some(Kind::Hash | Kind::SortedSet));
+        let mut options = Self { cursor, count: 10, pattern: Glob::new(b"*"), kind: None, values };
         let mut rest = args.iter();
         while let Some(option) = rest.next() {
             let mut value = || rest.next().ok_or(SYNTAX);
@@ -128,8 +141,12 @@ impl ScanOptions {
                     count @ 1.. => options.count = count.min(100_000) as u32,
                     _ => return Err(SYNTAX),
                 },
-                b"type" if !of_hash => options.kind = Some(value()?.clone()),
-                b"novalues" if of_hash => options.values = false,
+                b"type" if of.is_none() => options.kind = Some(value()?.clone()),
+                b"novalues" if of == Some(Kind::Hash) => options.values = false,
+                b"noscores" if of == Some(Kind::SortedSet) => options.values = false,
+                b"noscores" => {
+                    return Err(CommandError::err("NOSCORES option can only be used in ZSCAN"));
+                }
                 b"novalues" => {
                     return Err(CommandError::err("NOVALUES option can only be used in HSCAN"));
                 }

@@ -281,7 +281,7 @@ impl Pipeline {
     }
 
     fn answered(&self, keyed: Keyed, finish: Finish, answer: Result<Reply, Error>) -> State {
-        // A transaction can read a hash page by page.
+        // A transaction can read a collection page by page.
         if !keyed.writes && matches!(answer, Err(Error::ValueTooLarge { .. })) {
             return self.as_batch(keyed);
         }

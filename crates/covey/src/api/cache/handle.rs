@@ -192,7 +192,7 @@ impl Attempt {
 pub(super) fn plain_value(found: Found) -> Result<Bytes, Error> {
     match found.content {
         Content::Plain { value, .. } => value.ok_or_else(wrong_reply),
-        Content::Hash { .. } => Err(Error::WrongKind),
+        Content::Collection(_) => Err(Error::WrongKind),
     }
 }
 

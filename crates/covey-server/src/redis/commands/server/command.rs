@@ -35,14 +35,15 @@ pub(crate) fn describe(args: &[Bytes]) -> Outcome {
 
 fn entry(command: &Command) -> Value {
     let (first, last, step) = match command.keys {
-        Keys::First(0) | Keys::Counted { .. } => (0, 0, 0),
+        Keys::First(0) | Keys::Counted { .. } | Keys::AfterSubcommand => (0, 0, 0),
+        Keys::StoredAndCounted => (1, 1, 1),
         Keys::First(count) => (1, count as i64, 1),
         Keys::Every(step) => (1, -1, step as i64),
     };
     let flags = [
         ("write", command.writes),
         ("readonly", !command.writes && command.keys != Keys::First(0)),
-        ("movablekeys", matches!(command.keys, Keys::Counted { .. })),
+        ("movablekeys", matches!(command.keys, Keys::Counted { .. } | Keys::StoredAndCounted)),
     ];
     let flags = flags.into_iter().filter(|(_, set)| *set).map(|(flag, _)| Value::status(flag));
     let mut entry = vec![command.name.into(), command.arity.into(), Value::Set(flags.collect())];

@@ -4,23 +4,8 @@ use crate::redis::error::CommandError;
 use crate::redis::resp::argument::lower;
 
 const FAMILIES: &[(&str, &str)] = &[
-    (
-        "lists",
-        "blmove blmpop blpop brpop brpoplpush lindex linsert llen lmove lmpop lpop lpos lpush \
-         lpushx lrange lrem lset ltrim rpop rpoplpush rpush rpushx sort sort_ro",
-    ),
-    (
-        "sets",
-        "sadd scard sdiff sdiffstore sinter sintercard sinterstore sismember smembers smismember \
-         smove spop srandmember srem sscan sunion sunionstore",
-    ),
-    (
-        "sorted sets",
-        "bzmpop bzpopmax bzpopmin zadd zcard zcount zdiff zdiffstore zincrby zinter zintercard \
-         zinterstore zlexcount zmpop zmscore zpopmax zpopmin zrandmember zrange zrangebylex \
-         zrangebyscore zrangestore zrank zrem zremrangebylex zremrangebyrank zremrangebyscore \
-         zrevrange zrevrangebylex zrevrangebyscore zrevrank zscan zscore zunion zunionstore",
-    ),
+    ("blocking pops", "blmove blmpop blpop brpop brpoplpush bzmpop bzpopmax bzpopmin"),
+    ("geographic indexes", "geoadd geodist geohash geopos georadius geosearch geosearchstore"),
     (
         "streams",
         "xack xadd xautoclaim xclaim xdel xgroup xinfo xlen xpending xrange xread xreadgroup \
