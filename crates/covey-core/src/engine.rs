@@ -114,7 +114,7 @@ impl<W: Waiter> Engine<W> {
                 self.control.receive(now, link, *message);
                 self.publish(now);
                 // Calls are taken from the moment at which the status says that they are.
-                if self.data.is_refusing() {
+                if self.data.shards.is_refusing() {
                     self.publish_availability(now);
                 }
             }

@@ -1,7 +1,7 @@
 //! What the core needs from the program around it, and what it tells that program.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -14,6 +14,7 @@ use crate::protocol::call::transaction::{Grant, Mode, TxnId};
 use crate::protocol::id::NodeId;
 use crate::protocol::settings::ClusterSettings;
 use crate::protocol::view::{Profile, View};
+use crate::signal::{Receiver, Signal};
 use crate::store::garbage::Garbage;
 use crate::time::Instant;
 
@@ -157,6 +158,7 @@ pub enum Notice {
 pub(crate) struct Notices {
     any: AtomicBool,
     queue: Mutex<Vec<Notice>>,
+    pub(crate) signals: OnceLock<Receiver>,
 }
 
 impl Notices {
@@ -168,10 +170,21 @@ impl Notices {
         self.any.store(true, Ordering::Release);
     }
 
-    pub(crate) fn offer(&self, notice: Notice) -> bool {
+    pub(crate) fn signal(&self, signal: Signal) {
+        if let Some(receive) = self.signals.get() {
+            receive(signal);
+        }
+    }
+
+    /// Tells whether there was room for it.
+    pub(crate) fn offer(&self, event: Event) -> bool {
+        if let Some(receive) = self.signals.get() {
+            receive(Signal::Event(event));
+            return true;
+        }
         let room = self.queue.lock().len() < Self::MAX_EVENTS;
         if room {
-            self.push(notice);
+            self.push(Notice::Event(event));
         }
         room
     }

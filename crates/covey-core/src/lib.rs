@@ -17,6 +17,7 @@ mod link;
 mod partition;
 mod prefetch;
 mod protocol;
+mod signal;
 mod store;
 mod time;
 
@@ -27,7 +28,7 @@ pub use crate::control::consensus::paxos::{Acceptor, Round};
 pub use crate::control::consensus::quorum::{Electorate, Grants};
 pub use crate::coordinator::{Caller, Transaction, atomically};
 pub use crate::data::api::Shards;
-pub use crate::data::health::Health;
+pub use crate::data::health::{Health, Keyspace};
 pub use crate::data::prefetch::{PREFETCH_BATCH, Upcoming};
 pub use crate::engine::Engine;
 pub use crate::host::{
@@ -36,6 +37,7 @@ pub use crate::host::{
 pub use crate::link::{Link, Remote, Wire};
 pub use crate::partition::evaluate::float::Float;
 pub use crate::partition::evaluate::select::{MAX_PICKED, PAGE_ELEMENTS};
+pub use crate::partition::trackers::MAX_PREFIXES;
 pub use crate::protocol::call::access::Access;
 pub use crate::protocol::call::elements::{
     FieldAction, ListAction, Pick, Scoring, Selection, Tell,
@@ -43,7 +45,7 @@ pub use crate::protocol::call::elements::{
 pub use crate::protocol::call::error::Error;
 pub use crate::protocol::call::op::{LOAD_LEASE, MAX_KEY, Op};
 pub use crate::protocol::call::reply::{
-    Content, Effect, Effects, Elements, Event, EventKind, Found, Listed, Lookup, Reply, Skip,
+    Content, Effect, Effects, Elements, Event, EventKind, EventKinds, Found, Listed, Lookup, Reply, Skip,
 };
 pub use crate::protocol::call::step::{Action, Condition, Life, Limit, Query, Step, Steps, Ticket};
 pub use crate::protocol::call::transaction::{Decider, Grant, Mode, Part, TxnId, Verdict};
@@ -61,6 +63,7 @@ pub use crate::protocol::slot::{PARTITIONS, SLOTS, cache_of, partition_of, slot_
 pub use crate::protocol::view::disagreement::Disagreement;
 pub use crate::protocol::view::loss::{Cause, Loss};
 pub use crate::protocol::view::{Member, Nodes, Placement, Profile, Role, View};
+pub use crate::signal::{Invalidation, Signal};
 pub use crate::store::counters::{CacheStats, ClassStats};
 pub use crate::store::disk::saved::{Saved, SavedEntry, Saving};
 pub use crate::store::disk::{Charge, Disk, DiskJob, DiskSetup, Fetch};

@@ -16,7 +16,7 @@ use crate::host::{Notice, Setup, Waiter};
 use crate::link::Origin;
 use crate::protocol::call::error::Error;
 use crate::protocol::call::op::{MAX_KEY, Op};
-use crate::protocol::call::reply::{Event, EventKind, Reply};
+use crate::protocol::call::reply::{Event, EventKind, EventKinds, Reply};
 use crate::protocol::id::PartitionId;
 use crate::protocol::limits;
 use crate::protocol::message::Near;
@@ -35,6 +35,8 @@ pub struct Shards<W> {
     pub(super) owned: Box<[AtomicBool]>,
     /// Whether the availability has a refusal.
     pub(super) refusing: AtomicBool,
+    /// Whether the host still has posts to send.
+    pub(crate) lingers: AtomicBool,
     pub(super) max_value: AtomicU64,
     pub(super) largest_value: Arc<AtomicU64>,
     pub(super) hands: Hands,
@@ -57,6 +59,7 @@ impl<W: Waiter> Shards<W> {
             due: partitions().map(|_| SharedInstant::default()).collect(),
             owned: partitions().map(|_| AtomicBool::new(false)).collect(),
             refusing: AtomicBool::new(false),
+            lingers: AtomicBool::new(false),
             max_value: max_value.into(),
             largest_value: Arc::new(setup.settings.max_value.into()),
             hands: Hands::default(),
@@ -166,20 +169,17 @@ impl<W: Waiter> Shards<W> {
         self.common.asks.add(declaration)
     }
 
-    /// Starts or stops [`Notice::Event`]s for a cache, from every owner. This process's later
-    /// calls are covered. Past 4,096 caches, the only event is `Skipped`.
-    pub fn subscribe(&self, now: Instant, cache: &str, on: bool) {
-        let (shared, prefix) = (&self.common.shared, Bytes::from(format!("{cache}:")));
-        if !shared.subscribers.set(now, Origin::Local, prefix.clone(), on) {
-            return shared
-                .notices
-                .push(Notice::Event(Event { kind: EventKind::Skipped, key: prefix }));
+    /// Asks every owner for events of these `kinds`, in place of any that it asked for before, in a
+    /// cache or for every key. This process's later calls are covered. Past 4,096 caches, the only
+    /// event is `Skipped`.
+    pub fn subscribe(&self, now: Instant, cache: Option<&str>, kinds: EventKinds) {
+        let prefix = Bytes::from(cache.map(|cache| format!("{cache}:")).unwrap_or_default());
+        let shared = &self.common.shared;
+        if !shared.subscribers.set(now, Origin::Local, prefix.clone(), kinds) {
+            return shared.notices.push(Notice::Event(Event::new(EventKind::Skipped, prefix)));
         }
-        shared
-            .links
-            .read()
-            .values()
-            .for_each(|link| link.send(Near::Subscribe { prefix: prefix.clone(), on }));
+        let subscribe = || Near::Subscribe { prefix: prefix.clone(), kinds };
+        shared.links.read().values().for_each(|link| link.send(subscribe()));
     }
 
     /// Whether the cluster has a declaration of the cache called `name`.

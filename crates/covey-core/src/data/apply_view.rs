@@ -84,15 +84,11 @@ impl<W: Waiter> DataPlane<W> {
         }
     }
 
-    pub(crate) fn is_refusing(&self) -> bool {
-        self.shards.refusing.load(Relaxed)
-    }
-
     pub(crate) fn set_availability(&self, availability: Availability) {
         let published = &self.shards.common.availability;
         if *published.read() != availability {
             let refusing = availability.refusal.is_some();
-            if refusing != self.is_refusing() {
+            if refusing != self.shards.is_refusing() {
                 logging::refusal(availability.refusal.as_ref());
             }
             *published.write() = availability;

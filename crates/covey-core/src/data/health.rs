@@ -5,8 +5,10 @@ use std::sync::Arc;
 use super::api::Shards;
 use crate::host::{ControlStatus, Waiter};
 use crate::protocol::class::ByClass;
+use crate::protocol::database::DATABASES;
 use crate::protocol::id::{NodeId, PartitionId};
 use crate::protocol::view::View;
+use crate::store::Store;
 use crate::store::counters::{CacheStats, ClassStats};
 use crate::time::Instant;
 
@@ -35,7 +37,30 @@ pub struct Health {
     pub caches: Vec<CacheStats>,
 }
 
+/// The entries of one database that a node serves.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Keyspace {
+    /// How many there are.
+    pub keys: u64,
+    /// How many of them have a lifetime.
+    pub expiring: u64,
+}
+
 impl<W: Waiter> Shards<W> {
+    /// The entries that this node serves, by database.
+    pub fn keyspaces(&self) -> [Keyspace; DATABASES as usize] {
+        let mut all = [Keyspace::default(); _];
+        for shard in self.all.iter().map(|shard| shard.lock()) {
+            for (database, usage) in shard.partition.served().into_iter().flat_map(Store::usages) {
+                if let Some(keyspace) = all.get_mut(usize::from(database.number())) {
+                    keyspace.keys += usage.entries;
+                    keyspace.expiring += usage.expiring;
+                }
+            }
+        }
+        all
+    }
+
     /// The partitions whose calls this node would run at `now`.
     pub fn serving(&self, now: Instant) -> Vec<PartitionId> {
         let leased = now < self.common.shared.lease.get();

@@ -13,6 +13,7 @@ mod logging;
 pub(crate) mod prefetch;
 mod receive;
 mod shard;
+mod signals;
 mod tick;
 mod transactions;
 mod uses;
@@ -33,6 +34,7 @@ use crate::client::near::{NearCache, NearTable};
 use crate::host::{Notices, Setup, Waiter};
 use crate::link::Link;
 use crate::partition::subscribers::Subscribers;
+use crate::partition::trackers::Trackers;
 use crate::partition::transaction::errands::Errands;
 use crate::partition::{LocalView, Shared};
 use crate::protocol::change::CallerId;
@@ -93,6 +95,7 @@ impl<W: Waiter> DataPlane<W> {
             suspicion: setup.suspicion,
             links: RwLock::new(BTreeMap::new()),
             subscribers: Subscribers::default(),
+            trackers: Trackers::default(),
             notices: Notices::default(),
             errands: Errands::default(),
             jobs: OnceLock::new(),

@@ -6,8 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::DataPlane;
 use super::api::growth_by;
 use crate::client::calls::NewCall;
-use crate::host::{Notice, Waiter};
+use crate::host::Waiter;
 use crate::link::{Link, Origin};
+use crate::partition::trackers::MAX_PREFIXES;
 use crate::protocol::call::op::{MAX_KEY, Op};
 use crate::protocol::call::reply::{Event, EventKind};
 use crate::protocol::change::Change;
@@ -17,6 +18,7 @@ use crate::protocol::limits;
 use crate::protocol::message::{
     Answer, Heartbeat, JoinState, Message, Near, Replication, Request, Response,
 };
+use crate::signal::{Invalidation, Signal};
 use crate::time::{Instant, at_most};
 
 /// The other end has gone past a limit, so its link must be closed.
@@ -29,12 +31,13 @@ impl<W: Waiter> DataPlane<W> {
             return;
         }
         self.shared().links.write().insert(link.id(), link.clone());
-        let prefixes = self.shared().subscribers.local();
-        let any = !prefixes.is_empty();
-        prefixes.into_iter().for_each(|prefix| link.send(Near::Subscribe { prefix, on: true }));
-        if any {
-            link.send(Near::CatchUp);
+        let subscriptions = self.shared().subscribers.local();
+        let catch_up = (!subscriptions.is_empty()).then_some(Near::CatchUp);
+        subscriptions.into_iter().chain(catch_up).for_each(|message| link.send(message));
+        if let Some(prefixes) = &*self.shared().trackers.own.lock() {
+            link.send(Near::TrackPrefixes(prefixes.clone()));
         }
+        self.notices().signal(Signal::Linked(link.id()));
         self.relink(now, link);
     }
 
@@ -43,6 +46,9 @@ impl<W: Waiter> DataPlane<W> {
         let shared = self.shared();
         shared.links.write().remove(&link.id());
         shared.subscribers.forget(link);
+        if !link.id().is_client() {
+            shared.notices.signal(Signal::Unlinked(link.id()));
+        }
         if link.sent_events.load(Relaxed)
             || self.shards.view().is_some_and(|view| view.has(link.id()))
         {
@@ -169,12 +175,12 @@ impl<W: Waiter> DataPlane<W> {
                     .lock(partition)
                     .act(now, &self.shards.common, |it, cx| it.invalidated(cx, link, number));
             }
-            Near::Subscribe { prefix, on } => {
+            Near::Subscribe { prefix, kinds } => {
                 let allowed = link.remote.access.covers(&prefix) && prefix.len() <= MAX_KEY;
                 if !allowed {
                     // Its listener would otherwise take silence to mean that nothing happens.
-                    link.send(Near::Event(Event { kind: EventKind::Skipped, key: prefix }));
-                } else if !shared.subscribers.set(now, Origin::Remote(link.clone()), prefix, on) {
+                    link.send(Near::Event(Event::new(EventKind::Skipped, prefix)));
+                } else if !shared.subscribers.set(now, Origin::Remote(link.clone()), prefix, kinds) {
                     return Err(Misbehaved);
                 }
             }
@@ -189,7 +195,13 @@ impl<W: Waiter> DataPlane<W> {
                 if key.is_none() {
                     near.revoke(partition);
                 }
-                link.send(Near::Invalidated { partition, number });
+                if shared.trackers.is_on.load(Relaxed) {
+                    let (key, link) = (key.clone(), Some(link.clone()));
+                    let invalidation = Invalidation { partition, key, written, number, link };
+                    shared.notices.signal(Signal::Invalidation(invalidation));
+                } else {
+                    link.send(Near::Invalidated { partition, number });
+                }
                 if let Some(key) = key.filter(|_| had_copy && written) {
                     let mut shard = self.shards.lock(partition);
                     if shard.partition.catalog.of(&key).settings.refresh == Some(true) {
@@ -202,9 +214,12 @@ impl<W: Waiter> DataPlane<W> {
                     }
                 }
             }
+            Near::TrackPrefixes(prefixes) if prefixes.len() > MAX_PREFIXES => return Err(Misbehaved),
+            Near::TrackPrefixes(prefixes) => shared.trackers.set_prefixes(link, prefixes),
+            Near::Post(post) => shared.notices.signal(Signal::Post(link.id(), post)),
             Near::Event(event) => {
                 link.sent_events.store(true, Relaxed);
-                if !shared.notices.offer(Notice::Event(event)) {
+                if !shared.notices.offer(event) {
                     shared.subscribers.skip(false);
                 }
             }

@@ -21,9 +21,9 @@ const SLOW_REPORTS: Duration = Duration::from_secs(3);
 
 impl<W: Waiter> DataPlane<W> {
     /// Retries calls and ticks the partitions that are due. Gives their report for the next view,
-    /// and tells whether a call or a handover is under way.
+    /// and tells whether a call, a handover or the host's posting is under way.
     pub(crate) fn tick_shards(&mut self, now: Instant) -> (Report, bool) {
-        let (mut report, mut busy, mut effort) = (Report::default(), false, TICK_EFFORT);
+        let (mut report, mut busy, mut effort) = (Report::default(), self.shards.lingers.load(Relaxed), TICK_EFFORT);
         let (shards, first) = (&*self.shards, self.first_to_tick);
         let indexes = (first..shards.all.len()).chain(0..first);
         for index in indexes.filter(|&index| shards.due[index].get() <= now) {
@@ -59,6 +59,8 @@ impl<W: Waiter> DataPlane<W> {
         if let Some(garbage) = self.catalog.used.garbage.take() {
             self.notices().push(Notice::Garbage(Arc::new(garbage)));
         }
+        self.watch_owners(now);
+        self.shared().trackers.forget_closed(now);
         if let Some(view) = self.shards.view() {
             let links = self.shared().links.read();
             let due =

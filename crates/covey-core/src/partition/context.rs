@@ -9,6 +9,7 @@ use fastrand::Rng;
 use parking_lot::RwLock;
 
 use super::subscribers::Subscribers;
+use super::trackers::Trackers;
 use super::transaction::errands::Errands;
 use crate::host::{Job, Notices};
 use crate::link::{Link, Origin};
@@ -38,6 +39,7 @@ pub(crate) struct Shared {
     /// The open links to other nodes, as opposed to clients.
     pub(crate) links: RwLock<BTreeMap<NodeId, Arc<Link>>>,
     pub(crate) subscribers: Subscribers,
+    pub(crate) trackers: Trackers,
     pub(crate) notices: Notices,
     pub(crate) errands: Errands,
     /// Gives the host a forwarded transaction, if it takes those.

@@ -11,6 +11,7 @@ mod receive;
 mod replica;
 mod role;
 pub(crate) mod subscribers;
+pub(crate) mod trackers;
 pub(crate) mod transaction;
 
 use std::sync::Arc;
@@ -29,6 +30,7 @@ use crate::protocol::call::step::Ticket;
 use crate::protocol::id::{ClusterId, Epoch, NodeId};
 use crate::protocol::message::{Answer, Discarded, Header, Report};
 use crate::protocol::view::View;
+use crate::store::Store;
 use crate::store::catalog::Catalog;
 use crate::time::Instant;
 
@@ -154,6 +156,11 @@ impl Partition {
     pub(crate) fn relink(&mut self, cx: &mut Context, link: &Arc<Link>) {
         self.role.term_mut().into_iter().for_each(|term| term.relink(cx, link));
         self.progress(cx);
+    }
+
+    /// The store from which it serves, if it does.
+    pub(crate) fn served(&self) -> Option<&Store> {
+        self.role.replica().filter(|_| self.is_serving()).map(|replica| &replica.store)
     }
 
     pub(crate) fn is_serving(&self) -> bool {

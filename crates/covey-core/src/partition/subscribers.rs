@@ -8,9 +8,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::RwLock;
 
-use crate::host::{Notice, Notices};
+use crate::host::Notices;
 use crate::link::{Link, Origin};
-use crate::protocol::call::reply::{Event, EventKind};
+use crate::protocol::call::reply::{Event, EventKind, EventKinds};
 use crate::protocol::change::Change;
 use crate::protocol::message::Near;
 use crate::protocol::slot::cache_of;
@@ -25,7 +25,9 @@ const GRAIN: Duration = Duration::from_millis(1);
 struct Subscription {
     since: Instant,
     origin: Origin,
+    /// `cache:`, or empty for every key.
     prefix: Bytes,
+    kinds: EventKinds,
     /// Whether it has missed an event and not yet been told so.
     skipped: AtomicBool,
 }
@@ -34,7 +36,7 @@ impl Subscription {
     /// A subscriber never holds up a writer: what it has no room for is skipped.
     fn tell(&self, event: Event, notices: &Notices) {
         let told = match &self.origin {
-            Origin::Local => notices.offer(Notice::Event(event)),
+            Origin::Local => notices.offer(event),
             Origin::Remote(link) => link.offer(Near::Event(event)),
         };
         if !told {
@@ -44,7 +46,7 @@ impl Subscription {
 
     fn report_gaps(&self, notices: &Notices) {
         if self.skipped.swap(false, Relaxed) {
-            self.tell(Event { kind: EventKind::Skipped, key: self.prefix.clone() }, notices);
+            self.tell(Event::new(EventKind::Skipped, self.prefix.clone()), notices);
         }
     }
 }
@@ -59,22 +61,26 @@ pub(crate) struct Subscribers {
 }
 
 impl Subscribers {
-    /// Tells whether `origin` had room for it.
-    pub(crate) fn set(&self, now: Instant, origin: Origin, prefix: Bytes, on: bool) -> bool {
+    /// Tells whether `origin` had room for it. With no `kinds`, it ends the subscription.
+    pub(crate) fn set(&self, now: Instant, origin: Origin, prefix: Bytes, kinds: EventKinds) -> bool {
         let same = |other: &Subscription| other.origin == origin;
-        self.retain(|other| !same(other) || other.prefix != prefix);
+        if kinds == EventKinds::NONE {
+            self.retain(|other| !same(other) || other.prefix != prefix);
+            return true;
+        }
         let mut all = self.by_prefix.write();
+        if let Some(old) = all.get_mut(&prefix).and_then(|all| all.iter_mut().find(|it| same(it))) {
+            old.kinds = kinds;
+            return true;
+        }
         let room = all.values().flatten().filter(|other| same(other)).count() < MAX_SUBSCRIPTIONS;
-        if on && room {
-            all.entry(prefix.clone()).or_default().push(Subscription {
-                since: now,
-                origin,
-                prefix,
-                skipped: AtomicBool::new(false),
-            });
+        if room {
+            let skipped = AtomicBool::new(false);
+            let new = Subscription { since: now, origin, prefix: prefix.clone(), kinds, skipped };
+            all.entry(prefix).or_default().push(new);
             self.any.store(true, Relaxed);
         }
-        room || !on
+        room
     }
 
     pub(crate) fn forget(&self, link: &Arc<Link>) {
@@ -90,13 +96,13 @@ impl Subscribers {
         self.any.store(!all.is_empty(), Relaxed);
     }
 
-    /// The prefixes that this process itself subscribes to.
-    pub(crate) fn local(&self) -> Vec<Bytes> {
+    /// The messages that subscribe another node to all that this process does.
+    pub(crate) fn local(&self) -> Vec<Near> {
         let all = self.by_prefix.read();
         all.values()
             .flatten()
             .filter(|one| one.origin.is_local())
-            .map(|one| one.prefix.clone())
+            .map(|one| Near::Subscribe { prefix: one.prefix.clone(), kinds: one.kinds })
             .collect()
     }
 
@@ -126,9 +132,12 @@ impl Subscribers {
         let all = self.by_prefix.read();
         for event in changes.iter().filter_map(Change::event) {
             let tell = |subscription: &Subscription| {
-                subscription.report_gaps(notices);
-                subscription.tell(event.clone(), notices);
+                if subscription.kinds.has(event.kind) {
+                    subscription.report_gaps(notices);
+                    subscription.tell(event.clone(), notices);
+                }
             };
+            all.get(&[][..]).into_iter().flatten().for_each(tell);
             match cache_of(&event.key) {
                 Some(cache) => {
                     all.get(&event.key[..=cache.len()]).into_iter().flatten().for_each(tell)
@@ -136,7 +145,7 @@ impl Subscribers {
                 None if event.kind == EventKind::Cleared => {
                     all.values()
                         .flatten()
-                        .filter(|one| one.prefix.starts_with(&event.key))
+                        .filter(|one| !one.prefix.is_empty() && one.prefix.starts_with(&event.key))
                         .for_each(tell);
                 }
                 None => {}

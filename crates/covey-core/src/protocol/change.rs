@@ -189,7 +189,11 @@ impl Change {
     /// What subscribers are told of it.
     pub(crate) fn event(&self) -> Option<Event> {
         let (kind, key) = match self {
-            Self::Put { key, .. } | Self::Edit { key, .. } => (EventKind::Written, key),
+            Self::Put { key, .. } => (EventKind::Written, key),
+            Self::Edit { key, kind, edits, .. } => {
+                let edit = Some((*kind, edits.iter().all(|(_, value)| value.is_none())));
+                return Some(Event { edit, ..Event::new(EventKind::Written, key.clone()) });
+            }
             Self::Remove { key, cause } => (*cause, key),
             Self::Clear { prefix } if Database::default().is_under(prefix) == Some(true) => {
                 (EventKind::Cleared, &Bytes::new())
@@ -197,7 +201,7 @@ impl Change {
             Self::Clear { prefix } => (EventKind::Cleared, prefix),
             _ => return None,
         };
-        Some(Event { kind, key: key.clone() })
+        Some(Event::new(kind, key.clone()))
     }
 }
 

@@ -19,8 +19,8 @@ const FIRST: &[u8] = b"\xff\xfe\xfda";
 pub struct Database(u8);
 
 impl Database {
-    /// The text of each script, under its SHA-1. No client can choose it.
-    pub const SCRIPTS: Self = Self(DATABASES);
+    /// What the Redis port keeps for itself, such as scripts. No client can choose it.
+    pub const INTERNAL: Self = Self(DATABASES);
 
     /// Stands for the keys of all that a client can choose, where a prefix is asked for.
     pub const ALL: &[u8] = MARK;
@@ -66,7 +66,7 @@ impl Database {
     pub(crate) fn is_under(self, prefix: &[u8]) -> Option<bool> {
         match prefix {
             [] => Some(true),
-            MARK => Some(self != Self::SCRIPTS),
+            MARK => Some(self != Self::INTERNAL),
             FIRST => Some(self.0 == 0),
             _ => (Self::split(prefix).0 != self).then_some(false),
         }
@@ -91,7 +91,7 @@ mod tests {
                 let mut stored = Bytes::from_static(key);
                 database.qualify(&mut stored);
                 assert_eq!(Database::split(&stored), (database, key));
-                assert_eq!(covers(Database::ALL, &stored), database != Database::SCRIPTS);
+                assert_eq!(covers(Database::ALL, &stored), database != Database::INTERNAL);
                 for other in all() {
                     assert_eq!(covers(&other.prefix(b""), &stored), other == database);
                     assert_eq!(covers(&other.prefix(key), &stored), other == database);

@@ -29,6 +29,7 @@ pub(crate) fn partition_for(op: &Op, partitions: u16) -> Result<PartitionId, Err
         Op::Clear { partition, .. }
         | Op::Count { partition, .. }
         | Op::Scan { partition, .. }
+        | Op::Ping { partition }
         | Op::Resolve { partition, .. } => (*partition, true),
         Op::Inquire { decider, .. } => (decider.partition, true),
         Op::Part(part) => match &part.then {

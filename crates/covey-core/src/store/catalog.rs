@@ -126,7 +126,7 @@ impl Catalog {
     }
 
     pub(super) fn database_of(id: usize) -> Database {
-        let other = || (id == usize::from(DATABASES)).then_some(Database::SCRIPTS);
+        let other = || (id == usize::from(DATABASES)).then_some(Database::INTERNAL);
         Database::new(id as i64).or_else(other).unwrap_or_default()
     }
 

@@ -56,6 +56,8 @@ struct CallCounts {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Usage {
     pub(crate) entries: u64,
+    /// Those of them that have a lifetime.
+    pub(crate) expiring: u64,
     pub(crate) bytes: ByClass<u64>,
     /// The bytes of those entries whose values could go to the disk.
     pub(crate) spillable: u64,
@@ -67,6 +69,7 @@ impl Usage {
     /// Replaces a share of `old` with one of `new`.
     pub(crate) fn shift(&mut self, old: Self, new: Self) {
         self.entries = self.entries - old.entries + new.entries;
+        self.expiring = self.expiring - old.expiring + new.expiring;
         self.bytes =
             ByClass::from_fn(|class| self.bytes[class] - old.bytes[class] + new.bytes[class]);
         self.spillable = self.spillable - old.spillable + new.spillable;

@@ -26,6 +26,7 @@ use fastrand::Rng;
 
 use self::catalog::{Catalog, UNDECLARED};
 use self::collection::Collection;
+use self::counters::Usage;
 use self::eviction::ghosts::Ghosts;
 pub(crate) use self::table::entry::Entry;
 use self::table::overflow::Payload;
@@ -38,7 +39,7 @@ use crate::protocol::call::op::MAX_KEY;
 use crate::protocol::change::Change;
 use crate::protocol::class::{Class, Retention};
 use crate::protocol::collection::{Edit, Kind};
-use crate::protocol::database::covers;
+use crate::protocol::database::{Database, covers};
 use crate::protocol::slot::cache_of;
 use crate::time::Instant;
 
@@ -156,6 +157,11 @@ impl Store {
         };
         let is_under = Self::is_under(&self.catalog, prefix);
         self.tables.iter().filter(|table| is_under(table)).map(count).sum::<usize>() as u64
+    }
+
+    /// Each table's database, and what its entries take.
+    pub(crate) fn usages(&self) -> impl Iterator<Item = (Database, Usage)> {
+        self.tables.iter().map(|table| (Catalog::database_of(table.cache), table.usage))
     }
 
     /// How many entries must be looked at to remove those under `prefix`.

@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use bytes::Bytes;
 pub use covey_core::{
-    Action, Condition, Content, DATABASES, Database, Edit, Effect, Effects, Elements, Event,
+    EventKinds, Invalidation, Keyspace, MAX_PREFIXES, Signal, Action, Condition, Content, DATABASES, Database, Edit, Effect, Effects, Elements, Event,
     EventKind, FINE_BITS, FieldAction, Float, Found, Job, Kind, LARGE, Life, Limit, ListAction,
     Listed, Lookup, MAX_KEY, MAX_PICKED, Member, Mode, NodeId, Op, PAGE_ELEMENTS, PARTITIONS,
     PREFETCH_BATCH, Packed, PartitionId, Pick, Placement, Query, Reply, SLOTS, Score, Scoring,
     Selection, Skip, Step, Steps, Tell, Upcoming, Version, View, atomically, cache_of, covers,
     partition_of, slot_of,
 };
-use covey_core::{Caller, Declaration, Error, Health, Instant, NewCall, Shards};
+pub use covey_core::Caller;
+use covey_core::{Declaration, Error, Health, Instant, NewCall, Shards};
 use tokio::sync::{broadcast, mpsc};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -125,7 +126,7 @@ impl Raw {
     pub fn events(&self, cache: &str) -> broadcast::Receiver<Event> {
         self.process
             .listeners
-            .events(cache, || self.process.shards.subscribe(clock::now(), cache, true))
+            .events(cache, || self.process.shards.subscribe(clock::now(), Some(cache), EventKinds::ALL))
     }
 
     /// Asks for a cache's settings. A client with limited rights takes the cluster's instead.

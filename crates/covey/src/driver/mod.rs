@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use covey_core::Error;
+use covey_core::{Error, EventKinds};
 use tokio::runtime::{self, Handle, Runtime};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::spawn_blocking;
@@ -245,7 +245,7 @@ async fn tick<Never>(net: &NetContext) -> Never {
 async fn tidy(process: Arc<Process>) {
     loop {
         sleep(TIDY).await;
-        process.listeners.sweep(|cache| process.shards.subscribe(clock::now(), cache, false));
+        process.listeners.sweep(|cache| process.shards.subscribe(clock::now(), Some(cache), EventKinds::NONE));
     }
 }
 

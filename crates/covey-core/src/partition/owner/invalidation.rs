@@ -81,11 +81,16 @@ impl Readers {
 
     /// Invalidates the copies that `change`, a part of write `seq`, makes stale.
     pub(crate) fn invalidate(&mut self, cx: &Context, change: &Change, seq: u64) {
-        if self.by_key.is_empty() {
+        if self.by_key.is_empty() && !cx.shared.trackers.has_prefixes() {
             return;
         }
         match change {
-            Change::Clear { prefix } => self.revoke(cx, prefix, seq),
+            Change::Clear { prefix } => {
+                self.revoke(cx, prefix, seq);
+                for link in cx.shared.trackers.covering(None) {
+                    self.tell(cx, link, None, true, seq);
+                }
+            }
             // † The transaction may return before this partition hears that it has committed.
             Change::Prepare(intent, _) => {
                 intent.written().for_each(|key| self.outdate(cx, key, seq))
@@ -95,7 +100,13 @@ impl Readers {
     }
 
     fn outdate(&mut self, cx: &Context, key: &Bytes, seq: u64) {
-        if let Some(links) = self.by_key.swap_remove(&key[..]) {
+        let links = self.by_key.swap_remove(&key[..]);
+        for link in cx.shared.trackers.covering(Some(key)) {
+            if !links.iter().flatten().any(|other| Arc::ptr_eq(other, &link)) {
+                self.tell(cx, link, Some(key.clone()), true, seq);
+            }
+        }
+        if let Some(links) = links {
             self.forget(cx, key, links, true, seq);
         }
     }

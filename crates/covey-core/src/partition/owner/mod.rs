@@ -138,6 +138,8 @@ impl Owner<'_> {
             }
             Op::Inspect { key, query } => self.inspect(cx, key, query),
             Op::Read(steps) => self.read(cx, steps, header.room),
+            Op::Track { key } => Ok(Reply::Count(self.term.track(cx, origin, key).into())),
+            Op::Ping { .. } => Ok(Reply::Again),
             Op::Count { prefix, .. } => Ok(Reply::Count(store.count(prefix))),
             Op::Scan { prefix, cursor, limit, values, .. } => {
                 Ok(scan::scan(store, since, prefix, *cursor, *limit, *values))

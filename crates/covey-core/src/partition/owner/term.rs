@@ -122,8 +122,20 @@ impl Term {
     }
 
     /// Whether a write would wait for no lock, and no other process has to hear of it.
-    pub(crate) fn is_alone(&self) -> bool {
-        self.replicator.is_empty() && self.readers.is_empty() && self.transactions.is_empty()
+    pub(crate) fn is_alone(&self, cx: &Context) -> bool {
+        let has_readers = !self.readers.is_empty() || cx.shared.trackers.has_prefixes();
+        self.replicator.is_empty() && !has_readers && self.transactions.is_empty()
+    }
+
+    /// Registers `origin` as a reader of `key`, and tells whether there was room for that.
+    pub(crate) fn track(&mut self, cx: &mut Context, origin: &Origin, key: &[u8]) -> bool {
+        let link = match origin {
+            Origin::Local => cx.shared.trackers.loopback.get(),
+            Origin::Remote(link) => Some(link),
+        };
+        let seq = self.next_seq();
+        let link = link.filter(|_| self.readers.make_room(cx, seq));
+        link.inspect(|link| self.readers.register(cx, key, link)).is_some()
     }
 
     fn next_seq(&self) -> u64 {

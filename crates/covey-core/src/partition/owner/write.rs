@@ -62,7 +62,7 @@ impl Owner<'_> {
     ) -> Option<Result<Reply, Error>> {
         let has_disk = self.replica.store.catalog().tier.is_some();
         let is_long = matches!(op, Op::Clear { prefix, .. } if self.needs_slices(prefix));
-        if !self.term.is_alone() || has_disk || is_long || cx.shared.eviction_lags.load(Relaxed) {
+        if !self.term.is_alone(cx) || has_disk || is_long || cx.shared.eviction_lags.load(Relaxed) {
             return None;
         }
         self.expire_for(cx, op);

@@ -46,6 +46,11 @@ pub enum Op {
     HoldLoad { key: Bytes, ticket: Ticket, keep: bool },
     /// Waits, for a second at most, until the key no longer has `version`. Answered by `Again`.
     Await { key: Bytes, version: Version },
+    /// Has this node's host sent one [`Invalidation`](crate::Invalidation), before the next change of
+    /// the key commits. Answered by `Count`, which is 0 if the owner has no room for that.
+    Track { key: Bytes },
+    /// Does nothing, after all that this process has sent the owner before. Answered by `Again`.
+    Ping { partition: PartitionId },
     /// One call of a [`Transaction`](crate::Transaction).
     Part(Box<Part>),
     /// Ends a transaction's locks or its intent in a partition. The owner of the `decider`, if one is
@@ -82,7 +87,7 @@ impl Op {
         match self {
             Self::Part(part) => matches!(part.then, Then::Forward(_)),
             Self::Resolve { verdict, .. } => *verdict != Verdict::Aborted,
-            _ => matches!(self, Self::Inquire { .. }),
+            _ => matches!(self, Self::Inquire { .. } | Self::Track { .. }),
         }
     }
 
@@ -121,6 +126,7 @@ impl Op {
             | Self::Load { key, .. }
             | Self::HoldLoad { key, .. }
             | Self::Await { key, .. }
+            | Self::Track { key }
             | Self::Clear { prefix: key, .. }
             | Self::Count { prefix: key, .. }
             | Self::Scan { prefix: key, .. } => Some(key),

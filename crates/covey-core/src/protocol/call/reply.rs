@@ -249,8 +249,38 @@ pub struct Listed {
 pub struct Event {
     /// What happened.
     pub kind: EventKind,
-    /// The whole key, or the prefix for `Cleared`. For `Skipped` it is `cache:`.
+    /// The whole key, or the prefix for `Cleared`. For `Skipped` it is the prefix that was
+    /// subscribed to.
     pub key: Bytes,
+    /// If a collection was written: its kind, and whether it only lost elements.
+    pub edit: Option<(Kind, bool)>,
+}
+
+impl Event {
+    pub(crate) fn new(kind: EventKind, key: Bytes) -> Self {
+        Self { kind, key, edit: None }
+    }
+}
+
+/// A set of kinds of event.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EventKinds(u8);
+
+impl EventKinds {
+    /// Every kind.
+    pub const ALL: Self = Self(u8::MAX);
+    /// None.
+    pub const NONE: Self = Self(0);
+
+    pub(crate) fn has(self, kind: EventKind) -> bool {
+        self.0 >> kind as u8 & 1 == 1
+    }
+}
+
+impl FromIterator<EventKind> for EventKinds {
+    fn from_iter<I: IntoIterator<Item = EventKind>>(kinds: I) -> Self {
+        Self(kinds.into_iter().fold(0, |set, kind| set | 1 << kind as u8))
+    }
 }
 
 /// What an [`Event`] tells.

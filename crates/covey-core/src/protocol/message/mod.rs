@@ -22,7 +22,7 @@ pub(crate) use self::control::{
 pub(crate) use self::replication::{Position, Replication, StreamId};
 use super::call::error::Error;
 use super::call::op::Op;
-use super::call::reply::{Event, Reply};
+use super::call::reply::{Event, EventKinds, Reply};
 use super::change::{CallerId, Change};
 use super::id::{ClusterId, Epoch, PartitionId};
 use super::limits;
@@ -43,7 +43,7 @@ pub enum Lane {
     Calls,
     /// Writes and snapshots on their way to backups.
     Replication,
-    /// Calls and replies with large values.
+    /// Calls and replies with large values, and posts.
     Bulk,
 }
 
@@ -63,7 +63,7 @@ pub enum Message {
     Request(Request),
     /// Its answer.
     Response(Response),
-    /// About near copies and events.
+    /// About near copies, events and posts.
     Near(Near),
     /// About one partition's replicas.
     Replication(PartitionId, Replication),
@@ -80,6 +80,7 @@ impl Message {
             {
                 Lane::Bulk
             }
+            Self::Near(Near::Post(_)) => Lane::Bulk,
             Self::Request(_) | Self::Response(_) | Self::Near(_) => Lane::Calls,
             Self::Replication(..) => Lane::Replication,
         }
@@ -219,15 +220,20 @@ pub enum Near {
     Release,
     /// How many reads the near copies of these keys have served.
     Used(Vec<(Bytes, u8)>),
+    /// Replaces any earlier one for the prefix.
     Subscribe {
         prefix: Bytes,
-        on: bool,
+        kinds: EventKinds,
     },
     /// Asks how long the other end has had nothing to tell, after subscribing on a new link.
     CatchUp,
     /// It has committed nothing for this long.
     QuietFor(Duration),
     Event(Event),
+    /// Invalidate every key that is written under these, in place of any that were named before.
+    TrackPrefixes(Vec<Bytes>),
+    /// From one node's host to another's.
+    Post(Bytes),
 }
 
 impl Response {

@@ -270,6 +270,8 @@ fn ops() -> Vec<Op> {
         Op::Load { key: KEY, unusable: Some(Version(1)) },
         Op::HoldLoad { key: KEY, ticket: Ticket(2), keep: true },
         Op::Await { key: KEY, version: Version(1) },
+        Op::Track { key: KEY },
+        Op::Ping { partition: PARTITION },
         Op::Read(actions.into_iter().map(|action| Step::new(KEY, action)).collect()),
         Op::Inquire { decider: DECIDER, txn: TXN, participant: PARTITION, abort: true },
     ];
@@ -345,12 +347,14 @@ fn nears() -> Vec<Near> {
         Near::Renewed { sent: at(1), lasts: secs(2) },
         Near::Release,
         Near::Used(vec![(KEY, 2)]),
-        Near::Subscribe { prefix: KEY, on: true },
+        Near::Subscribe { prefix: KEY, kinds: [Removed, Evicted].into_iter().collect() },
+        Near::TrackPrefixes(vec![KEY]),
+        Near::Post(VALUE),
         Near::CatchUp,
         Near::QuietFor(secs(1)),
     ];
     let kinds = [Written, Removed, Expired, Evicted, Cleared, Skipped];
-    all.extend(kinds.map(|kind| Near::Event(Event { kind, key: KEY })));
+    all.extend(kinds.map(|kind| Near::Event(Event { kind, key: KEY, edit: Some((Kind::Set, true)) })));
     all
 }
 

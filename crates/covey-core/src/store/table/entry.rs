@@ -46,6 +46,7 @@ impl<'a> Entry<'a> {
         let spillable = tier.is_some_and(|tier| self.can_spill(tier.largest_value()));
         Usage {
             entries: 1,
+            expiring: (self.expires() != Instant::NEVER).into(),
             bytes: ByClass::only(self.class(), weight),
             spillable: if spillable { weight } else { 0 },
             on_disk: tier.and_then(|tier| Some(tier.room_of(self.spilled()?))).unwrap_or(0),

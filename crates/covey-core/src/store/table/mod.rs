@@ -39,7 +39,7 @@ pub(crate) struct Table {
     rejects: bool,
     spills: bool,
     /// What its entries take, whatever those settings are.
-    usage: Usage,
+    pub(super) usage: Usage,
     overflow: Overflow,
     hasher: RandomState,
     tier: Option<Arc<Tier>>,

@@ -48,7 +48,7 @@ impl Sha {
     }
 
     fn key(self) -> Bytes {
-        Database::SCRIPTS.prefix(&self.0)
+        Database::INTERNAL.prefix(&self.0)
     }
 
     pub(super) async fn look_up(self, raw: &Raw) -> Outcome<Option<Source>> {

@@ -162,7 +162,7 @@ impl Scripts {
             }
             (b"flush", mode) => {
                 flush_mode(mode)?;
-                let all = Survey { raw: raw.clone(), database: Database::SCRIPTS, staged: None };
+                let all = Survey { raw: raw.clone(), database: Database::INTERNAL, staged: None };
                 all.clear(all.database.prefix(b"")).await.map(|_| Value::OK)
             }
             (b"kill", []) => {
