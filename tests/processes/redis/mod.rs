@@ -4,6 +4,8 @@ mod caches;
 mod cluster;
 mod full;
 mod generator;
+#[cfg(feature = "lua")]
+mod lua;
 mod ordering;
 mod safety;
 #[cfg(feature = "lua")]

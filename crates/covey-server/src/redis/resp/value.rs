@@ -27,12 +27,18 @@ pub(crate) enum Value {
     Status(Cow<'static, str>),
     /// Starts with a code, such as `ERR`.
     Error(Cow<'static, str>),
+    /// 1 or 0 in RESP2. Commands answer yes or no with an `Integer` in both protocols.
+    Boolean(bool),
     Integer(i64),
     /// A string in RESP2.
     Double(f64),
+    /// Digits. A string in RESP2.
+    BigNumber(String),
     Bulk(Bytes),
     /// Lines for people to read.
     Text(String),
+    /// Text in a format that a script names.
+    Verbatim([u8; 3], Bytes),
     Array(Vec<Value>),
     Set(Vec<Value>),
     /// A message that answers no command. An array in RESP2.
@@ -61,10 +67,14 @@ impl Value {
     pub(crate) fn size(&self) -> usize {
         size_of::<Self>()
             + match self {
-                Self::Nil | Self::NilArray | Self::Integer(_) | Self::Double(_) => 0,
+                Self::Nil
+                | Self::NilArray
+                | Self::Boolean(_)
+                | Self::Integer(_)
+                | Self::Double(_) => 0,
                 Self::Status(text) | Self::Error(text) => text.len(),
-                Self::Bulk(bytes) => bytes.len(),
-                Self::Text(text) => text.len(),
+                Self::Bulk(bytes) | Self::Verbatim(_, bytes) => bytes.len(),
+                Self::Text(text) | Self::BigNumber(text) => text.len(),
                 Self::Array(items) | Self::Set(items) | Self::Push(items) => {
                     items.iter().map(Self::size).sum()
                 }
@@ -82,12 +92,18 @@ impl Value {
             Self::NilArray => out.put_slice(b"*-1\r\n"),
             Self::Status(text) => line(b'+', text, out),
             Self::Error(text) => line(b'-', text, out),
+            Self::Boolean(flag) if modern => line(b'#', if *flag { "t" } else { "f" }, out),
+            Self::Boolean(flag) => header(b':', u8::from(*flag), out),
             Self::Integer(number) => header(b':', *number, out),
             Self::Double(number) if modern => line(b',', &spell_double(*number), out),
             Self::Double(number) => string(b'$', &spell_double(*number).into(), output),
-            Self::Bulk(bytes) => string(b'$', bytes, output),
+            Self::BigNumber(digits) if modern => line(b'(', digits, out),
+            Self::Verbatim(format, text) if modern => {
+                string(b'=', &[&format[..], b":", text].concat().into(), output);
+            }
+            Self::Bulk(bytes) | Self::Verbatim(_, bytes) => string(b'$', bytes, output),
             Self::Text(text) if modern => string(b'=', &format!("txt:{text}").into(), output),
-            Self::Text(text) => string(b'$', &text.clone().into(), output),
+            Self::Text(text) | Self::BigNumber(text) => string(b'$', &text.clone().into(), output),
             Self::Array(items) | Self::Set(items) | Self::Push(items) => {
                 let marker = match self {
                     Self::Set(_) if modern => b'~',

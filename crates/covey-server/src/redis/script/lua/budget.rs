@@ -22,6 +22,10 @@ pub(super) const MEMORY: usize = 64 << 20;
 /// What a run may take beyond its room in the node's budget.
 const FREE_MEMORY: usize = 1 << 20;
 
+/// A library function checks the time after so many bytes, and a value counts as so many.
+const BYTES_PER_CHECK: usize = 4096;
+const BYTES_PER_VALUE: usize = 128;
+
 const OUT_OF_TIME: CommandError =
     CommandError::aborted("ERR the script ran for more than 2 seconds, and changed nothing");
 const OUT_OF_MEMORY: CommandError =
@@ -80,7 +84,7 @@ pub(super) fn out_of_time(lua: &Lua) -> LuaError {
 
 /// Ends the run. It is tried again with more room, unless it had the most.
 pub(super) fn out_of_memory(lua: &Lua) -> LuaError {
-    let had = lua.app_data_ref::<Budget>().map_or(MEMORY, |budget| budget.memory);
+    let had = memory(lua);
     error(
         lua,
         if had < MEMORY { CommandError::Oversized(MEMORY.min(4 * had)) } else { OUT_OF_MEMORY },
@@ -89,8 +93,11 @@ pub(super) fn out_of_memory(lua: &Lua) -> LuaError {
 
 /// Fails if the script makes the host build something of more than the limit.
 pub(super) fn check_size(lua: &Lua, size: usize) -> LuaResult<()> {
-    let most = lua.app_data_ref::<Budget>().map_or(MEMORY, |budget| budget.memory);
-    if size > most { Err(out_of_memory(lua)) } else { Ok(()) }
+    if size > memory(lua) { Err(out_of_memory(lua)) } else { Ok(()) }
+}
+
+fn memory(lua: &Lua) -> usize {
+    lua.app_data_ref::<Budget>().map_or(MEMORY, |budget| budget.memory)
 }
 
 /// Ends the run, and returns the error that unwinds the script.
@@ -105,5 +112,43 @@ pub(super) fn error(lua: &Lua, error: CommandError) -> LuaError {
 pub(super) fn refund(lua: &Lua, waited: Duration) {
     if let Some(mut budget) = lua.app_data_mut::<Budget>() {
         budget.deadline += waited;
+    }
+}
+
+/// Keeps one call of a library function within the budget. Lua counts no instructions during it.
+pub(super) struct Meter<'a> {
+    lua: &'a Lua,
+    memory: usize,
+    /// The work since the last check, in bytes.
+    work: usize,
+}
+
+impl<'a> Meter<'a> {
+    pub(super) fn new(lua: &'a Lua) -> Self {
+        Self { lua, memory: memory(lua), work: 0 }
+    }
+
+    pub(super) fn count_value(&mut self) -> LuaResult<()> {
+        self.count_bytes(BYTES_PER_VALUE)
+    }
+
+    pub(super) fn count_bytes(&mut self, bytes: usize) -> LuaResult<()> {
+        self.work += bytes;
+        if self.work < BYTES_PER_CHECK {
+            return Ok(());
+        }
+        self.work = 0;
+        check(self.lua)
+    }
+
+    pub(super) fn check_size(&self, size: usize) -> LuaResult<()> {
+        if size > self.memory { Err(out_of_memory(self.lua)) } else { Ok(()) }
+    }
+
+    /// Adds `bytes` to a result, unless that makes it too large.
+    pub(super) fn append(&mut self, bytes: &[u8], result: &mut Vec<u8>) -> LuaResult<()> {
+        self.check_size(result.len() + bytes.len())?;
+        result.extend_from_slice(bytes);
+        self.count_bytes(bytes.len())
     }
 }

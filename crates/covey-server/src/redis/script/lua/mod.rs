@@ -2,11 +2,14 @@
 
 mod bridge;
 mod budget;
-mod cjson;
+mod convert;
 mod error;
+mod libraries;
 mod matcher;
 mod patterns;
 mod sandbox;
+mod server;
+mod shebang;
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -18,8 +21,10 @@ use mlua::prelude::*;
 
 use self::bridge::Context;
 use self::budget::Budget;
-use self::error::cause;
+use self::convert::Replies;
+use self::error::{cause, error_text};
 use self::sandbox::Sandbox;
+use self::shebang::Access;
 use super::library::{Sha, Source};
 use super::{Place, Script};
 use crate::redis::error::{CommandError, Outcome};
@@ -33,7 +38,8 @@ thread_local! {
 }
 
 struct Interpreter {
-    compiled: AHashMap<Sha, LuaFunction>,
+    compiled: AHashMap<Sha, (LuaFunction, Access)>,
+    replies: Replies,
     sandbox: Sandbox,
 }
 
@@ -49,10 +55,11 @@ pub(super) fn run(
     place: Place,
 ) -> Outcome {
     with_interpreter(|interpreter| {
-        let function = interpreter.compile(source)?;
+        let (function, access) = interpreter.compile(source)?;
+        let may_write = access.may_write(script.writes())?;
         let lua = &interpreter.sandbox.lua;
         Budget::start(lua, script, executor.txn.caller().room, place).map_err(failure)?;
-        lua.set_app_data(Context::new(executor.take(), script.clone(), place));
+        lua.set_app_data(Context::new(executor.take(), script.clone(), place, may_write));
         let outcome = interpreter.call(&function, script);
         if let Err(LuaError::MemoryError(_)) = outcome {
             budget::out_of_memory(lua);
@@ -68,9 +75,7 @@ pub(super) fn run(
 fn with_interpreter<T>(work: impl FnOnce(&mut Interpreter) -> Outcome<T>) -> Outcome<T> {
     let mut interpreter = match INTERPRETER.take() {
         Some(interpreter) => interpreter,
-        None => {
-            Interpreter { compiled: AHashMap::new(), sandbox: Sandbox::new().map_err(failure)? }
-        }
+        None => Interpreter::new().map_err(failure)?,
     };
     let outcome = work(&mut interpreter);
     if interpreter.sandbox.lua.used_memory() < KEEP {
@@ -85,12 +90,18 @@ fn failure(error: LuaError) -> CommandError {
 }
 
 impl Interpreter {
-    fn compile(&mut self, source: &Source) -> Outcome<LuaFunction> {
-        if let Some(function) = self.compiled.get(&source.sha) {
-            return Ok(function.clone());
+    fn new() -> LuaResult<Self> {
+        let sandbox = Sandbox::new()?;
+        Ok(Self { compiled: AHashMap::new(), replies: Replies::new(&sandbox.lua)?, sandbox })
+    }
+
+    fn compile(&mut self, source: &Source) -> Outcome<(LuaFunction, Access)> {
+        if let Some(compiled) = self.compiled.get(&source.sha) {
+            return Ok(compiled.clone());
         }
+        let (access, code) = shebang::split(&source.text)?;
         // Lua does not verify bytecode, so a script must be text.
-        let chunk = self.sandbox.lua.load(&*source.text).set_mode(ChunkMode::Text);
+        let chunk = self.sandbox.lua.load(code).set_mode(ChunkMode::Text);
         let function = chunk.set_name("@user_script").into_function().map_err(|error| {
             let cause = cause(&error);
             CommandError::err(format_args!("Error compiling script (new function): {cause}"))
@@ -98,8 +109,8 @@ impl Interpreter {
         if self.compiled.len() >= 256 {
             self.compiled.clear();
         }
-        self.compiled.insert(source.sha, function.clone());
-        Ok(function)
+        self.compiled.insert(source.sha, (function.clone(), access));
+        Ok((function, access))
     }
 
     fn call(&self, function: &LuaFunction, script: &Script) -> LuaResult<Outcome> {
@@ -111,9 +122,12 @@ impl Interpreter {
         };
         let (keys, values) = script.arguments();
         Ok(match self.sandbox.call(function, list(keys)?, list(values)?)? {
-            Ok(result) => Ok(bridge::reply(&result)?),
+            Ok(result) => {
+                let protocol = bridge::context(lua)?.protocol;
+                Ok(self.replies.of(lua, &result, protocol)?)
+            }
             Err(error) => {
-                let text = bridge::error_text(&error)?;
+                let text = error_text(&error)?;
                 Err(CommandError::Refused(format!("{text} script: {}", script.sha.to_hex()).into()))
             }
         })

@@ -6,8 +6,9 @@ use mlua::{HookTriggers, StdLib, VmState};
 
 use super::budget;
 use super::budget::MEMORY;
-use super::error::{cause, root};
-use super::{bridge, cjson, patterns};
+use super::convert::tag_with;
+use super::error::{cause, has_code, root};
+use super::{libraries, patterns, server};
 
 /// The rest of the base library loads code, reaches other environments or swallows errors.
 const GLOBALS: &[&str] = &[
@@ -52,6 +53,7 @@ const START: &str = "local shield, pcall, setfenv, setmetatable = ..., pcall, se
 
 pub(super) struct Sandbox {
     start: LuaFunction,
+    state: libraries::State,
     pub(super) lua: Lua,
 }
 
@@ -60,14 +62,14 @@ impl Sandbox {
         let lua = Lua::new_with(StdLib::TABLE | StdLib::STRING | StdLib::MATH, LuaOptions::new())?;
         let pcall: LuaFunction = lua.load(PACKING_PCALL).call(())?;
         bound_libraries(&lua)?;
-        let shield = lua.create_table()?;
-        protect(&lua, &shield, shared_globals(&lua, &pcall)?)?;
+        let (shield, state) = (lua.create_table()?, libraries::State::default());
+        protect(&lua, &shield, shared_globals(&lua, &pcall, &state)?)?;
         let start = lua.load(START).call(shield)?;
         lua.set_memory_limit(MEMORY)?;
         lua.set_global_hook(HookTriggers::new().every_nth_instruction(100), |lua, _| {
             budget::check(lua).map(|()| VmState::Continue)
         })?;
-        Ok(Self { start, lua })
+        Ok(Self { start, state, lua })
     }
 
     /// Calls a script with its `KEYS` and `ARGV`, and returns its result or what it raised.
@@ -77,6 +79,7 @@ impl Sandbox {
         keys: LuaTable,
         values: LuaTable,
     ) -> LuaResult<Result<LuaValue, LuaValue>> {
+        self.state.reset();
         match self.start.call((script, keys, values))? {
             (true, result) => Ok(Ok(result)),
             (false, error) => catchable(&self.lua, error).map(Err),
@@ -100,24 +103,22 @@ fn bound_libraries(lua: &Lua) -> LuaResult<()> {
 }
 
 /// The globals that every run sees behind its own. Any other name is an error.
-fn shared_globals(lua: &Lua, pcall: &LuaFunction) -> LuaResult<LuaTable> {
+fn shared_globals(lua: &Lua, pcall: &LuaFunction, state: &libraries::State) -> LuaResult<LuaTable> {
     let (base, shared) = (lua.globals(), lua.create_table()?);
     GLOBALS.iter().try_for_each(|&name| shared.set(name, base.get::<LuaValue>(name)?))?;
     install_pcalls(lua, &shared, pcall)?;
 
     let new_proxy: LuaFunction = base.get("newproxy")?;
     let metatable_of: LuaFunction = base.get("getmetatable")?;
-    let redis = bridge::library(lua)?;
-    let libraries = [
+    let redis = server::library(lua)?;
+    let basic = [
         ("string", base.get("string")?),
         ("table", base.get("table")?),
-        ("math", base.get("math")?),
-        ("cjson", cjson::library(lua)?),
         ("redis", redis.clone()),
         ("server", redis),
     ];
     // Runs share these, and a userdata, unlike a table, cannot be changed by `rawset`.
-    for (name, library) in libraries {
+    for (name, library) in basic.into_iter().chain(libraries::all(lua, state)?) {
         let proxy: LuaValue = new_proxy.call(true)?;
         protect(lua, &metatable_of.call(&proxy)?, library)?;
         shared.set(name, proxy)?;
@@ -175,29 +176,45 @@ fn catchable(lua: &Lua, error: LuaValue) -> LuaResult<LuaValue> {
 }
 
 fn install_pcalls(lua: &Lua, globals: &LuaTable, pcall: &LuaFunction) -> LuaResult<()> {
-    // Scripts expect the errors of library functions as strings.
-    let as_text = |lua: &Lua, error| match error {
-        LuaValue::Error(error) => cause(&error).into_lua(lua),
-        other => Ok(other),
-    };
     let original = pcall.clone();
     let plain =
         lua.create_function(move |lua, call: LuaMultiValue| match catch(lua, &original, call)? {
             Ok(results) => (true, results).into_lua_multi(lua),
-            Err(error) => (false, as_text(lua, error)?).into_lua_multi(lua),
+            Err(error) => (false, for_pcall(lua, error)?).into_lua_multi(lua),
         })?;
     let original = pcall.clone();
     let handled = lua.create_function(move |lua, (call, handler): (LuaValue, LuaValue)| {
         match catch(lua, &original, call)? {
             Ok(results) => (true, results).into_lua_multi(lua),
             Err(error) => {
-                let told = catch(lua, &original, (handler, as_text(lua, error)?))?;
+                let told = catch(lua, &original, (handler, for_handler(lua, error)?))?;
                 (false, told.unwrap_or_default()).into_lua_multi(lua)
             }
         }
     })?;
     globals.set("pcall", plain)?;
     globals.set("xpcall", handled)
+}
+
+/// As in Valkey, `pcall` gives the text of an error reply, and not its table.
+fn for_pcall(lua: &Lua, error: LuaValue) -> LuaResult<LuaValue> {
+    match &error {
+        LuaValue::Error(error) => cause(error).into_lua(lua),
+        LuaValue::Table(table) => match table.raw_get("err")? {
+            text @ (LuaValue::String(_) | LuaValue::Integer(_) | LuaValue::Number(_)) => Ok(text),
+            _ => Ok(error),
+        },
+        _ => Ok(error),
+    }
+}
+
+/// The handler of `xpcall` gets a command's error as a table, and a library's as a string.
+fn for_handler(lua: &Lua, error: LuaValue) -> LuaResult<LuaValue> {
+    match error {
+        LuaValue::Error(error) if has_code(&error) => tag_with(lua, "err", cause(&error)),
+        LuaValue::Error(error) => cause(&error).into_lua(lua),
+        other => Ok(other),
+    }
 }
 
 fn repeat(lua: &Lua, (text, times): (LuaString, i64)) -> LuaResult<LuaString> {
