@@ -45,7 +45,8 @@ pub use crate::protocol::call::elements::{
 pub use crate::protocol::call::error::Error;
 pub use crate::protocol::call::op::{LOAD_LEASE, MAX_KEY, Op};
 pub use crate::protocol::call::reply::{
-    Content, Effect, Effects, Elements, Event, EventKind, EventKinds, Found, Listed, Lookup, Reply, Skip,
+    Content, Effect, Effects, Elements, Event, EventKind, EventKinds, Found, Listed, Lookup, Reply,
+    Skip,
 };
 pub use crate::protocol::call::step::{Action, Condition, Life, Limit, Query, Step, Steps, Ticket};
 pub use crate::protocol::call::transaction::{Decider, Grant, Mode, Part, TxnId, Verdict};

@@ -91,6 +91,28 @@ impl Redis {
         self.0.get_mut().write_all(bytes)
     }
 
+    /// Whether anything has arrived that is not read yet, the connection's end included.
+    pub fn has_input(&mut self) -> bool {
+        self.0.get_ref().set_nonblocking(true).unwrap();
+        let is_waiting = self.0.fill_buf().is_err_and(|it| it.kind() == io::ErrorKind::WouldBlock);
+        self.0.get_ref().set_nonblocking(false).unwrap();
+        !is_waiting
+    }
+
+    /// Reads on until the server closes the connection, and tells how many frames came first.
+    pub fn await_close(&mut self) -> usize {
+        let mut count = 0;
+        loop {
+            match self.receive() {
+                Ok(_) => count += 1,
+                Err(error) => {
+                    assert_ne!(error.kind(), io::ErrorKind::WouldBlock, "it stays open");
+                    return count;
+                }
+            }
+        }
+    }
+
     /// Reads the next reply.
     pub fn receive(&mut self) -> io::Result<Frame> {
         let mut line = String::new();
@@ -106,7 +128,7 @@ impl Redis {
                 self.0.read_exact(&mut [0; 2])?;
                 Frame::Word(marker, value)
             }
-            ('*' | '~' | '%', _) => {
+            ('*' | '~' | '%' | '>', _) => {
                 let items =
                     (0..count() * if marker == '%' { 2 } else { 1 }).map(|_| self.receive());
                 Frame::List(marker, items.collect::<io::Result<_>>()?)

@@ -83,7 +83,7 @@ fn a_script_s_error_may_quote_bytes_that_are_not_text_and_keeps_its_writes() {
 fn a_script_reaches_no_file_process_or_loader_and_leaves_nothing_behind() {
     let cluster = Processes::start(COVEY, 1);
     let mut redis = cluster.redis(0);
-    let absent = "io os package require debug dofile loadfile load loadstring getfenv setfenv \
+    let absent = "io package require debug dofile loadfile load loadstring getfenv setfenv \
                   newproxy coroutine print";
     for name in absent.split(' ') {
         let refusal =

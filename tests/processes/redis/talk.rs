@@ -6,6 +6,9 @@ pub(super) trait Talk {
     /// Sends inline commands in one piece, and reads a reply to each.
     fn pipeline(&mut self, commands: &[impl AsRef<str>]) -> Vec<Frame>;
 
+    /// The next frame, which may be a push.
+    fn hear(&mut self) -> String;
+
     fn say(&mut self, command: &str) -> String {
         self.pipeline(&[command])[0].to_string()
     }
@@ -26,6 +29,10 @@ pub(super) trait Talk {
 }
 
 impl Talk for Redis {
+    fn hear(&mut self) -> String {
+        self.receive().unwrap().to_string()
+    }
+
     fn pipeline(&mut self, commands: &[impl AsRef<str>]) -> Vec<Frame> {
         let lines: String = commands.iter().flat_map(|line| [line.as_ref(), "\r\n"]).collect();
         self.send(lines.as_bytes()).unwrap();

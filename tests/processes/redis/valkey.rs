@@ -146,14 +146,39 @@ fn a_session_with_mistakes_gets_the_replies_that_valkey_gives() {
         HRANDFIELD h -3; HRANDFIELD h 0; HRANDFIELD h 1 a; COMMAND GETKEYS PING; \
         COMMAND GETKEYS MSET a b c d; COMMAND GETKEYS GET; COMMAND INFO a; CONFIG GET save; \
         SELECT 15; SET k 15; SELECT 16; GET k; MULTI; SELECT 1; DISCARD; GET k; RESET; GET k";
-    let words = |command: &str| command.split(' ').map(String::from).collect();
-    pair.compare(&Vec::from_iter(session.split("; ").map(words)), "session");
+    pair.compare(&words_of(session), "session");
+}
+
+#[test]
+fn subscribing_and_tracking_get_the_replies_that_valkey_gives() {
+    let Some(mut pair) = Pair::start(1) else { return };
+    let session = "PUBLISH a b; SPUBLISH a b; UNSUBSCRIBE; SUBSCRIBE a; SUBSCRIBE a; PSUBSCRIBE b*; \
+        SSUBSCRIBE c; PING; PING x; GET k; UNSUBSCRIBE x; UNSUBSCRIBE; PUNSUBSCRIBE; SUNSUBSCRIBE c; \
+        PING; SUBSCRIBE a; RESET; PUBSUB CHANNELS; PUBSUB NUMSUB a b; PUBSUB NUMPAT; WAIT 0 x; \
+        CONFIG SET notify-keyspace-events Ex?; CONFIG SET notify-keyspace-events mEKAn; \
+        CONFIG GET notify-keyspace-events; CONFIG SET notify-keyspace-events Egx; \
+        CONFIG GET notify-keyspace-events; CLIENT GETREDIR; CLIENT TRACKINGINFO; CLIENT CACHING YES; \
+        CLIENT TRACKING x; CLIENT TRACKING ON PREFIX a; CLIENT TRACKING ON BCAST OPTIN; \
+        CLIENT TRACKING ON REDIRECT 0; CLIENT TRACKING ON OPTIN; CLIENT CACHING NO; CLIENT CACHING YES; \
+        CLIENT TRACKINGINFO; CLIENT TRACKING ON BCAST; CLIENT TRACKING ON OPTOUT; CLIENT TRACKING OFF; \
+        CLIENT TRACKING ON BCAST PREFIX a; CLIENT TRACKINGINFO; CLIENT GETREDIR; CLIENT TRACKING OFF; \
+        MEMORY USAGE k; MEMORY USAGE k a; RANDOMKEY; ZCOUNT k ( 1; ZCOUNT k 1e999 1";
+    for hello in ["HELLO 2", "HELLO 3"] {
+        [&mut pair.covey, &mut pair.valkey].map(|redis| redis.pipeline(&[hello]));
+        pair.compare(&words_of(session), hello);
+    }
+}
+
+fn words_of(session: &str) -> Vec<Words> {
+    session.split("; ").map(|command| command.split(' ').map(String::from).collect()).collect()
 }
 
 #[test]
 fn every_command_has_valkeys_arity_and_key_positions() {
     let Some(mut pair) = Pair::start(1) else { return };
-    for ours in items(&pair.covey.pipeline(&["COMMAND"])[0]).iter().map(items) {
+    // Only a Sentinel has that command.
+    let is_usual = |command: &&[Frame]| command[0].to_string() != "sentinel";
+    for ours in items(&pair.covey.pipeline(&["COMMAND"])[0]).iter().map(items).filter(is_usual) {
         let reply = pair.valkey.pipeline(&[format!("COMMAND INFO {}", ours[0])]).remove(0);
         let theirs = items(&items(&reply)[0]);
         assert_eq!((&ours[..2], &ours[3..6]), (&theirs[..2], &theirs[3..6]));

@@ -24,12 +24,15 @@ use crate::protocol::call::reply::Reply;
 use crate::protocol::call::step::{Action, Step, Steps};
 use crate::protocol::call::transaction::{Grant, Mode, Part, Then, TxnId, Verdict};
 use crate::protocol::id::PartitionId;
-use crate::protocol::limits::{fits, size_of_step};
+use crate::protocol::limits::size_of_step;
 use crate::protocol::slot::partition_of;
 use crate::time::Instant;
 
 /// The most bytes of steps in one attempt.
-const MAX_SIZE: u64 = 128 << 20;
+const MAX_SIZE: usize = 128 << 20;
+
+/// One of this size that finds no room has most likely taken that room itself.
+const LARGE_TRANSACTION: usize = 8 << 20;
 
 /// A process, as a coordinator uses it.
 pub trait Caller {
@@ -68,6 +71,8 @@ pub struct Transaction<C: Caller> {
     held: BTreeSet<PartitionId>,
     /// † Its decider's grant, and when that came. No partition is prepared before.
     grant: Option<(Grant, Instant)>,
+    /// When its clock was stopped.
+    stopped: Option<Instant>,
     has_changes: bool,
     size: usize,
 }
@@ -86,6 +91,7 @@ impl<C: Caller> Transaction<C> {
             is_generous: false,
             held: BTreeSet::new(),
             grant: None,
+            stopped: None,
             has_changes: false,
             size: 0,
         }
@@ -111,9 +117,23 @@ impl<C: Caller> Transaction<C> {
         self.began + self.caller.shards().timeout() <= self.caller.now()
     }
 
+    /// Has its clock stand still for the rest of this attempt.
+    pub fn stop_clock(&mut self) {
+        self.stopped = Some(self.caller.now());
+    }
+
+    fn now(&self) -> Instant {
+        self.stopped.unwrap_or_else(|| self.caller.now())
+    }
+
+    /// The time until its deadline, by its clock.
+    pub fn time_left(&self) -> Duration {
+        self.began + self.caller.shards().timeout() - self.now()
+    }
+
     /// The time since 1970 at the owner of its first key, or here while it has none.
     pub fn wall_clock(&self) -> Duration {
-        let now = self.caller.now();
+        let now = self.now();
         match self.grant {
             Some((grant, at)) => grant.wall_clock + (now - at),
             None => self.caller.shards().wall_clock(now),
@@ -124,7 +144,8 @@ impl<C: Caller> Transaction<C> {
     pub fn retry(&mut self) -> Result<(), Error> {
         self.abort();
         self.id = self.caller.shards().new_txn(self.id.started);
-        (self.is_retried, self.grant, self.has_changes, self.size) = (true, None, false, 0);
+        (self.grant, self.stopped, self.has_changes, self.size) = Default::default();
+        self.is_retried = true;
         if self.is_late() { Err(Error::Timeout) } else { Ok(()) }
     }
 
@@ -229,7 +250,9 @@ impl<C: Caller> Transaction<C> {
     fn round(&mut self, steps: Steps) -> Result<Round, Error> {
         self.has_changes |= steps.iter().any(|step| step.action.changes());
         self.size += steps.iter().map(size_of_step).sum::<usize>();
-        fits(self.size, MAX_SIZE, "a transaction")?;
+        if self.size > MAX_SIZE {
+            return Err(Error::Invalid("a transaction may write at most 128 MiB".into()));
+        }
         let (partitions, room) = (self.caller.shards().partitions(), self.caller.room());
         Ok(Round::new(steps, partitions, room, self.is_generous))
     }
@@ -275,7 +298,16 @@ impl<C: Caller> Transaction<C> {
 
     fn conclude(&mut self, round: Round) -> Result<Reply, Error> {
         self.is_generous |= round.was_shared_badly();
-        round.conclude()
+        match round.conclude() {
+            Err(Error::Overloaded) if self.size > LARGE_TRANSACTION => {
+                Err(Error::Invalid(format!(
+                    "the transaction has grown to {} bytes, and uncommitted writes may take half of an \
+                 owner's memory",
+                    self.size
+                )))
+            }
+            result => result,
+        }
     }
 
     fn abort(&mut self) {

@@ -180,7 +180,8 @@ impl<W: Waiter> DataPlane<W> {
                 if !allowed {
                     // Its listener would otherwise take silence to mean that nothing happens.
                     link.send(Near::Event(Event::new(EventKind::Skipped, prefix)));
-                } else if !shared.subscribers.set(now, Origin::Remote(link.clone()), prefix, kinds) {
+                } else if !shared.subscribers.set(now, Origin::Remote(link.clone()), prefix, kinds)
+                {
                     return Err(Misbehaved);
                 }
             }
@@ -214,7 +215,9 @@ impl<W: Waiter> DataPlane<W> {
                     }
                 }
             }
-            Near::TrackPrefixes(prefixes) if prefixes.len() > MAX_PREFIXES => return Err(Misbehaved),
+            Near::TrackPrefixes(prefixes) if prefixes.len() > MAX_PREFIXES => {
+                return Err(Misbehaved);
+            }
             Near::TrackPrefixes(prefixes) => shared.trackers.set_prefixes(link, prefixes),
             Near::Post(post) => shared.notices.signal(Signal::Post(link.id(), post)),
             Near::Event(event) => {

@@ -27,7 +27,11 @@ impl<W: Waiter> Shards<W> {
 
     /// Sends the host of another node a [`Signal::Post`]. Those on one link arrive in order, until it closes.
     pub fn post(&self, to: NodeId, post: Bytes) {
-        self.common.shared.link(to).into_iter().for_each(|link| link.send(Near::Post(post.clone())));
+        self.common
+            .shared
+            .link(to)
+            .into_iter()
+            .for_each(|link| link.send(Near::Post(post.clone())));
     }
 
     /// Whether there is a link with the node, on which few posts wait.
@@ -53,7 +57,11 @@ impl<W: Waiter> Shards<W> {
         let (mut own, all) = (trackers.own.lock(), prefixes.clone().unwrap_or_default());
         trackers.is_on.store(prefixes.is_some(), Relaxed);
         *own = prefixes;
-        trackers.loopback.get().into_iter().for_each(|link| trackers.set_prefixes(link, all.clone()));
+        trackers
+            .loopback
+            .get()
+            .into_iter()
+            .for_each(|link| trackers.set_prefixes(link, all.clone()));
         shared.links.read().values().for_each(|link| link.send(Near::TrackPrefixes(all.clone())));
     }
 

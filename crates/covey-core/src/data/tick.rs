@@ -23,7 +23,8 @@ impl<W: Waiter> DataPlane<W> {
     /// Retries calls and ticks the partitions that are due. Gives their report for the next view,
     /// and tells whether a call, a handover or the host's posting is under way.
     pub(crate) fn tick_shards(&mut self, now: Instant) -> (Report, bool) {
-        let (mut report, mut busy, mut effort) = (Report::default(), self.shards.lingers.load(Relaxed), TICK_EFFORT);
+        let (mut report, mut busy, mut effort) =
+            (Report::default(), self.shards.lingers.load(Relaxed), TICK_EFFORT);
         let (shards, first) = (&*self.shards, self.first_to_tick);
         let indexes = (first..shards.all.len()).chain(0..first);
         for index in indexes.filter(|&index| shards.due[index].get() <= now) {

@@ -62,7 +62,13 @@ pub(crate) struct Subscribers {
 
 impl Subscribers {
     /// Tells whether `origin` had room for it. With no `kinds`, it ends the subscription.
-    pub(crate) fn set(&self, now: Instant, origin: Origin, prefix: Bytes, kinds: EventKinds) -> bool {
+    pub(crate) fn set(
+        &self,
+        now: Instant,
+        origin: Origin,
+        prefix: Bytes,
+        kinds: EventKinds,
+    ) -> bool {
         let same = |other: &Subscription| other.origin == origin;
         if kinds == EventKinds::NONE {
             self.retain(|other| !same(other) || other.prefix != prefix);

@@ -60,7 +60,8 @@ impl Trackers {
     /// The links whose prefixes cover `key` or, without one, all that have any.
     pub(crate) fn covering(&self, key: Option<&[u8]>) -> Vec<Arc<Link>> {
         let name = key.map(Database::split);
-        if !self.has_prefixes() || name.is_some_and(|(database, _)| database == Database::INTERNAL) {
+        if !self.has_prefixes() || name.is_some_and(|(database, _)| database == Database::INTERNAL)
+        {
             return Vec::new();
         }
         let covers = |prefix: &Bytes| name.is_none_or(|(_, name)| name.starts_with(prefix));

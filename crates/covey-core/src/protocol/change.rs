@@ -140,6 +140,20 @@ pub(crate) type Changes = SmallVec<[Change; 2]>;
 pub struct Remaining {
     pub(crate) ttl: Option<Duration>,
     pub(crate) idle: Option<Duration>,
+    /// Whether `ttl` starts only as its write takes effect, so that a transaction's entries end together.
+    pub(crate) is_new: bool,
+}
+
+impl Remaining {
+    pub(crate) fn new(ttl: Option<Duration>, idle: Option<Duration>) -> Self {
+        Self { ttl, idle, is_new: false }
+    }
+
+    /// As it is `age` after it was worked out, if its write has not taken effect by then.
+    pub(crate) fn aged(self, age: Duration) -> Self {
+        let age = if self.is_new { Duration::ZERO } else { age };
+        Self { ttl: self.ttl.map(|ttl| ttl.saturating_sub(age)), ..self }
+    }
 }
 
 impl Change {
@@ -159,7 +173,7 @@ impl Change {
         if let Self::Put { life, .. } | Self::Edit { life, .. } | Self::Life { life, .. } =
             &mut self
         {
-            life.ttl = life.ttl.map(|ttl| ttl.saturating_sub(age));
+            *life = life.aged(age);
         }
         self
     }

@@ -11,6 +11,9 @@ use super::change::{OVERHEAD, size_of_edits, size_of_element};
 use super::id::PartitionId;
 use super::slot::partition_of;
 
+/// Names the limit on all that one call or transaction reads or writes in a partition.
+pub(crate) const IN_ONE_PARTITION: &str = "2 * max_value";
+
 /// The most bytes in one call: a value, the value that it is compared with, and their keys.
 pub(crate) fn max_call(max_value: u64) -> u64 {
     max_value.saturating_mul(2).saturating_add(1 << 20)
@@ -59,7 +62,7 @@ pub(crate) fn check(op: &Op, max_value: u64) -> Result<(), Error> {
         return Err(invalid("a read can change nothing"));
     }
     op.steps().iter().try_for_each(|step| check_step(step, max_value))?;
-    fits(size_of_op(op), max_call(max_value), "max_value")
+    fits(size_of_op(op), max_call(max_value), IN_ONE_PARTITION)
 }
 
 fn check_step(step: &Step, max_value: u64) -> Result<(), Error> {

@@ -66,8 +66,8 @@ impl Drop for Reserved {
 }
 
 impl Catalog {
-    /// Whether there is room for another draft, or another call that waits for a lock.
-    pub(crate) fn takes_transactions(&self) -> bool {
-        self.used.in_transactions.get() < (self.budget / 8).max(8 << 20)
+    /// Whether drafts, and the calls that wait for locks, take less than one of `shares` of the budget.
+    pub(crate) fn takes_transactions(&self, shares: u64) -> bool {
+        self.used.in_transactions.get() < self.budget.max(64 << 20) / shares
     }
 }

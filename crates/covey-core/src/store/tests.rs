@@ -28,7 +28,7 @@ fn change_both(store: &mut Store, map: &mut BTreeMap<Bytes, Bytes>, rng: &mut Rn
     let number = rng.usize(..600);
     let padding = if number == 0 { MAX_KEY - 2 } else { number % 7 };
     let key = Bytes::from(format!("{number}:{}", "k".repeat(padding)));
-    let life = Remaining { ttl: None, idle: rng.bool().then_some(Duration::from_secs(9)) };
+    let life = Remaining::new(None, rng.bool().then_some(Duration::from_secs(9)));
     let change = match rng.u16(..1000) {
         0 => {
             let prefix = key.slice(..rng.usize(..2));
@@ -269,7 +269,7 @@ fn expiry_that_stops_short_still_knows_that_entries_have_expired() {
     let mut store = empty_store(&mut Rng::with_seed(1));
     let after = |seconds| NOW + Duration::from_secs(seconds);
     for seconds in 1..=1000 {
-        let life = Remaining { ttl: Some(Duration::from_secs(seconds)), idle: None };
+        let life = Remaining::new(Some(Duration::from_secs(seconds)), None);
         store.apply(NOW, &put(&format!("{seconds}").into(), vec![0; 100].into(), life));
     }
     let mut sweep = |most| {

@@ -3,14 +3,17 @@
 //! A `connection` parses each `request`, finds it in the `table` and hands it to its `pipeline`. The
 //! `commands` translate it to a `plan`: steps for the keys' owners, and how to format their effects.
 //! A plan on one key is one call. Any other, like `EXEC` and a script, is a `batch`: a transaction.
+//! Messages and invalidations, which answer no request, are `push`es.
 
 mod commands;
 pub(crate) mod error;
 pub(crate) mod execute;
 mod port;
+mod push;
 pub(crate) mod resp;
 mod script;
 pub(crate) mod session;
 mod state;
+mod stats;
 
 pub(crate) use self::port::Port;

@@ -2,30 +2,35 @@
 
 use std::io::{self, Write};
 use std::path::Path;
-use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, ensure};
 use covey::config::RedisConfig;
-use covey::raw::Raw;
+use covey::raw::{Caller, Raw};
 use rustls::ServerConfig;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+use tokio::sync::broadcast::error::RecvError;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
+use super::push::Hub;
 use super::script::Scripts;
 use super::session::connection::Connection;
-use super::session::socket::Socket;
+use super::session::socket::{DROPPED, Socket};
 use super::state::{Password, Server, Session};
 
 /// How long a TLS handshake may take.
 const HANDSHAKE: Duration = Duration::from_secs(10);
+
+/// How long a node that has left still tells cluster-mode clients where their keys are.
+const REDIRECT_FOR: Duration = Duration::from_secs(3);
 
 /// The Redis port's settings, checked and with their files read.
 pub(crate) struct Port {
@@ -48,56 +53,109 @@ impl Port {
         Ok(Self { password, tls, max_clients: config.max_connections.min(1 << 24) as u32 })
     }
 
-    /// Serves until `shutdown`, and then until the commands in flight have been answered.
-    pub(crate) async fn serve(
-        self,
-        listener: TcpListener,
-        raw: Raw,
-        shutdown: impl Future<Output = ()>,
-    ) {
-        let room = Arc::new(Semaphore::new(self.max_clients as usize));
-        let scripts = Arc::new(Scripts::default());
+    /// Serves until the node is `leaving` and owns nothing more, and then until the commands in flight
+    /// have been answered.
+    pub(crate) async fn serve(self, listener: TcpListener, raw: Raw, leaving: CancellationToken) {
+        let hub = Hub::new(raw.clone());
+        let scripts = Scripts::new(hub.clone());
         let _jobs = AbortOnDropHandle::new(tokio::spawn(scripts.clone().serve_jobs(raw.clone())));
-        let grace = raw.timeout();
+        let _pushes = AbortOnDropHandle::new(tokio::spawn(hub.clone().run()));
+        raw.shards().set_lingering(true);
+        let (clients, stats, before) = Default::default();
         let server = Arc::new(Server {
             raw,
             scripts,
             password: self.password,
             max_clients: self.max_clients as usize,
-            room: room.clone(),
+            clients,
+            hub,
+            stats,
             started: Instant::now(),
+            leaving: before,
         });
-        let closing = CancellationToken::new();
-        let mut shutdown = pin!(shutdown);
-        for id in 1.. {
-            let stream = tokio::select! {
-                () = &mut shutdown => break,
-                stream = accept(&listener) => stream,
-            };
-            let Ok(permit) = room.clone().try_acquire_owned() else {
-                let refusal = b"-ERR max number of clients reached\r\n";
-                // The client is turned away whether or not it hears why.
-                let _ = stream.into_std().and_then(|mut stream| stream.write(refusal));
-                continue;
-            };
-            let (tls, closing) = (self.tls.clone(), closing.child_token());
-            let client = serve_client(stream, id, server.clone(), tls, closing);
-            tokio::spawn(async move {
-                match client.await {
-                    Err(why) if why.kind() == io::ErrorKind::OutOfMemory => {
-                        tracing::warn!(id, "closed a Redis client's connection: {why}")
-                    }
-                    Err(error) => tracing::debug!(id, %error, "a Redis client's connection ended"),
-                    Ok(()) => {}
-                }
-                drop(permit);
-            });
+        let all = Connections::default();
+        let accepting = accept_all(listener, &server, self.tls, &all);
+        let handed_over = async {
+            leaving.cancelled().await;
+            hand_over(&server).await;
+        };
+        let mut accepting = Box::pin(accepting);
+        tokio::select! {
+            never = &mut accepting => never,
+            () = handed_over => {}
         }
-        drop(listener);
-        closing.cancel();
-        if timeout(grace, room.acquire_many(self.max_clients)).await.is_err() {
+        let grace = server.raw.timeout();
+        let stop = async {
+            all.closing.cancel();
+            all.serving.close();
+            _ = timeout(grace, all.serving.wait()).await;
+            server.hub.retire();
+            server.raw.shards().set_lingering(false);
+        };
+        if server.hub.has_cluster_clients() {
+            tokio::select! {
+                never = accepting => never,
+                _ = async { tokio::join!(stop, sleep(REDIRECT_FOR)) } => {}
+            }
+            return;
+        }
+        drop(accepting);
+        stop.await;
+        all.open.close();
+        if timeout(grace, all.open.wait()).await.is_err() {
             tracing::warn!("some Redis clients had not read their replies at shutdown");
         }
+    }
+}
+
+#[derive(Default)]
+struct Connections {
+    open: TaskTracker,
+    /// Those that may still run a command.
+    serving: TaskTracker,
+    closing: CancellationToken,
+}
+
+/// Ends when the node owns nothing more. Until then cluster-mode clients are still sent to it.
+async fn hand_over(server: &Server) {
+    let (raw, mut views) = (&server.raw, server.raw.views());
+    raw.view().into_iter().for_each(|view| _ = server.leaving.set((raw.id(), view)));
+    let owns_any = || {
+        raw.view().is_some_and(|view| view.placements.iter().any(|it| it.owner() == Some(raw.id())))
+    };
+    while owns_any() && !matches!(views.recv().await, Err(RecvError::Closed)) {}
+}
+
+async fn accept_all<Never>(
+    listener: TcpListener,
+    server: &Arc<Server>,
+    tls: Option<TlsAcceptor>,
+    all: &Connections,
+) -> Never {
+    // Ids differ between nodes, so a client that is sent to another cannot name a stranger there.
+    let mut id = fastrand::u64(..1 << 30);
+    loop {
+        let stream = accept(&listener).await;
+        if all.open.len() >= server.max_clients {
+            let refusal = b"-ERR max number of clients reached\r\n";
+            // The client is turned away whether or not it hears why.
+            let _ = stream.into_std().and_then(|mut stream| stream.write(refusal));
+            server.stats.rejected.fetch_add(1, Relaxed);
+            continue;
+        }
+        server.stats.connections.fetch_add(1, Relaxed);
+        id += 1;
+        let signals = (all.serving.token(), all.closing.child_token());
+        let client = serve_client(stream, id, server.clone(), tls.clone(), signals);
+        all.open.spawn(async move {
+            match client.await {
+                Err(why) if why.kind() == DROPPED => {
+                    tracing::warn!(id, "closed a Redis client's connection: {why}")
+                }
+                Err(error) => tracing::debug!(id, %error, "a Redis client's connection ended"),
+                Ok(()) => {}
+            }
+        });
     }
 }
 
@@ -119,19 +177,27 @@ async fn serve_client(
     id: u64,
     server: Arc<Server>,
     tls: Option<TlsAcceptor>,
-    closing: CancellationToken,
+    (serving, closing): (TaskTrackerToken, CancellationToken),
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
     // A client whose host has gone would otherwise keep its place for ever.
     let keepalive = socket2::TcpKeepalive::new().with_time(Duration::from_secs(300));
     socket2::SockRef::from(&stream).set_tcp_keepalive(&keepalive)?;
     let session = Session::new(server, id, stream.local_addr()?, stream.peer_addr()?);
-    if let Some(tls) = tls {
-        let (reader, writer) = tokio::io::split(timeout(HANDSHAKE, tls.accept(stream)).await??);
-        Connection::new(Socket::new(reader, writer), session).serve(closing).await
-    } else {
-        let (reader, writer) = stream.split();
-        Connection::new(Socket::new(reader, writer), session).serve(closing).await
+    let mailbox = session.client.mailbox.clone();
+    let served = async {
+        if let Some(tls) = tls {
+            let (reader, writer) = tokio::io::split(timeout(HANDSHAKE, tls.accept(stream)).await??);
+            Connection::new(Socket::new(reader, writer), session, serving).serve(closing).await
+        } else {
+            let (reader, writer) = stream.split();
+            Connection::new(Socket::new(reader, writer), session, serving).serve(closing).await
+        }
+    };
+    tokio::select! {
+        biased;
+        served = served => served,
+        why = mailbox.closed() => Err(io::Error::new(DROPPED, why)),
     }
 }
 

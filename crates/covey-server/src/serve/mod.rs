@@ -8,12 +8,10 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Context, bail};
 use covey::config::DEFAULT_ADDRESS;
-use covey::raw::Raw;
 use covey::{Config, Node};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::runtime::Builder;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::broadcast::error::RecvError;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 use tracing_subscriber::filter::Targets;
@@ -136,11 +134,12 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         tokio::spawn(http::serve(listener, node.clone(), leaving.clone()));
     }
     tokio::spawn(systemd::report(node.clone(), leaving.clone()));
-    let handed_over = handed_over(node.raw(), leaving.clone());
-    let redis = match redis_listener {
-        Some(listener) => tokio::spawn(port.serve(listener, node.raw(), handed_over)),
-        None => tokio::spawn(handed_over),
-    };
+    let (raw, stopping) = (node.raw(), leaving.clone());
+    let redis = tokio::spawn(async move {
+        if let Some(listener) = redis_listener {
+            port.serve(listener, raw, stopping).await;
+        }
+    });
 
     signals.next().await;
     info!("stopping; a second signal stops at once");
@@ -162,17 +161,6 @@ fn bind(port: &str, address: Option<SocketAddr>) -> anyhow::Result<Option<TcpLis
     let listener = listen().with_context(|| format!("cannot listen for {port} on {address}"))?;
     info!(address = %listener.local_addr()?, "listening for {port}");
     Ok(Some(listener))
-}
-
-/// Ends when the node is leaving and owns nothing more. Until then cluster-aware Redis clients are
-/// still sent to it, so its Redis port stays open.
-async fn handed_over(raw: Raw, leaving: CancellationToken) {
-    leaving.cancelled().await;
-    let mut views = raw.views();
-    let owns_any = || {
-        raw.view().is_some_and(|view| view.placements.iter().any(|p| p.owner() == Some(raw.id())))
-    };
-    while owns_any() && !matches!(views.recv().await, Err(RecvError::Closed)) {}
 }
 
 struct StopSignals([Signal; 2]);

@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-pub use covey_core::{
-    EventKinds, Invalidation, Keyspace, MAX_PREFIXES, Signal, Action, Condition, Content, DATABASES, Database, Edit, Effect, Effects, Elements, Event,
-    EventKind, FINE_BITS, FieldAction, Float, Found, Job, Kind, LARGE, Life, Limit, ListAction,
-    Listed, Lookup, MAX_KEY, MAX_PICKED, Member, Mode, NodeId, Op, PAGE_ELEMENTS, PARTITIONS,
-    PREFETCH_BATCH, Packed, PartitionId, Pick, Placement, Query, Reply, SLOTS, Score, Scoring,
-    Selection, Skip, Step, Steps, Tell, Upcoming, Version, View, atomically, cache_of, covers,
-    partition_of, slot_of,
-};
 pub use covey_core::Caller;
+pub use covey_core::{
+    Action, Condition, Content, DATABASES, Database, Edit, Effect, Effects, Elements, Event,
+    EventKind, EventKinds, FINE_BITS, FieldAction, Float, Found, Invalidation, Job, Keyspace, Kind,
+    LARGE, Life, Limit, ListAction, Listed, Lookup, MAX_KEY, MAX_PICKED, MAX_PREFIXES, Member,
+    Mode, NodeId, Op, PAGE_ELEMENTS, PARTITIONS, PREFETCH_BATCH, Packed, PartitionId, Pick,
+    Placement, Query, Reply, SLOTS, Score, Scoring, Selection, Signal, Skip, Step, Steps, Tell,
+    Upcoming, Version, View, atomically, cache_of, covers, partition_of, slot_of,
+};
 use covey_core::{Declaration, Error, Health, Instant, NewCall, Shards};
 use tokio::sync::{broadcast, mpsc};
 use tokio_util::task::AbortOnDropHandle;
@@ -124,9 +124,9 @@ impl Raw {
     /// The events of `cache` from now on, from every owner, for as long as the receiver lives. The
     /// channel closes when this process stops.
     pub fn events(&self, cache: &str) -> broadcast::Receiver<Event> {
-        self.process
-            .listeners
-            .events(cache, || self.process.shards.subscribe(clock::now(), Some(cache), EventKinds::ALL))
+        self.process.listeners.events(cache, || {
+            self.process.shards.subscribe(clock::now(), Some(cache), EventKinds::ALL)
+        })
     }
 
     /// Asks for a cache's settings. A client with limited rights takes the cluster's instead.

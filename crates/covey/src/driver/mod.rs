@@ -245,7 +245,9 @@ async fn tick<Never>(net: &NetContext) -> Never {
 async fn tidy(process: Arc<Process>) {
     loop {
         sleep(TIDY).await;
-        process.listeners.sweep(|cache| process.shards.subscribe(clock::now(), Some(cache), EventKinds::NONE));
+        process
+            .listeners
+            .sweep(|cache| process.shards.subscribe(clock::now(), Some(cache), EventKinds::NONE));
     }
 }
 

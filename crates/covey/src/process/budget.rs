@@ -59,6 +59,11 @@ impl Budget {
         self.used.load(SeqCst)
     }
 
+    /// The bytes that are not reserved.
+    pub fn left(&self) -> usize {
+        self.limit.saturating_sub(self.used())
+    }
+
     /// Whether what is left should be kept for callers that have nothing in flight yet.
     pub fn is_crowded(&self) -> bool {
         self.used() > self.limit / 4

@@ -297,7 +297,9 @@ impl World {
 
     /// Has the host's process listen to a cache's events.
     pub fn subscribe(&mut self, host: usize, cache: &str) {
-        self.drive(host, |engine, now| engine.shards().subscribe(now, Some(cache), covey_core::EventKinds::ALL));
+        self.drive(host, |engine, now| {
+            engine.shards().subscribe(now, Some(cache), covey_core::EventKinds::ALL)
+        });
     }
 
     /// The events that the host's process has been told.

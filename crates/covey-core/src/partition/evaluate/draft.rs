@@ -26,8 +26,8 @@ pub(crate) struct Draft {
 pub(super) struct Staged {
     pub(super) key: Bytes,
     pub(super) held: Held,
-    /// When it ends, and its idle limit, if a step has set those.
-    life: Option<(Instant, Option<Duration>)>,
+    /// The life that a step has given it, and when.
+    life: Option<(Remaining, Instant)>,
 }
 
 /// What a key holds now.
@@ -44,6 +44,8 @@ pub(super) struct Operand<'a> {
     pub(super) staged: &'a mut Staged,
     pub(super) stored: Option<Entry<'a>>,
     pub(super) store: &'a Store,
+    /// The time until the call's deadline.
+    pub(super) left: Duration,
 }
 
 impl Draft {
@@ -89,7 +91,7 @@ impl Staged {
     }
 
     pub(super) fn new_life(&self, now: Instant) -> Option<Remaining> {
-        self.life.map(|(end, idle)| Remaining { ttl: end.remaining(now), idle })
+        self.life.map(|(life, since)| life.aged(now - since))
     }
 }
 
@@ -145,6 +147,10 @@ impl Operand<'_> {
                 (Limit::Preferred(duration), _) => from_files.or(Some(duration)),
                 (Limit::Never, _) => None,
                 (Limit::After(duration), _) => Some(duration),
+                (Limit::Due { millis, left }, _) => {
+                    let waited = Duration::from_millis(left.into()).saturating_sub(self.left);
+                    Some(Duration::from_millis(millis).saturating_sub(waited))
+                }
             };
             limit.filter(|&limit| limit != Duration::MAX)
         };
@@ -152,6 +158,12 @@ impl Operand<'_> {
         let kept = self.life(now);
         let ttl = one(life.ttl, settings.ttl, from_files.ttl, kept.map(|kept| kept.ttl));
         let idle = one(life.idle, settings.idle, from_files.idle, kept.map(|kept| kept.idle));
-        self.staged.life = Some((now.after(ttl), idle));
+        let is_new = match life.ttl {
+            Limit::Keep => kept.is_none_or(|kept| kept.is_new),
+            limit => !matches!(limit, Limit::Due { .. }),
+        };
+        // One that would outlast the clock is none.
+        let ttl = now.after(ttl).remaining(now);
+        self.staged.life = Some((Remaining { ttl, idle, is_new }, now));
     }
 }

@@ -28,7 +28,7 @@ use crate::protocol::call::reply::{
 };
 use crate::protocol::call::step::{Action, Condition, Life, Query, Step};
 use crate::protocol::collection::Kind;
-use crate::protocol::limits::{fits, max_call};
+use crate::protocol::limits::{IN_ONE_PARTITION, fits, max_call};
 use crate::store::{Entry, Store};
 use crate::time::{Instant, at_least};
 
@@ -38,6 +38,8 @@ pub(crate) struct Evaluator<'a> {
     pub(crate) now: Instant,
     /// When the call began.
     pub(crate) began: Instant,
+    /// The time until its deadline.
+    pub(crate) left: Duration,
     pub(crate) store: &'a Store,
     pub(crate) loads: &'a Loads,
     pub(crate) max_value: u64,
@@ -80,8 +82,8 @@ impl<'a> Evaluator<'a> {
                 },
             }
             size += effect.size();
-            fits(size, self.max_value.saturating_mul(2), "max_value")?;
-            fits(draft.size(), max_call(self.max_value), "max_value")?;
+            fits(size, self.max_value.saturating_mul(2), IN_ONE_PARTITION)?;
+            fits(draft.size(), max_call(self.max_value), IN_ONE_PARTITION)?;
             let stops = effect.skipped.is_some() && !step.optional;
             effects.push(effect);
             if stops {
@@ -97,7 +99,12 @@ impl<'a> Evaluator<'a> {
 
     pub(crate) fn inspect(&self, key: &Bytes, query: &Query) -> Result<Reply, Error> {
         let staged = &mut Staged::new(key.clone());
-        let operand = &mut Operand { staged, stored: self.store.get(key), store: self.store };
+        let operand = &mut Operand {
+            staged,
+            stored: self.store.get(key),
+            store: self.store,
+            left: self.left,
+        };
         let (version, found) = (self.store.version_of(key), self.find(operand, query)?);
         Ok(Reply::Entry(Box::new(Lookup { version, found })))
     }
@@ -113,7 +120,12 @@ impl<'a> Evaluator<'a> {
     /// Lets `work` read and change one key of `draft`.
     fn with<T>(&self, draft: &mut Draft, key: &Bytes, work: impl FnOnce(&mut Operand) -> T) -> T {
         draft.edit(key, |at, staged| {
-            work(&mut Operand { staged, stored: self.stored(at, key), store: self.store })
+            work(&mut Operand {
+                staged,
+                stored: self.stored(at, key),
+                store: self.store,
+                left: self.left,
+            })
         })
     }
 

@@ -11,6 +11,7 @@ mod write;
 
 use std::cell::Cell;
 use std::ops::ControlFlow;
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -194,6 +195,7 @@ impl Owner<'_> {
         Evaluator {
             now: cx.now,
             began,
+            left: Duration::MAX,
             store: &self.replica.store,
             loads: &self.term.loads,
             max_value: self.max_value,

@@ -1,13 +1,14 @@
 //! How an owner changes its replica: for a caller, at most once; and for entries that have expired.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use bytes::Bytes;
 
 use super::Owner;
 use crate::partition::context::Context;
 use crate::partition::deduplication::Seen;
-use crate::partition::evaluate::Draft;
+use crate::partition::evaluate::{Draft, Evaluator};
 use crate::protocol::call::error::Error;
 use crate::protocol::call::op::Op;
 use crate::protocol::call::reply::{Effect, EventKind, Reply};
@@ -44,7 +45,7 @@ impl Owner<'_> {
         }
         let began = id.began.unwrap_or(cx.now);
         let mut changes = Changes::new();
-        let result = self.plan(cx, began, header.room, op, &mut changes);
+        let result = self.plan(cx, (began, header.timeout()), header.room, op, &mut changes);
         // A write that did nothing needs no recorded reply: to run it again is to run it once.
         if let Some(reply) = result.as_ref().ok().filter(|reply| reply.is_applied()) {
             self.write_changes(cx, changes, header.dedup(reply.clone()));
@@ -67,7 +68,7 @@ impl Owner<'_> {
         }
         self.expire_for(cx, op);
         let mut changes = Changes::new();
-        let result = self.plan(cx, cx.now, room, op, &mut changes);
+        let result = self.plan(cx, (cx.now, Duration::MAX), room, op, &mut changes);
         if result.is_ok() && !changes.is_empty() {
             self.replica.last_write = Some(cx.now);
             self.write_changes(cx, changes, None);
@@ -79,7 +80,7 @@ impl Owner<'_> {
     fn plan(
         &mut self,
         cx: &mut Context,
-        began: Instant,
+        (began, left): (Instant, Duration),
         room: Option<u32>,
         op: &Op,
         changes: &mut Changes,
@@ -90,7 +91,8 @@ impl Owner<'_> {
             return Ok(Reply::Count(self.replica.store.count(prefix)));
         }
         self.note_reads(cx, op.steps());
-        let (evaluator, mut draft) = (self.evaluator(cx, began, room), Draft::default());
+        let (evaluator, mut draft) =
+            (Evaluator { left, ..self.evaluator(cx, began, room) }, Draft::default());
         let has_run = |(step, effect): (&Step, &Effect)| {
             effect.skipped.is_none() && (step.action.changes() || !step.optional)
         };

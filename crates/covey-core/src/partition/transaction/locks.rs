@@ -129,7 +129,8 @@ impl LockTable {
         found
     }
 
-    /// Adds a waiter, behind all but those that it `passes`.
+    /// Adds a waiter, behind all but those that it `passes`. One that presses for one key also passes the
+    /// younger ones that press. It would wound each as it came to hold the key, and so waste its turn.
     pub(crate) fn enqueue(
         &mut self,
         number: u64,
@@ -141,7 +142,11 @@ impl LockTable {
         for (key, mode) in wants {
             let claim = Claim { by: Claimant::Waiter(number, pressure), mode: *mode };
             let claims = self.keys.entry(key.clone()).or_default();
-            claims.insert(claims.len() - claims.iter().rev().take_while(is_passed).count(), claim);
+            let last = claims.len() - claims.iter().rev().take_while(is_passed).count();
+            let age = pressure.filter(|_| wants.len() == 1);
+            let is_younger =
+                |it: &Claim| age.zip(it.pressure()).is_some_and(|(age, other)| age < other);
+            claims.insert(claims[..last].iter().position(is_younger).unwrap_or(last), claim);
             self.stirred.extend(pressure.map(|_| key.clone()));
         }
     }

@@ -10,7 +10,7 @@ use super::waiting::patience;
 use crate::host::Job;
 use crate::link::Origin;
 use crate::partition::context::Context;
-use crate::partition::evaluate::Draft;
+use crate::partition::evaluate::{Draft, Evaluator};
 use crate::partition::owner::Owner;
 use crate::protocol::call::error::Error;
 use crate::protocol::call::op::Op;
@@ -47,9 +47,13 @@ impl Owner<'_> {
             return Some(answer);
         }
         let (all, log) = (&self.term.transactions, &self.replica.transactions);
-        let has_room = all.open.len() + log.intents.len() + log.decisions.len() < MAX_TRANSACTIONS
-            && self.replica.store.catalog().takes_transactions();
-        if (part.is_first && !has_room) || self.is_behind_a_clear(&part.then) {
+        let is_full = all.open.len() + log.intents.len() + log.decisions.len() >= MAX_TRANSACTIONS;
+        if part.is_first
+            && let Some(refusal) = self.lack_of_room(part.holds_others)
+        {
+            return Some(refusal);
+        }
+        if (part.is_first && is_full) || self.is_behind_a_clear(&part.then) {
             return Some(Answer::Busy);
         }
         if let Then::Forward(request) = &part.then {
@@ -68,6 +72,15 @@ impl Owner<'_> {
             }
         };
         Some(Answer::Done(result))
+    }
+
+    /// The answer to a newcomer for which there is no room. One that `holds_others` may itself be what
+    /// takes the room, so it gets more, and is then refused rather than kept waiting.
+    pub(super) fn lack_of_room(&self, holds_others: bool) -> Option<Answer> {
+        let share = if holds_others { 2 } else { 8 };
+        let refusal =
+            if holds_others { Answer::Done(Err(Error::Overloaded)) } else { Answer::Busy };
+        (!self.replica.store.catalog().takes_transactions(share)).then_some(refusal)
     }
 
     /// Takes the transaction out of the table, with the locks that `op` wants.
@@ -110,7 +123,8 @@ impl Owner<'_> {
         open: &mut Open,
     ) -> Result<Reply, Refusal> {
         self.note_reads(cx, &part.steps);
-        let evaluator = self.evaluator(cx, cx.now, header.room);
+        let evaluator =
+            Evaluator { left: header.timeout(), ..self.evaluator(cx, cx.now, header.room) };
         let effects = match evaluator.evaluate(&mut open.draft, &part.steps) {
             Ok(Reply::Written(effects)) => effects,
             refusal => return Err(refusal),

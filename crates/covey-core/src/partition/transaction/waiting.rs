@@ -50,13 +50,15 @@ impl Owner<'_> {
         if let Some(answer) = self.foregone(cx, origin, header, op) {
             return self.reply(cx, origin, header, answer, None);
         }
-        let (all, catalog) = (&mut self.term.transactions, self.replica.store.catalog());
         let txn = if let Op::Part(part) = op { Some(part) } else { None };
-        let has_room =
-            all.queued.len() + all.blocked.len() < MAX_PARKED && catalog.takes_transactions();
-        if !has_room && txn.is_none_or(|part| part.is_first) {
-            return cx.answer(origin, header.id, Answer::Busy);
+        let all = &self.term.transactions;
+        let crowd = (all.queued.len() + all.blocked.len() >= MAX_PARKED).then_some(Answer::Busy);
+        if txn.is_none_or(|part| part.is_first)
+            && let Some(refusal) = crowd.or_else(|| self.lack_of_room(op.holds_locks()))
+        {
+            return cx.answer(origin, header.id, refusal);
         }
+        let (all, catalog) = (&mut self.term.transactions, self.replica.store.catalog());
         let _room = Reserved::in_flight(catalog, size_of_op(op));
         let (origin, header, op) = (origin.clone(), *header, op.clone());
         let call = Parked { origin, header, op, since: cx.now, wants, _room };

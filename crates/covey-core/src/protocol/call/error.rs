@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::protocol::limits::IN_ONE_PARTITION;
+
 /// Why a call, or starting a node, failed.
 ///
 /// A write that fails with anything but [`Error::OutcomeUnknown`] has certainly not taken effect.
@@ -48,7 +50,7 @@ pub enum Error {
         limit: u64,
     },
     /// The value is over a limit.
-    #[error("the value takes {size} bytes, and `{setting}` allows {limit}")]
+    #[error("{} {size} bytes, and `{setting}` allows {limit}", what_takes(setting))]
     ValueTooLarge {
         /// What the value takes.
         size: u64,
@@ -57,7 +59,7 @@ pub enum Error {
         /// The setting to raise.
         setting: String,
     },
-    /// The key holds a hash where a plain value is needed, or the reverse.
+    /// The key holds a collection where a plain value is needed, or one of another kind.
     #[error("the key holds the wrong kind of value for this call")]
     WrongKind,
     /// The key holds something other than a 64-bit integer.
@@ -130,4 +132,8 @@ impl fmt::Debug for Error {
             Self::Stopped => f.write_str("Stopped"),
         }
     }
+}
+
+fn what_takes(setting: &str) -> &'static str {
+    if setting == IN_ONE_PARTITION { "the values in one partition take" } else { "the value takes" }
 }

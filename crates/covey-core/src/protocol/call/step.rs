@@ -232,4 +232,16 @@ pub enum Limit {
     Never,
     /// This long.
     After(Duration),
+    /// Until a certain time, however long the call takes to run: `millis` after the moment at which it
+    /// had `left` milliseconds to its deadline.
+    #[allow(missing_docs, reason = "its text explains its fields")]
+    Due { millis: u64, left: u32 },
+}
+
+impl Limit {
+    /// Ends `ttl` from now, for a call that has `left` until its deadline.
+    pub fn due(ttl: Duration, left: Duration) -> Self {
+        let millis = ttl.as_micros().div_ceil(1000).try_into().unwrap_or(u64::MAX);
+        Self::Due { millis, left: left.as_millis().try_into().unwrap_or(u32::MAX) }
+    }
 }

@@ -188,7 +188,10 @@ fn ops() -> Vec<Op> {
         (Condition::Always, Action::Check),
         (Condition::Missing, Action::Put { value: VALUE, life: Life::ttl(secs(1)), pinned: true }),
         (Condition::Unseen(secs(1)), Action::Remove),
-        (Condition::Present, Action::Incr { by: -2, life: life(Limit::Keep, Limit::Never) }),
+        (
+            Condition::Present,
+            Action::Incr { by: -2, life: life(Limit::Due { millis: 1, left: 2 }, Limit::Never) },
+        ),
         (
             Condition::Version(Version(1)),
             Action::SetLife(life(Limit::Preferred(secs(1)), Limit::Keep)),
@@ -354,7 +357,9 @@ fn nears() -> Vec<Near> {
         Near::QuietFor(secs(1)),
     ];
     let kinds = [Written, Removed, Expired, Evicted, Cleared, Skipped];
-    all.extend(kinds.map(|kind| Near::Event(Event { kind, key: KEY, edit: Some((Kind::Set, true)) })));
+    all.extend(
+        kinds.map(|kind| Near::Event(Event { kind, key: KEY, edit: Some((Kind::Set, true)) })),
+    );
     all
 }
 
@@ -364,7 +369,7 @@ fn prepare(changes: Vec<Change>) -> Change {
 }
 
 fn replications() -> Vec<Replication> {
-    let life = Remaining { ttl: Some(secs(1)), idle: Some(secs(2)) };
+    let life = Remaining { ttl: Some(secs(1)), idle: Some(secs(2)), is_new: true };
     let touch = Change::Touch { key: KEY, left: secs(1), rounded: true };
     let retention = Retention { class: Class::State, heat: 2, age: 3 };
     let touches = vec![touch, Change::Used { key: KEY, retention }];

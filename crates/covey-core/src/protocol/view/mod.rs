@@ -221,7 +221,8 @@ impl View {
         self.members.iter().any(Member::holds_data)
     }
 
-    pub(crate) fn has(&self, id: NodeId) -> bool {
+    /// Whether `id` is a member.
+    pub fn has(&self, id: NodeId) -> bool {
         self.member(id).is_some()
     }
 

@@ -87,7 +87,7 @@ impl Store {
             };
             let value =
                 if entry.class() == Class::State { SavedValue::State(value.into()) } else { value };
-            let (Remaining { ttl, idle }, left) =
+            let (Remaining { ttl, idle, .. }, left) =
                 (entry.life(now), entry.head().expires.remaining(now));
             SavedEntry { key: Bytes::copy_from_slice(entry.key()), value, ttl, idle, left }
         };
@@ -96,7 +96,7 @@ impl Store {
 
     /// Adds an entry that was saved.
     pub(crate) fn restore(&mut self, now: Instant, entry: SavedEntry) {
-        let (key, life) = (entry.key.clone(), Remaining { ttl: entry.ttl, idle: entry.idle });
+        let (key, life) = (entry.key.clone(), Remaining::new(entry.ttl, entry.idle));
         let retention = Retention::new(match entry.value {
             SavedValue::Plain { pinned: true, .. } => Class::Protected,
             SavedValue::State(_) => Class::State,

@@ -95,7 +95,7 @@ impl Head {
 
     pub(crate) fn life(&self, now: Instant) -> Remaining {
         let deadline = self.idle.map_or(self.expires, |(_, deadline)| deadline);
-        Remaining { ttl: deadline.remaining(now), idle: self.idle.map(|(idle, _)| idle) }
+        Remaining::new(deadline.remaining(now), self.idle.map(|(idle, _)| idle))
     }
 }
 

@@ -36,8 +36,10 @@ pub(crate) fn pexpireat(scope: Scope, args: &[Bytes]) -> Outcome<Plan> {
 fn set_expiry(scope: Scope, args: &[Bytes], clock: Clock, command: &str) -> Outcome<Plan> {
     let only = Only::parse(&args[2..])?;
     let ttl = clock.until(scope.now(), integer(&args[1])?, command)?;
-    let step =
-        Step::new(args[0].clone(), ttl.map_or(Action::Remove, |ttl| set_ttl(Limit::After(ttl))));
+    let step = Step::new(
+        args[0].clone(),
+        ttl.map_or(Action::Remove, |ttl| set_ttl(scope.limit(clock, ttl))),
+    );
     Plan::one(step.when(only.condition(ttl.unwrap_or_default())), |scope, args, effect| {
         if !effect.existed && is_cache(scope.raw(), &args[0]) {
             return Err(CommandError::err(format_args!(

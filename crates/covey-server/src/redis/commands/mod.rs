@@ -2,6 +2,7 @@
 
 pub(crate) mod all_partitions;
 pub(crate) mod collections;
+pub(crate) mod command;
 pub(crate) mod keys;
 pub(crate) mod lcs;
 pub(crate) mod lifetimes;

@@ -7,7 +7,7 @@ use covey::raw::{
 };
 
 use super::keys::{name_of, remove};
-use super::server::client::database;
+use super::server::connection::database;
 use crate::redis::error::{CommandError, NO_SUCH_KEY, Outcome, SYNTAX, quote};
 use crate::redis::execute::plan::{Plan, Scope, effects, is_cache, read};
 use crate::redis::resp::argument::lower;
@@ -93,7 +93,10 @@ impl Relocation {
         if self.from == self.to {
             return Plan::reply(self.done);
         }
-        let life = Life { ttl: entry.ttl.map_or(Limit::Never, Limit::After), idle: Limit::Default };
+        let life = Life {
+            ttl: entry.ttl.map_or(Limit::Never, |ttl| scope.due(ttl)),
+            idle: Limit::Default,
+        };
         let action = match (entry.content, page.content) {
             (Content::Plain { value, .. }, _) => Action::put(value.unwrap_or_default(), life),
             (it, _) if it.kind() == Some(Kind::Hash) && is_cache(scope.raw(), &self.to) => {

@@ -126,7 +126,7 @@ impl Lifetime<'_> {
             Self::Keep => Some(Limit::Keep),
             Self::Persist => Some(Limit::Never),
             Self::Until(clock, time) => {
-                clock.until_positive(scope.now(), time, command)?.map(Limit::After)
+                clock.until_positive(scope.now(), time, command)?.map(|ttl| scope.limit(clock, ttl))
             }
         })
     }

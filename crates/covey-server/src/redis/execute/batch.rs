@@ -10,11 +10,14 @@ use covey::raw::{
     Action, Condition, Effects, Mode, Raw, Step, Steps, Transaction, Version, atomically,
 };
 use indexmap::IndexMap;
+use parking_lot::Mutex;
 
 use super::executor::{Executor, guarded};
 use super::plan::{Finish, Plan, Scope};
 use super::work::Work;
 use crate::redis::error::{CommandError, Outcome};
+use crate::redis::push::outbox::Outbox;
+use crate::redis::push::topics::Message;
 use crate::redis::resp::value::Value;
 use crate::redis::script::{Script, Scripts};
 
@@ -29,12 +32,17 @@ pub(crate) enum Item {
     Settled(Outcome),
 }
 
+/// A transaction that has committed: its reply, and what it has published.
+pub(crate) type Committed = (Outcome, Vec<Message>);
+
 pub(crate) struct Batch {
     pub(crate) items: Vec<Item>,
     /// The watched keys, if this is `EXEC`.
     pub(crate) watched: Option<Watched>,
     /// Whether its commands have taken effect.
     pub(crate) has_run: AtomicBool,
+    /// What they have published, once they have.
+    pub(crate) outbox: Mutex<Option<Outbox>>,
 }
 
 /// One attempt's replies. Commands that need no result but their own gather, and go in one round.
@@ -78,35 +86,52 @@ impl<'a> Replies<'a> {
 
 impl Batch {
     pub(crate) fn new(items: Vec<Item>, watched: Option<Watched>) -> Arc<Self> {
-        Arc::new(Self { items, watched, has_run: AtomicBool::new(false) })
+        Arc::new(Self { items, watched, has_run: AtomicBool::new(false), outbox: Mutex::default() })
     }
 
     pub(crate) fn one(item: Item) -> Arc<Self> {
         Self::new(vec![item], None)
     }
 
+    pub(crate) fn may_publish(&self) -> bool {
+        self.items.iter().any(|item| matches!(item, Item::Script(_) | Item::Work(Work::Publish(_))))
+    }
+
     /// `raw` says how much room the batch has.
     pub(crate) async fn run(self: Arc<Self>, raw: Raw, scripts: Arc<Scripts>) -> Outcome {
-        let replies = match &self.items[..] {
-            [Item::Script(script)] if self.watched.is_none() => {
-                return scripts.eval(raw, script).await;
-            }
-            _ => match self.at_once(&raw).await {
+        let ran = match &self.items[..] {
+            [Item::Script(script)] if self.watched.is_none() => scripts.eval(raw, script).await,
+            _ => match self.at_once(&raw, &scripts).await {
                 // What is too much for one call may not be for several.
                 Some(Err(CommandError::Failed(error)))
                     if matches!(*error, Error::ValueTooLarge { .. }) =>
                 {
                     Box::pin(self.in_rounds(raw, &scripts, true)).await
                 }
-                Some(replies) => replies,
+                Some(ran) => ran,
                 None => Box::pin(self.in_rounds(raw, &scripts, false)).await,
             },
         };
-        self.has_run.store(replies.is_ok(), Relaxed);
-        match replies {
+        self.has_run.store(ran.is_ok(), Relaxed);
+        match ran {
+            Ok((reply, messages)) => {
+                *self.outbox.lock() = Outbox::new(&scripts.hub, messages);
+                reply
+            }
             Err(CommandError::WatchedKeyChanged) => Ok(Value::NilArray),
-            Ok(replies) if self.watched.is_some() => Ok(Value::array(replies)),
-            replies => replies?.pop().unwrap_or(Ok(Value::Nil)),
+            Err(error) if error.is_uncertain() && self.may_publish() => {
+                scripts.hub.tell_gap();
+                Err(error)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn reply(&self, mut replies: Vec<Outcome>) -> Outcome {
+        if self.watched.is_some() {
+            Ok(Value::array(replies))
+        } else {
+            replies.pop().unwrap_or(Ok(Value::Nil))
         }
     }
 
@@ -118,12 +143,16 @@ impl Batch {
     }
 
     /// Runs it as one list of steps, unless some of those depend on the results of others.
-    async fn at_once(&self, raw: &Raw) -> Option<Outcome<Vec<Outcome>>> {
-        let mut replies = self.replies();
+    async fn at_once(&self, raw: &Raw, scripts: &Scripts) -> Option<Outcome<Committed>> {
+        let (mut replies, mut messages) = (self.replies(), Vec::new());
         for item in &self.items {
             let (args, plan) = match item {
                 Item::Work(Work::Keyed(keyed)) => (&keyed.args[..], keyed.plan(Scope::Alone(raw))),
                 Item::Settled(outcome) => (&[][..], outcome.clone().and_then(Plan::reply)),
+                Item::Work(Work::Publish(message)) => {
+                    messages.push(message.clone());
+                    (&[][..], Plan::reply(scripts.hub.receivers(message)))
+                }
                 Item::Work(Work::Wide(..)) | Item::Script(_) => return None,
             };
             if plan.as_ref().is_ok_and(Plan::is_chain) {
@@ -134,7 +163,7 @@ impl Batch {
         let effects = guarded(atomically(raw.clone(), mem::take(&mut replies.steps)).await);
         Some(effects.map(|effects| {
             replies.finish(Scope::Alone(raw), effects);
-            replies.done
+            (self.reply(replies.done), messages)
         }))
     }
 
@@ -143,19 +172,19 @@ impl Batch {
         raw: Raw,
         scripts: &Scripts,
         is_stepwise: bool,
-    ) -> Outcome<Vec<Outcome>> {
+    ) -> Outcome<Committed> {
         let writes = self.items.iter().any(|item| match item {
             Item::Work(Work::Keyed(keyed)) => keyed.writes,
             Item::Script(script) => script.writes(),
-            Item::Work(Work::Wide(..)) | Item::Settled(_) => false,
+            Item::Work(_) | Item::Settled(_) => false,
         });
         let mode = if writes { Mode::Exclusive } else { Mode::Shared };
-        let mut executor = Executor::new(Transaction::new(raw, mode));
+        let mut executor = Executor::new(Transaction::new(raw, mode), &scripts.hub);
         executor.is_stepwise = is_stepwise;
         loop {
             match self.attempt(&mut executor, scripts).await {
                 Err(error) if error.is_conflict() => executor.retry()?,
-                replies => return replies,
+                replies => return Ok((self.reply(replies?), executor.messages)),
             }
         }
     }

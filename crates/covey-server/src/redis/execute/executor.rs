@@ -12,6 +12,8 @@ use super::plan::{Finish, Plan, Scope, effects_of, long_read, read};
 use super::survey::{Staged, Survey};
 use super::work::Work;
 use crate::redis::error::{CommandError, Outcome};
+use crate::redis::push::Hub;
+use crate::redis::push::topics::Message;
 
 pub(crate) struct Executor {
     pub(crate) txn: Transaction,
@@ -22,23 +24,36 @@ pub(crate) struct Executor {
     /// The keys of its steps since the last survey, each with whether it had an entry.
     touched: Vec<(Bytes, bool)>,
     staged: Option<Arc<Staged>>,
+    hub: Arc<Hub>,
+    /// What it will have published if it commits, and the bytes of that.
+    pub(crate) messages: Vec<Message>,
+    pub(crate) published: usize,
 }
 
 impl Executor {
-    pub(crate) fn new(txn: Transaction) -> Self {
-        let (touched, staged) = Default::default();
-        Self { txn, is_stepwise: false, is_stateful: false, touched, staged }
+    pub(crate) fn new(txn: Transaction, hub: &Arc<Hub>) -> Self {
+        let (is_stepwise, is_stateful, touched, staged, messages, published) = Default::default();
+        Self {
+            txn,
+            is_stepwise,
+            is_stateful,
+            touched,
+            staged,
+            hub: hub.clone(),
+            messages,
+            published,
+        }
     }
 
     /// Moves its transaction to a new executor, and leaves an empty one here.
     pub(crate) fn take(&mut self) -> Self {
-        let empty = Self::new(Transaction::new(self.txn.caller().clone(), Mode::Shared));
+        let empty = Self::new(Transaction::new(self.txn.caller().clone(), Mode::Shared), &self.hub);
         std::mem::replace(self, empty)
     }
 
     /// Begins another attempt.
     pub(crate) fn retry(&mut self) -> Outcome<()> {
-        (self.touched, self.staged) = Default::default();
+        (self.touched, self.staged, self.messages, self.published) = Default::default();
         Ok(self.txn.retry()?)
     }
 
@@ -46,6 +61,12 @@ impl Executor {
         match work {
             Work::Keyed(keyed) => {
                 self.follow(keyed.plan(Scope::Within(&self.txn))?, &keyed.args).await
+            }
+            Work::Publish(message) => {
+                self.published += message.size();
+                CommandError::check_room(self.txn.caller(), self.published)?;
+                self.messages.push(message.clone());
+                Ok(self.hub.receivers(message).into())
             }
             Work::Wide(handler, database, args) => {
                 Box::pin(self.note_staged()).await?;

@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use covey::raw::{
-    Action, Effect, Effects, Op, Query, Raw, Reply, Selection, Skip, Step, Steps, Tell, Transaction,
+    Action, Effect, Effects, Limit, Op, Query, Raw, Reply, Selection, Skip, Step, Steps, Tell,
+    Transaction,
 };
 use smallvec::smallvec;
 
 use crate::redis::error::{CommandError, Outcome};
+use crate::redis::resp::argument::Clock;
 use crate::redis::resp::value::Value;
 
 /// Translates a command. Its arguments have the arity that the table gives it, and its keys are
@@ -28,6 +30,19 @@ impl<'a> Scope<'a> {
             Self::Alone(raw) => raw,
             Self::Within(txn) => txn.caller(),
         }
+    }
+
+    /// A lifetime that ends `ttl` from now, however long the command then waits.
+    pub(crate) fn due(self, ttl: Duration) -> Limit {
+        match self {
+            Self::Alone(raw) => Limit::due(ttl, raw.timeout()),
+            Self::Within(txn) => Limit::due(ttl, txn.time_left()),
+        }
+    }
+
+    /// The lifetime that a command gives in the terms of `clock`, when it has `ttl` to run.
+    pub(crate) fn limit(self, clock: Clock, ttl: Duration) -> Limit {
+        if clock.absolute { self.due(ttl) } else { Limit::After(ttl) }
     }
 
     /// The time since 1970. It only translates the times that clients name into lifetimes, and back.

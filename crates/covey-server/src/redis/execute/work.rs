@@ -2,12 +2,13 @@
 //! in for a hash.
 
 use bytes::Bytes;
-use covey::raw::{Database, Kind, Op, Query, Raw, Reply};
+use covey::raw::{Database, Kind, MAX_KEY, Op, Query, Raw, Reply};
 
-use super::plan::{Handler, Plan, Scope, is_cache};
+use super::plan::{Handler, Plan, Scope, is_cache, max_value};
 use crate::redis::commands::collections::hashes;
-use crate::redis::commands::table::{Command, Keys, OnCache, Run, WideHandler};
+use crate::redis::commands::command::{Command, Keys, OnCache, Run, WideHandler};
 use crate::redis::error::{CommandError, Outcome, quote};
+use crate::redis::push::topics::{Message, Scheme};
 use crate::redis::resp::request::Args;
 
 /// A command on keys that it names.
@@ -27,6 +28,7 @@ pub(crate) enum Work {
     Keyed(Keyed),
     /// A command that visits every partition.
     Wide(WideHandler, Database, Args),
+    Publish(Message),
 }
 
 impl Keyed {
@@ -68,6 +70,7 @@ impl Work {
             (Run::Keyed(handler), _) => {
                 Ok(Self::Keyed(Keyed::new(command, handler, database, args)))
             }
+            (Run::Publish(scheme), _) => message(raw, scheme, &args).map(Self::Publish),
             _ => Err(CommandError::err("This command is not allowed from a script")),
         }
     }
@@ -148,6 +151,18 @@ impl Caches {
         }
         Work::on_cache(command, on_cache, args)
     }
+}
+
+/// What `PUBLISH` or `SPUBLISH` sends.
+pub(crate) fn message(raw: &Raw, scheme: Scheme, args: &[Bytes]) -> Outcome<Message> {
+    let (size, limit) = (args[1].len() as u64, max_value(raw));
+    if args[0].len() > MAX_KEY {
+        return Err(CommandError::err("a channel may have at most 64 KiB"));
+    }
+    if size > limit {
+        return Err(covey::Error::ValueTooLarge { size, limit, setting: "max_value".into() }.into());
+    }
+    Ok(Message::new(scheme, args[0].clone(), args[1].clone()))
 }
 
 fn hidden(name: &[u8]) -> CommandError {

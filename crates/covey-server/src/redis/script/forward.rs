@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Script, Scripts};
 use crate::redis::error::{CommandError, Outcome};
+use crate::redis::execute::batch::Committed;
 use crate::redis::execute::executor::Executor;
+use crate::redis::push::topics::Message;
 use crate::redis::resp::value::Value;
 
 /// A job's reply.
@@ -17,6 +19,7 @@ use crate::redis::resp::value::Value;
 struct Ran {
     /// Or the room that it needs.
     reply: Result<Value, usize>,
+    messages: Vec<Message>,
     has_strayed: bool,
 }
 
@@ -36,14 +39,14 @@ pub(super) fn should_forward(raw: &Raw, script: &Script) -> bool {
 }
 
 /// Makes one attempt at the owner. It gives `None` if that runs no Lua.
-pub(super) async fn forward(txn: &Transaction, script: &Script) -> Option<Outcome> {
+pub(super) async fn forward(txn: &Transaction, script: &Script) -> Option<Outcome<Committed>> {
     let request = postcard::to_stdvec(&script.eval).ok()?;
     Some(match txn.forward(&script.keys, request.into()).await {
         Ok(Reply::Again) => return None,
         Ok(Reply::Ran(ran)) => match postcard::from_bytes(&ran) {
-            Ok(Ran { reply, has_strayed }) => {
+            Ok(Ran { reply, messages, has_strayed }) => {
                 script.profile.note_run(has_strayed);
-                reply.map_err(CommandError::Oversized)
+                reply.map(|reply| (Ok(reply), messages)).map_err(CommandError::Oversized)
             }
             Err(_) => Err(CommandError::UNEXPECTED),
         },
@@ -69,15 +72,19 @@ impl Scripts {
 
     async fn run_job(self: Arc<Self>, mut raw: Raw, job: Job) {
         raw.room = job.room;
-        let mut executor = Executor::new(Transaction::take_over(raw, &job));
+        let mut executor = Executor::new(Transaction::take_over(raw, &job), &self.hub);
         let eval = postcard::from_bytes(&job.request).map_err(|_| CommandError::UNEXPECTED);
         let Ok(script) = eval.and_then(|eval| self.prepare(eval)).map(Arc::new) else { return };
-        let encode = |outcome: &Outcome| {
+        let encode = |(outcome, messages): &Committed| {
             let reply = match outcome {
                 Err(CommandError::Oversized(size)) => Err(*size),
                 outcome => Ok(outcome.clone().into()),
             };
-            let ran = Ran { reply, has_strayed: script.profile.has_strayed() };
+            let ran = Ran {
+                reply,
+                messages: messages.clone(),
+                has_strayed: script.profile.has_strayed(),
+            };
             Bytes::from(postcard::to_stdvec(&ran).unwrap_or_default())
         };
         let error = match self.attempt(&mut executor, &script, |it| Some(encode(it))).await {
@@ -86,7 +93,7 @@ impl Scripts {
         };
         // Its sender finds out by itself what became of a commit, and makes any further attempt.
         if !error.is_conflict() && !error.is_uncertain() {
-            executor.txn.give_up(encode(&Err(error)));
+            executor.txn.give_up(encode(&(Err(error), Vec::new())));
         }
     }
 }

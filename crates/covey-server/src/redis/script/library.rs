@@ -9,6 +9,9 @@ use crate::redis::error::{CommandError, Outcome};
 
 const MAX_SCRIPT: usize = 1 << 20;
 
+/// What their keys start with, among the port's own.
+pub(super) const PREFIX: &[u8] = b"script:";
+
 pub(super) const UNKNOWN: CommandError = CommandError::refused("NOSCRIPT No matching script.");
 
 /// A script's name.
@@ -48,7 +51,7 @@ impl Sha {
     }
 
     fn key(self) -> Bytes {
-        Database::INTERNAL.prefix(&self.0)
+        Database::INTERNAL.prefix(&[PREFIX, &self.0].concat())
     }
 
     pub(super) async fn look_up(self, raw: &Raw) -> Outcome<Option<Source>> {

@@ -22,9 +22,11 @@ use self::forward::{forward, is_small, should_forward};
 use self::library::{Sha, Source, UNKNOWN};
 use super::commands::all_partitions::flush_mode;
 use super::error::{CommandError, Outcome};
+use super::execute::batch::Committed;
 use super::execute::executor::Executor;
 use super::execute::plan::effects_of;
 use super::execute::survey::Survey;
+use super::push::Hub;
 use super::resp::argument::lower;
 use super::resp::value::Value;
 
@@ -62,27 +64,30 @@ mod lua {
 pub(crate) struct Scripts {
     profiles: Profiles,
     threads: Arc<Semaphore>,
-}
-
-impl Default for Scripts {
-    fn default() -> Self {
-        Self { profiles: Profiles::default(), threads: Arc::new(Semaphore::new(THREADS)) }
-    }
+    pub(crate) hub: Arc<Hub>,
 }
 
 impl Scripts {
+    pub(crate) fn new(hub: Arc<Hub>) -> Arc<Self> {
+        Arc::new(Self {
+            profiles: Profiles::default(),
+            threads: Arc::new(Semaphore::new(THREADS)),
+            hub,
+        })
+    }
+
     pub(crate) fn prepare(&self, eval: Eval) -> Outcome<Script> {
         Script::new(eval, &self.profiles)
     }
 
     /// Runs a script as a transaction of its own, here or at its data.
-    pub(crate) async fn eval(&self, raw: Raw, script: &Arc<Script>) -> Outcome {
-        let mut executor = Executor::new(Transaction::new(raw, script.mode()));
+    pub(crate) async fn eval(&self, raw: Raw, script: &Arc<Script>) -> Outcome<Committed> {
+        let mut executor = Executor::new(Transaction::new(raw, script.mode()), &self.hub);
         loop {
             let goes = should_forward(executor.txn.caller(), script);
             let outcome = match if goes { forward(&executor.txn, script).await } else { None } {
                 Some(outcome) => outcome,
-                None => self.attempt(&mut executor, script, |_| None).await.flatten(),
+                None => self.attempt(&mut executor, script, |_| None).await,
             };
             match outcome {
                 Err(error) if error.is_conflict() => executor.retry()?,
@@ -96,21 +101,24 @@ impl Scripts {
         &self,
         executor: &mut Executor,
         script: &Arc<Script>,
-        job_reply: impl Fn(&Outcome) -> Option<Bytes>,
-    ) -> Outcome<Outcome> {
+        job_reply: impl Fn(&Committed) -> Option<Bytes>,
+    ) -> Outcome<Committed> {
         let outcome = match self.run(executor, script).await {
             outcome @ (Ok(_) | Err(CommandError::Refused(_))) => outcome,
             Err(error) => return Err(error),
         };
-        CommandError::check_room(executor.txn.caller(), outcome.as_ref().map_or(0, Value::size))?;
-        effects_of(executor.txn.commit(Steps::new(), job_reply(&outcome)).await)?;
-        Ok(outcome)
+        let size = outcome.as_ref().map_or(0, Value::size) + executor.published;
+        CommandError::check_room(executor.txn.caller(), size)?;
+        let committed = (outcome, std::mem::take(&mut executor.messages));
+        effects_of(executor.txn.commit(Steps::new(), job_reply(&committed)).await)?;
+        Ok(committed)
     }
 
     /// Runs a script in a transaction that has begun.
     pub(crate) async fn run(&self, executor: &mut Executor, script: &Arc<Script>) -> Outcome {
         let source = self.source(executor.txn.caller(), script).await?;
         effects_of(executor.txn.lock(&script.keys).await)?;
+        executor.txn.stop_clock();
         let raw = executor.txn.caller();
         let is_quick =
             is_small(raw, script) && source.text.len() <= LARGE && !script.profile.is_slow();
@@ -163,7 +171,7 @@ impl Scripts {
             (b"flush", mode) => {
                 flush_mode(mode)?;
                 let all = Survey { raw: raw.clone(), database: Database::INTERNAL, staged: None };
-                all.clear(all.database.prefix(b"")).await.map(|_| Value::OK)
+                all.clear(all.database.prefix(library::PREFIX)).await.map(|_| Value::OK)
             }
             (b"kill", []) => {
                 Err(CommandError::refused("NOTBUSY A script ends by itself at its time limit."))

@@ -1,33 +1,32 @@
 //! Serves one client: reads its commands, starts each, and writes the replies in order.
 
+use std::collections::VecDeque;
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use covey::raw::{Database, PREFETCH_BATCH, Upcoming};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::allowance::Allowance;
-use super::flow::MAX_UNSENT;
-use super::multi::{Multi, Queued};
+use super::caching::Gate;
+use super::flow::{MAX_UNSENT, Sequel};
+use super::leaving::Routing;
+use super::multi::Multi;
 use super::pipeline::{Pipeline, Task};
 use super::socket::Socket;
-use crate::redis::commands::server::client::database;
-use crate::redis::commands::server::command::describe;
-use crate::redis::commands::table::{Command, Control, Keys, Run};
+use crate::redis::commands::command::{Command, Control, Keys, Run};
 use crate::redis::error::{CommandError, Outcome};
-use crate::redis::execute::batch::{Batch, Item};
+use crate::redis::execute::batch::Batch;
 use crate::redis::execute::plan::max_value;
-use crate::redis::execute::survey::FLUSH_IN_TRANSACTION;
 use crate::redis::execute::work::{Caches, Keyed, Work};
-use crate::redis::resp::request::{Args, Limits, Parser, Request, Violation};
-use crate::redis::resp::value::Value;
-use crate::redis::script::Eval;
+use crate::redis::resp::request::{Limits, Parser, Request, Violation};
 use crate::redis::state::Session;
+use crate::redis::stats::Turn;
 
 /// How large a request may be before `AUTH`.
 const STRANGER: Limits = Limits { words: 10, bytes: 16 * 1024 };
@@ -44,21 +43,28 @@ pub(crate) struct Connection<R, W> {
     /// The bytes of the command that is being started.
     pub(super) fresh: usize,
     /// An `EXEC` that selects a database if it runs.
-    awaited: Option<(Arc<Batch>, Database)>,
+    pub(super) awaited: Option<(Arc<Batch>, Database)>,
     pub(super) pipeline: Pipeline,
     pub(super) multi: Multi,
     pub(super) allowance: Allowance,
-    caches: Caches,
+    pub(super) caches: Caches,
+    pub(super) gate: Gate,
+    /// Each with the number of its entry in the pipeline.
+    pub(super) sequels: VecDeque<(u64, Sequel)>,
+    pub(super) routing: Routing,
+    /// Held until the node has handed its partitions on. After that, it only redirects.
+    pub(super) serving: Option<TaskTrackerToken>,
+    turn: Turn,
     limits: Limits,
     last: Option<&'static Command>,
-    quitting: bool,
+    pub(super) quitting: bool,
 }
 
 /// A request, and the command that it names.
 type Parsed = (Request, Outcome<&'static Command>);
 
 impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
-    pub(crate) fn new(socket: Socket<R, W>, session: Session) -> Self {
+    pub(crate) fn new(socket: Socket<R, W>, session: Session, serving: TaskTrackerToken) -> Self {
         let server = session.server.clone();
         let bytes = max_value(&server.raw).saturating_mul(4).clamp(64 << 20, u32::MAX.into());
         Self {
@@ -72,6 +78,11 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
             taken: 0,
             multi: Multi::default(),
             caches: Caches::default(),
+            gate: Gate::default(),
+            sequels: VecDeque::new(),
+            routing: Routing::default(),
+            serving: Some(serving),
+            turn: Turn::default(),
             limits: Limits { words: 1 << 20, bytes: bytes as usize },
             last: None,
             quitting: false,
@@ -88,11 +99,18 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
             self.taken = 0;
             self.quitting = tokio::select! {
                 biased;
-                () = &mut shutdown => true,
+                () = &mut shutdown, if self.serving.is_some() => {
+                    self.serving = None;
+                    !self.routing.may_linger(&self.session)
+                }
                 () = &mut greeting, if !greeted => true,
                 more = self.exchange() => !more?,
             };
+            let mut began = Instant::now();
             while !self.quitting {
+                if self.turn.is_long() {
+                    began = self.end_turn(began);
+                }
                 let parsed = self.parse(&mut requests);
                 let keys =
                     requests.iter().filter_map(|(request, command)| upcoming(request, command));
@@ -122,8 +140,19 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
                 }
             }
             self.finish_all().await?;
+            self.end_turn(began);
         }
+        self.session.stop_listening();
+        self.serving = None;
         self.socket.close().await
+    }
+
+    /// Counts the commands since `began`, and tells the time.
+    fn end_turn(&mut self, began: Instant) -> Instant {
+        let Some(last) = self.turn.last() else { return began };
+        let now = self.session.show(Some(last));
+        self.session.server.stats.add(&mut self.turn, now - began);
+        now
     }
 
     /// Parses the next few requests. Tells whether the input may hold more.
@@ -141,6 +170,10 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
             self.taken += request.size();
             let command = Command::of(&request, self.last);
             self.last = command.as_ref().ok().copied();
+            if let Some(command) = self.last {
+                self.turn.note(command);
+                self.routing.note(&self.session.server, command, &request.args);
+            }
             requests.push((request, command));
             if self.last.is_some_and(|command| matches!(command.run, Run::Control(Control::Reset)))
             {
@@ -159,7 +192,8 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
         let has_room = !self.pipeline.is_full()
             && self.socket.output.len() <= MAX_UNSENT
             && self.allowance.covers(self.held() + room);
-        self.session.authenticated && !self.multi.is_open() && is_plain && has_room
+        let is_ordinary = self.socket.mail.is_none() && self.session.server.leaving.get().is_none();
+        self.session.authenticated && !self.multi.is_open() && is_ordinary && is_plain && has_room
     }
 
     async fn refuse(&mut self, violation: Violation) -> io::Result<()> {
@@ -168,178 +202,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
         }
         self.quitting = true;
         let error = CommandError::err(format_args!("Protocol error: {violation}"));
-        self.submit(Task::Settled(Err(error))).await
-    }
-
-    async fn take(
-        &mut self,
-        request: Request,
-        command: Outcome<&'static Command>,
-    ) -> io::Result<()> {
-        self.fresh = request.size();
-        let next = match command.and_then(|command| self.admit(command)) {
-            Ok(command) if self.multi.is_open() => self.in_multi(command, request.args).await?,
-            Ok(command) => self.outside_multi(command, request.args).await?,
-            Err(error) if request.name.eq_ignore_ascii_case(b"exec") => {
-                self.multi = Multi::default();
-                let text = error.into_text();
-                let cause = text.strip_prefix("ERR ").unwrap_or(&text);
-                let text = format!("EXECABORT Transaction discarded because of: {cause}");
-                Ok(Value::Error(text.into())).into()
-            }
-            Err(error) => {
-                self.multi.spoil();
-                Err(error).into()
-            }
-        };
-        self.submit(next).await?;
-        if let Some((batch, database)) = self.awaited.take() {
-            self.finish_all().await?;
-            if batch.has_run.load(Relaxed) {
-                self.session.database = database;
-            }
-        }
-        Ok(())
-    }
-
-    fn admit(&self, command: &'static Command) -> Outcome<&'static Command> {
-        if self.session.authenticated || matches!(command.name, "auth" | "hello" | "quit" | "reset")
-        {
-            Ok(command)
-        } else {
-            Err(CommandError::refused("NOAUTH Authentication required."))
-        }
-    }
-
-    async fn outside_multi(&mut self, command: &Command, args: Args) -> io::Result<Task> {
-        Ok(match command.run {
-            Run::Control(control) => self.control(control, command, args).await?,
-            Run::Local(handler) => {
-                // It may change the protocol, in which earlier replies must not be written.
-                self.finish_all().await?;
-                handler(&mut self.session, &args).into()
-            }
-            _ => self.bind(command, args).await?.map_or_else(|error| Err(error).into(), Task::Work),
-        })
-    }
-
-    async fn in_multi(&mut self, command: &Command, args: Args) -> io::Result<Task> {
-        use Control::{Describe, Discard, EvalSha, Exec, Quit, Reset, Select, Unwatch};
-        let room = self.multi.make_room(&args);
-        let settled = |outcome| Ok(Queued::Item(Item::Settled(outcome)));
-        let queued = match command.run {
-            Run::Control(control @ (Exec | Discard | Quit | Reset)) => {
-                return self.control(control, command, args).await;
-            }
-            Run::Control(Control::Eval | EvalSha) => Ok(Queued::Item(self.script(command, args))),
-            Run::Control(Unwatch) => settled(Ok(Value::OK)),
-            Run::Control(Select) => settled(database(&args[0]).map(|database| {
-                self.multi.selected = Some(database);
-                Value::OK
-            })),
-            Run::Control(Describe) => {
-                let description = describe(&args);
-                let size = description.as_ref().map_or(0, Value::size);
-                self.multi.grow(size).and(settled(description))
-            }
-            Run::Local(handler) if command.name != "hello" => Ok(Queued::Local(handler, args)),
-            Run::Control(_) | Run::Local(_) => Err(CommandError::err(format_args!(
-                "Command '{}' not allowed inside a transaction",
-                command.name
-            ))),
-            _ => match self.bind(command, args).await? {
-                Ok(Work::Wide(..)) if command.writes => Err(FLUSH_IN_TRANSACTION),
-                Ok(work) => Ok(Queued::Item(Item::Work(work))),
-                Err(error) => settled(Err(error)),
-            },
-        };
-        let reply = room.and(queued).and_then(|queued| self.multi.queue(queued));
-        Ok(reply.inspect_err(|_| self.multi.spoil()).into())
-    }
-
-    async fn control(
-        &mut self,
-        control: Control,
-        command: &Command,
-        args: Args,
-    ) -> io::Result<Task> {
-        if matches!(control, Control::Watch | Control::Reset | Control::Script) {
-            self.finish_all().await?;
-        }
-        let outcome = match control {
-            Control::Exec => return Ok(self.exec()),
-            Control::Eval | Control::EvalSha => {
-                return Ok(Task::Batch(Batch::one(self.script(command, args))));
-            }
-            Control::Multi => self.multi.open(),
-            Control::Discard => self.multi.discard(),
-            Control::Watch => {
-                self.multi.watch(&self.session.server.raw, self.session.database, args).await
-            }
-            Control::Select => database(&args[0]).map(|database| {
-                self.session.database = database;
-                Value::OK
-            }),
-            Control::Unwatch => {
-                self.multi = Multi::default();
-                Ok(Value::OK)
-            }
-            Control::Reset => {
-                self.multi = Multi::default();
-                self.session.reset();
-                Ok(Value::status("RESET"))
-            }
-            Control::Quit => {
-                self.quitting = true;
-                Ok(Value::OK)
-            }
-            Control::Script => {
-                self.session.server.scripts.manage(&self.session.server.raw, &args).await
-            }
-            Control::Describe => describe(&args),
-        };
-        Ok(outcome.into())
-    }
-
-    fn exec(&mut self) -> Task {
-        (self.taken, self.fresh) = (self.taken + self.multi.size, self.multi.size);
-        let selected = self.multi.selected;
-        let batch = match self.multi.exec(&mut self.session) {
-            Ok(batch) => batch,
-            Err(error) => return Err(error).into(),
-        };
-        // The next command's database depends on whether this runs.
-        self.awaited = selected.map(|database| (batch.clone(), database));
-        Task::Batch(batch)
-    }
-
-    fn database(&self) -> Database {
-        self.multi.selected.unwrap_or(self.session.database)
-    }
-
-    async fn bind(&mut self, command: &Command, args: Args) -> io::Result<Outcome<Work>> {
-        let database = self.database();
-        let may_be_hidden =
-            Caches::concern(&self.session.server.raw, database, command, &args).is_some();
-        if may_be_hidden && !self.caches.is_vetted(&args[0]) {
-            // An earlier command may be removing the hash that would be in the way.
-            self.finish_all().await?;
-        }
-        Ok(self.caches.bind(&self.session.server.raw, database, command, args).await)
-    }
-
-    fn script(&self, command: &Command, args: Args) -> Item {
-        let by_sha = matches!(command.run, Run::Control(Control::EvalSha));
-        let call = Eval {
-            database: self.database().number(),
-            by_sha,
-            writes: command.writes,
-            args: args.into_vec(),
-        };
-        match self.session.server.scripts.prepare(call) {
-            Ok(script) => Item::Script(Arc::new(script)),
-            Err(error) => Item::Settled(Err(error)),
-        }
+        self.pass_gate(Task::Settled(Err(error))).await
     }
 }
 

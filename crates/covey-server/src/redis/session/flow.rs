@@ -2,14 +2,17 @@
 
 use std::io;
 use std::mem;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 
+use super::caching::Reads;
 use super::connection::Connection;
 use super::pipeline::Task;
 use super::socket::Backlog;
+use crate::redis::execute::batch::Batch;
 use crate::redis::execute::work::Work;
 use crate::redis::resp::request::BUFFER;
 use crate::redis::resp::value::Value;
@@ -26,6 +29,26 @@ const TRANSACTION: usize = 4 * 1024;
 /// Longer than TCP waits to resend.
 const PAUSE: Duration = Duration::from_millis(250);
 
+/// What goes with a command's reply, when its turn has come.
+#[derive(Default)]
+pub(super) struct Sequel {
+    /// Its messages go before it.
+    batch: Option<Arc<Batch>>,
+    /// Invalidations of these may have to follow it.
+    reads: Reads,
+}
+
+impl Sequel {
+    pub(super) fn new(task: &Task, reads: Reads) -> Self {
+        let batch = if let Task::Batch(batch) = task { Some(batch) } else { None };
+        Self { batch: batch.filter(|batch| batch.may_publish()).cloned(), reads }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.batch.is_none() && self.reads.is_empty()
+    }
+}
+
 impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
     /// The bytes that it holds outside its socket.
     fn held_inside(&self) -> usize {
@@ -40,7 +63,8 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
     async fn reserve(&mut self, more: usize) -> io::Result<()> {
         if !self.allowance.try_cover(self.held() + more) {
             self.send_down_to(0, false).await?;
-            self.allowance.cover(self.held(), more).await;
+            let held = self.held();
+            self.socket.during(self.allowance.cover(held, more)).await?;
         }
         Ok(())
     }
@@ -48,6 +72,9 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
     /// Sends the replies and waits for more input. Returns false when there will be none.
     pub(super) async fn exchange(&mut self) -> io::Result<bool> {
         self.make_room_to_read().await?;
+        if self.socket.mail.is_some() {
+            self.socket.deliver(MAX_UNSENT).await?;
+        }
         let awaited = self.parser.awaited;
         if awaited > BUFFER {
             // The room for the rest of a word is given back while its sender pauses.
@@ -91,7 +118,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
     }
 
     /// Starts `task` once there is room for its reply.
-    pub(super) async fn submit(&mut self, task: Task) -> io::Result<()> {
+    pub(super) async fn submit(&mut self, task: Task, sequel: Sequel) -> io::Result<()> {
         // A transaction holds what it will write, as well as what it reads.
         let is_transaction = match &task {
             Task::Work(Work::Keyed(keyed)) => keyed.keys().len() > 1,
@@ -116,11 +143,18 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
             }
             self.finish_oldest().await?;
         };
-        let reply = self.pipeline.push(task, room);
-        self.write(reply).await
+        let number = self.pipeline.numbers().end;
+        match self.pipeline.push(task, room) {
+            Some(reply) => self.write(reply, sequel).await,
+            None => {
+                self.sequels.extend((!sequel.is_empty()).then_some((number, sequel)));
+                Ok(())
+            }
+        }
     }
 
     pub(super) async fn finish_all(&mut self) -> io::Result<()> {
+        self.open_gate().await?;
         while !self.pipeline.is_empty() {
             self.finish_oldest().await?;
         }
@@ -128,19 +162,34 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
     }
 
     async fn finish_oldest(&mut self) -> io::Result<()> {
-        while let Some(room) = self.pipeline.await_oldest().await {
+        while let Some(room) = self.socket.during(self.pipeline.await_oldest()).await? {
             self.reserve(room).await?;
             self.allowance.keep();
             self.pipeline.retry_oldest(room);
         }
-        let reply = self.pipeline.pop();
-        self.write(reply).await
+        let number = self.pipeline.numbers().start;
+        let sequel = self.sequels.pop_front_if(|(of, _)| *of == number).map(|(_, sequel)| sequel);
+        let Some(reply) = self.pipeline.pop() else { return Ok(()) };
+        self.write(reply, sequel.unwrap_or_default()).await
     }
 
-    async fn write(&mut self, reply: Option<Value>) -> io::Result<()> {
-        if let Some(reply) = reply {
-            reply.encode(self.session.protocol, &mut self.socket.output);
+    async fn write(&mut self, reply: Value, Sequel { batch, reads }: Sequel) -> io::Result<()> {
+        if let Some(outbox) = batch.and_then(|batch| batch.outbox.lock().take()) {
+            Box::pin(self.socket.during(outbox.send())).await?;
         }
+        reply.encode(self.session.protocol, &mut self.socket.output);
+        if let Some(tracking) = self.session.tracking.as_ref().filter(|_| !reads.is_empty()) {
+            self.session.server.hub.tracking.check(
+                &tracking.tracker,
+                &reads.registered,
+                reads.untracked,
+            );
+        }
+        self.drain().await
+    }
+
+    /// Sends replies while too many wait.
+    pub(super) async fn drain(&mut self) -> io::Result<()> {
         let limit = if self.session.authenticated { MAX_UNSENT } else { BUFFER / 2 };
         if self.socket.output.len() > limit {
             self.send_down_to(limit / 4, true).await?;

@@ -34,7 +34,7 @@ impl Footprint {
             match item {
                 Item::Work(Work::Keyed(keyed)) if !keyed.may_stray => keys.extend(keyed.keys()),
                 Item::Script(script) if script.keeps_to_its_keys() => keys.extend(&script.keys),
-                Item::Settled(_) => {}
+                Item::Settled(_) | Item::Work(Work::Publish(_)) => {}
                 Item::Work(_) | Item::Script(_) => return Self::Everything,
             }
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use covey::raw::{Database, Op, Query, Raw, Reply};
 
-use crate::redis::commands::table::LocalHandler;
+use crate::redis::commands::command::LocalHandler;
 use crate::redis::error::{CommandError, Outcome};
 use crate::redis::execute::batch::{Batch, Item, Watched};
 use crate::redis::resp::request::Args;

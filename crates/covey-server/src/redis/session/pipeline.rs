@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::mem;
+use std::ops::Range;
 use std::sync::Arc;
 
 use covey::Error;
@@ -83,6 +84,11 @@ impl Pipeline {
 
     pub(crate) fn is_full(&self) -> bool {
         self.entries.len() >= WINDOW
+    }
+
+    /// The numbers of its oldest entry, and of the next that it takes.
+    pub(crate) fn numbers(&self) -> Range<u64> {
+        self.answered..self.answered + self.entries.len() as u64
     }
 
     /// The room of its commands.
@@ -197,7 +203,7 @@ impl Pipeline {
     fn footprint(&self, task: &Task) -> Footprint {
         match task {
             Task::Work(Work::Keyed(keyed)) => Footprint::of_command(&self.hasher, keyed),
-            Task::Work(Work::Wide(..)) => Footprint::Everything,
+            Task::Work(_) => Footprint::Everything,
             Task::Batch(batch) => Footprint::of_batch(&self.hasher, batch),
             Task::Settled(_) => Footprint::Nothing,
         }
@@ -238,6 +244,7 @@ impl Pipeline {
             Task::Work(Work::Wide(handler, database, ref args)) => {
                 handler(Survey { raw: raw(), database, staged: None }, args.clone())
             }
+            Task::Work(Work::Publish(_)) => return State::Done(Err(CommandError::UNEXPECTED)),
             Task::Batch(ref batch) => Box::pin(batch.clone().run(raw(), self.scripts.clone())),
         };
         match (&mut work).now_or_never() {

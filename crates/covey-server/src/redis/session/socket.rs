@@ -9,6 +9,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 
 use super::allowance::Allowance;
+use super::flow::MAX_UNSENT;
+use super::mail::{Mail, arrival};
 use crate::redis::resp::output::Output;
 use crate::redis::resp::request::BUFFER;
 
@@ -18,11 +20,15 @@ const BLOCKED: Duration = Duration::from_millis(50);
 /// How long a client may stand still while it holds room that is needed.
 const STALL: Duration = Duration::from_secs(10);
 
+/// The kind of error by which the port itself ends a connection, and which the log tells of.
+pub(crate) const DROPPED: io::ErrorKind = io::ErrorKind::QuotaExceeded;
+
 pub(crate) struct Socket<R, W> {
     reader: R,
     writer: W,
     pub(crate) input: BytesMut,
     pub(crate) output: Output,
+    pub(super) mail: Option<Mail>,
     /// Whether the client has stopped reading, and whether the input has grown since.
     is_blocked: bool,
     has_grown: bool,
@@ -31,7 +37,7 @@ pub(crate) struct Socket<R, W> {
 impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Socket<R, W> {
     pub(crate) fn new(reader: R, writer: W) -> Self {
         let (input, output) = Default::default();
-        Self { reader, writer, input, output, is_blocked: false, has_grown: false }
+        Self { reader, writer, input, output, mail: None, is_blocked: false, has_grown: false }
     }
 
     /// The bytes that it holds.
@@ -67,7 +73,8 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Socket<R, W> {
         allowance: &Allowance,
     ) -> io::Result<bool> {
         self.make_room(awaited);
-        let Self { reader, writer, input, output, is_blocked, .. } = self;
+        let Self { reader, writer, input, output, is_blocked, mail, .. } = self;
+        let mail = mail.as_ref();
         let mut reader = reader.take(most as u64);
         let send = async {
             let has_sent = !output.is_empty();
@@ -78,7 +85,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Socket<R, W> {
             *is_blocked = false;
             // Its caller has room to give back.
             if !(has_sent && allowance.is_drawn()) {
-                std::future::pending::<()>().await;
+                arrival(mail, 0).await;
             }
             Ok(true)
         };
@@ -86,6 +93,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Socket<R, W> {
             biased;
             sent = send => sent,
             read = reader.read_buf(input) => Ok(read? > 0),
+            () = arrival(mail, MAX_UNSENT) => Ok(true),
             stalled = until_in_the_way(allowance), if allowance.is_drawn() => Err(stalled),
         }
     }
@@ -111,13 +119,14 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Socket<R, W> {
                 && !has_ended
                 && self.input.len() < read_ahead
                 && allowance.try_cover(other + self.size() + BUFFER);
-            let Self { reader, writer, input, output, is_blocked, has_grown } = self;
+            let Self { reader, writer, input, output, is_blocked, has_grown, mail } = self;
             input.reserve(if reads { BUFFER } else { 0 });
             let mut reader = reader.take(BUFFER as u64);
             tokio::select! {
                 biased;
                 sent = send_some(writer, output) => *is_blocked = sent.map(|()| false)?,
                 read = reader.read_buf(input), if reads => (has_ended, *has_grown) = (read? == 0, true),
+                () = arrival(mail.as_ref(), MAX_UNSENT) => Box::pin(self.deliver(0)).await?,
                 () = sleep(BLOCKED), if !*is_blocked => *is_blocked = true,
                 () = sleep(STALL), if !reads => return Err(stalled(allowance)),
                 stalled = until_in_the_way(allowance) => return Err(stalled),
@@ -126,11 +135,16 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Socket<R, W> {
         timeout(STALL, self.writer.flush()).await?
     }
 
-    /// Sends what is left and closes.
-    pub(crate) async fn close(mut self) -> io::Result<()> {
+    pub(super) async fn send_all(&mut self) -> io::Result<()> {
         while !self.output.is_empty() {
             timeout(STALL, send_some(&mut self.writer, &mut self.output)).await??;
         }
+        timeout(STALL, self.writer.flush()).await?
+    }
+
+    /// Sends what is left and closes.
+    pub(crate) async fn close(mut self) -> io::Result<()> {
+        self.send_all().await?;
         timeout(STALL, self.writer.shutdown()).await??;
         // Closing with unread input resets the connection, and the last reply would be lost.
         let mut sink = tokio::io::sink();
@@ -160,7 +174,7 @@ fn stalled(allowance: &Allowance) -> io::Error {
          flight may take {} bytes, which follows from `node.memory`",
         allowance.budget().limit()
     );
-    io::Error::new(io::ErrorKind::OutOfMemory, why)
+    io::Error::new(DROPPED, why)
 }
 
 async fn send_some(writer: &mut (impl AsyncWrite + Unpin), output: &mut Output) -> io::Result<()> {

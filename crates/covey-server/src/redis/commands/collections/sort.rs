@@ -95,7 +95,7 @@ impl Sort {
     }
 
     fn order(&self, items: Vec<Bytes>, weights: Values) -> Outcome<Vec<Bytes>> {
-        let number = |text: Option<Bytes>| match text.filter(|text| !text.is_empty()) {
+        let number = |text: Option<Bytes>| match text {
             None => Score::new(0.0),
             Some(text) => double(text.trim_ascii_start()).and_then(Score::new),
         };

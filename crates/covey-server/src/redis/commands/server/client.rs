@@ -1,122 +1,42 @@
-//! What clients send on connecting.
+//! `CLIENT`: naming, listing and closing this node's connections.
+
+use std::sync::Arc;
 
 use bytes::Bytes;
-use covey::raw::Database;
 
+use super::connection::label;
+use super::tracking;
 use crate::redis::error::{CommandError, Outcome, SYNTAX, quote};
-use crate::redis::execute::plan::{Plan, Scope};
-use crate::redis::resp::argument::{integer, lower, parse_integer};
-use crate::redis::resp::value::{Protocol, Value};
-use crate::redis::state::{REDIS_VERSION, Session};
-
-pub(crate) fn ping(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
-    match args {
-        [] => Plan::reply(Value::status("PONG")),
-        [message] => Plan::reply(message.clone()),
-        _ => Err(CommandError::arity("ping")),
-    }
-}
-
-pub(crate) fn echo(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
-    Plan::reply(args[0].clone())
-}
-
-pub(crate) fn time(scope: Scope, _: &[Bytes]) -> Outcome<Plan> {
-    let now = scope.now();
-    Plan::reply(Value::array([now.as_secs().to_string(), now.subsec_micros().to_string()]))
-}
-
-/// The database that `SELECT` or `MOVE` names.
-pub(crate) fn database(number: &[u8]) -> Outcome<Database> {
-    Database::new(integer(number)?).ok_or(CommandError::refused("ERR DB index is out of range"))
-}
-
-pub(crate) fn auth(session: &mut Session, args: &[Bytes]) -> Outcome {
-    match args {
-        [_] if session.server.password.is_none() => Err(CommandError::err(
-            "AUTH <password> called without any password configured for the default user. \
-             Are you sure your configuration is correct?",
-        )),
-        [password] => log_in(session, b"default", password),
-        [user, password] => log_in(session, user, password),
-        _ => Err(SYNTAX),
-    }
-}
-
-fn log_in(session: &mut Session, user: &[u8], guess: &[u8]) -> Outcome {
-    let is_right = session.server.password.as_ref().is_none_or(|password| password.is(guess));
-    if !is_right || user != b"default" {
-        return Err(CommandError::refused(
-            "WRONGPASS invalid username-password pair or user is disabled.",
-        ));
-    }
-    session.authenticated = true;
-    Ok(Value::OK)
-}
-
-pub(crate) fn hello(session: &mut Session, args: &[Bytes]) -> Outcome {
-    let protocol = match args.first().map(|version| parse_integer(version)) {
-        None => session.protocol,
-        Some(Some(2)) => Protocol::Resp2,
-        Some(Some(3)) => Protocol::Resp3,
-        Some(Some(_)) => return Err(CommandError::refused("NOPROTO unsupported protocol version")),
-        Some(None) => {
-            return Err(CommandError::err("Protocol version is not an integer or out of range"));
-        }
-    };
-    let (mut credentials, mut name) = (None, None);
-    let mut options = args.get(1..).unwrap_or_default();
-    while let [option, rest @ ..] = options {
-        options = match (&*lower(option), rest) {
-            (b"auth", [user, password, rest @ ..]) => {
-                credentials = Some((user, password));
-                rest
-            }
-            (b"setname", [new, rest @ ..]) => {
-                name = Some(label(new, "Client names")?);
-                rest
-            }
-            _ => {
-                let option = quote(option);
-                return Err(CommandError::err(format_args!(
-                    "Syntax error in HELLO option '{option}'"
-                )));
-            }
-        };
-    }
-    if let Some((user, password)) = credentials {
-        log_in(session, user, password)?;
-    }
-    if !session.authenticated {
-        return Err(CommandError::refused("NOAUTH HELLO needs AUTH first, or its own AUTH option"));
-    }
-    session.protocol = protocol;
-    if let Some(name) = name {
-        session.name = name;
-    }
-    Ok(Value::map([
-        ("server", "redis".into()),
-        ("version", REDIS_VERSION.into()),
-        ("proto", Value::Integer(protocol as i64)),
-        ("id", session.id.into()),
-        ("mode", "standalone".into()),
-        ("role", "master".into()),
-        ("modules", Value::Array(Vec::new())),
-        ("covey_version", env!("CARGO_PKG_VERSION").into()),
-    ]))
-}
+use crate::redis::resp::argument::{integer, lower};
+use crate::redis::resp::value::Value;
+use crate::redis::state::{Client, Details, Session};
 
 pub(crate) fn client(session: &mut Session, args: &[Bytes]) -> Outcome {
+    session.show(Some("client"));
+    let client = session.client.clone();
     match (&*lower(&args[0]), &args[1..]) {
-        (b"id", []) => return Ok(session.id.into()),
-        (b"getname", []) => {
-            return Ok((!session.name.is_empty()).then(|| session.name.clone()).into());
+        (b"id", []) => {
+            session.knows_id = true;
+            return Ok(client.id.into());
         }
-        (b"info", []) => return Ok(Value::Text(summary(session))),
-        (b"setname", [name]) => session.name = label(name, "Client names")?,
+        (b"getname", []) => {
+            return Ok(Some(client.details.lock().name.clone()).filter(|it| !it.is_empty()).into());
+        }
+        (b"info", []) => return Ok(Value::Text(summary(&client))),
+        (b"list", filters) => {
+            return Ok(Value::Text(
+                matching(session, filters, false)?.iter().map(|it| summary(it)).collect(),
+            ));
+        }
+        (b"kill", [address]) => {
+            let killed = kill(matching(session, &["addr".into(), address.clone()], false)?);
+            (killed > 0).then_some(()).ok_or(CommandError::refused("ERR No such client"))?
+        }
+        (b"kill", filters @ [_, ..]) => return Ok(kill(matching(session, filters, true)?).into()),
+        (b"setname", [name]) => client.details.lock().name = label(name, "Client names")?,
         (b"setinfo", [what, value]) => match &*lower(what) {
-            b"lib-name" => session.library = label(value, "lib-name")?,
-            b"lib-ver" => session.library_version = label(value, "lib-ver")?,
+            b"lib-name" => client.details.lock().library = label(value, "lib-name")?,
+            b"lib-ver" => client.details.lock().library_version = label(value, "lib-ver")?,
             _ => {
                 return Err(CommandError::err(format_args!(
                     "Unrecognized option '{}'",
@@ -125,32 +45,71 @@ pub(crate) fn client(session: &mut Session, args: &[Bytes]) -> Outcome {
             }
         },
         (b"capa", [_, ..]) => {}
-        (b"tracking" | b"trackinginfo" | b"caching" | b"getredir", _) => {
-            return Err(CommandError::err("client tracking is not supported by Covey"));
-        }
+        (b"tracking", [switch, options @ ..]) => return tracking::switch(session, switch, options),
+        (b"caching", [answer]) => return tracking::caching(session, answer),
+        (b"getredir", []) => return Ok(tracking::redirect(session)),
+        (b"trackinginfo", []) => return Ok(tracking::describe(session)),
         _ => return Err(CommandError::subcommand(&args[0])),
     }
     Ok(Value::OK)
 }
 
-/// Text that can stand in the line of `CLIENT INFO`.
-fn label(text: &[u8], what: &str) -> Outcome<String> {
-    if text.len() > 1024 {
-        Err(CommandError::err(format_args!("{what} cannot be longer than 1024 bytes.")))
-    } else if text.iter().all(u8::is_ascii_graphic) {
-        Ok(String::from_utf8_lossy(text).into_owned())
-    } else {
-        Err(CommandError::err(format_args!(
-            "{what} cannot contain spaces, newlines or special characters."
-        )))
+/// The clients that pass every filter, oldest first.
+fn matching(session: &Session, filters: &[Bytes], mut skips_me: bool) -> Outcome<Vec<Arc<Client>>> {
+    let mut all = Vec::from_iter(session.server.clients.lock().values().cloned());
+    let mut rest = filters;
+    while let [name, value, more @ ..] = rest {
+        rest = more;
+        match (&*lower(name), &*lower(value)) {
+            (b"id", _) => {
+                let count = more.iter().take_while(|word| integer(word).is_ok()).count();
+                let ids = [value].into_iter().chain(&more[..count]).map(|id| integer(id));
+                let ids = ids.collect::<Outcome<ahash::AHashSet<_>>>()?;
+                all.retain(|client| ids.contains(&(client.id as i64)));
+                rest = &more[count..];
+            }
+            (b"addr", _) => all.retain(|client| client.remote.to_string() == *value),
+            (b"type", kind @ (b"normal" | b"pubsub")) => {
+                all.retain(|client| (client.details.lock().topics == [0; 3]) == (kind == b"normal"))
+            }
+            (b"type", b"master" | b"primary" | b"replica" | b"slave") => all.clear(),
+            (b"skipme", answer @ (b"yes" | b"no")) => skips_me = answer == b"yes",
+            _ => return Err(SYNTAX),
+        }
     }
+    all.retain(|client| !(skips_me && client.id == session.client.id));
+    if rest.is_empty() { Ok(all) } else { Err(SYNTAX) }
 }
 
-fn summary(session: &Session) -> String {
-    let Session { id, remote, local, name, library, library_version, .. } = session;
-    let (resp, database) = (session.protocol as u8, session.database.number());
+fn kill(clients: Vec<Arc<Client>>) -> usize {
+    clients.iter().for_each(|client| client.mailbox.close("another client has asked for that"));
+    clients.len()
+}
+
+fn summary(Client { id, remote, local, since, details, .. }: &Client) -> String {
+    let Details {
+        name,
+        library,
+        library_version,
+        database,
+        protocol,
+        topics,
+        is_tracking,
+        command,
+        active,
+    } = &*details.lock();
+    let (age, idle) = (since.elapsed().as_secs(), active.unwrap_or(*since).elapsed().as_secs());
+    let flags = match (*topics != [0; 3], is_tracking) {
+        (false, false) => "N",
+        (false, true) => "t",
+        (true, false) => "P",
+        (true, true) => "Pt",
+    };
+    let ([sub, ssub, psub], database, resp) = (topics, database.number(), *protocol as u8);
+    let command = command.unwrap_or("NULL");
     format!(
-        "id={id} addr={remote} laddr={local} name={name} db={database} user=default resp={resp} \
+        "id={id} addr={remote} laddr={local} name={name} age={age} idle={idle} flags={flags} \
+         db={database} sub={sub} psub={psub} ssub={ssub} cmd={command} user=default resp={resp} \
          lib-name={library} lib-ver={library_version}\n"
     )
 }

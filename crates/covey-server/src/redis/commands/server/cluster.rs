@@ -31,6 +31,9 @@ pub(crate) fn accept(_: Scope, _: &[Bytes]) -> Outcome<Plan> {
 
 pub(crate) fn cluster(session: &mut Session, args: &[Bytes]) -> Outcome {
     let raw = &session.server.raw;
+    if matches!(&*lower(&args[0]), b"slots" | b"shards" | b"nodes") {
+        session.server.hub.note_cluster_client();
+    }
     let describe = |describe: &dyn Fn(&View, &[Shard]) -> Value| {
         let unjoined = || Error::Unavailable("this node has not joined one yet".into());
         let view = raw.view().ok_or_else(unjoined)?;
@@ -47,7 +50,7 @@ pub(crate) fn cluster(session: &mut Session, args: &[Bytes]) -> Outcome {
     }
 }
 
-fn long_id(id: NodeId) -> String {
+pub(super) fn long_id(id: NodeId) -> String {
     format!("{:0<40}", id.to_string())
 }
 

@@ -1,72 +1,141 @@
-//! `INFO` and `CONFIG GET`: what clients and tools ask about a server before they use it.
+//! `INFO`. Its figures are this node's, so those of all nodes add up to the cluster's.
+
+use std::fmt::{Display, Write};
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
-use covey::raw::{DATABASES, Glob};
+use covey::raw::Caller;
+use covey::status::{CacheStats, Status};
+use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
-use crate::redis::error::{CommandError, Outcome};
-use crate::redis::execute::plan::max_value;
-use crate::redis::resp::argument::lower;
+use super::config::EVICTION_POLICY;
+use crate::redis::error::Outcome;
+use crate::redis::push::topics::Scheme;
 use crate::redis::resp::value::Value;
 use crate::redis::state::{REDIS_VERSION, Session};
 
+/// Each section's title, whether it is told unasked, and its lines.
+const SECTIONS: [(&str, bool, fn(&Session) -> String); 9] = [
+    ("Server", true, server),
+    ("Clients", true, clients),
+    ("Memory", true, memory),
+    ("Persistence", true, |_| lines([("loading", 0), ("aof_enabled", 0)])),
+    ("Stats", true, stats),
+    ("Replication", true, |_| lines([("role", "master"), ("connected_slaves", "0")])),
+    ("Commandstats", false, commands),
+    ("Cluster", true, |_| lines([("cluster_enabled", 0)])),
+    ("Keyspace", true, keyspace),
+];
+
 pub(crate) fn info(session: &mut Session, args: &[Bytes]) -> Outcome {
-    let server = &session.server;
-    let clients = server.max_clients - server.room.available_permits();
-    let sections = [
-        (
-            "Server",
-            vec![
-                format!("redis_version:{REDIS_VERSION}"),
-                format!("covey_version:{}", env!("CARGO_PKG_VERSION")),
-                "redis_mode:standalone".into(),
-                format!("process_id:{}", std::process::id()),
-                format!("tcp_port:{}", session.local.port()),
-                format!("uptime_in_seconds:{}", server.started.elapsed().as_secs()),
-            ],
-        ),
-        (
-            "Clients",
-            vec![
-                format!("connected_clients:{clients}"),
-                format!("maxclients:{}", server.max_clients),
-            ],
-        ),
-        ("Persistence", vec!["loading:0".into(), "aof_enabled:0".into()]),
-        ("Replication", vec!["role:master".into(), "connected_slaves:0".into()]),
-        ("Cluster", vec!["cluster_enabled:0".into()]),
-    ];
     let is_named = |name: &str| args.iter().any(|arg| arg.eq_ignore_ascii_case(name.as_bytes()));
-    let all = args.is_empty() || ["default", "all", "everything"].into_iter().any(is_named);
-    let wanted = sections.iter().filter(|(title, _)| all || is_named(title));
-    let texts = wanted.map(|(title, lines)| format!("# {title}\r\n{}\r\n", lines.join("\r\n")));
+    let (usual, all) =
+        (args.is_empty() || is_named("default"), is_named("all") || is_named("everything"));
+    let wanted = SECTIONS
+        .iter()
+        .filter(|(title, is_usual, _)| all || (usual && *is_usual) || is_named(title));
+    let texts = wanted.map(|(title, _, lines)| format!("# {title}\r\n{}", lines(session)));
     Ok(Value::Text(Vec::from_iter(texts).join("\r\n")))
 }
 
-pub(crate) fn config(session: &mut Session, args: &[Bytes]) -> Outcome {
-    let patterns = match (&*lower(&args[0]), &args[1..]) {
-        (b"get", patterns @ [_, ..]) => patterns,
-        (b"set" | b"rewrite", _) => {
-            return Err(CommandError::err(
-                "changing settings is not supported by Covey; edit its config",
-            ));
-        }
-        _ => return Err(CommandError::subcommand(&args[0])),
-    };
-    let mut unasked = vec![
-        ("appendonly", "no".into()),
-        ("cluster-enabled", "no".into()),
-        ("databases", DATABASES.to_string()),
-        ("maxclients", session.server.max_clients.to_string()),
-        ("notify-keyspace-events", String::new()),
-        ("proto-max-bulk-len", max_value(&session.server.raw).to_string()),
-        ("save", String::new()),
-        ("timeout", "0".into()),
-    ];
-    let mut asked = Vec::new();
-    // One at a time, since a compiled pattern takes kilobytes however short it is.
-    for pattern in patterns {
-        let glob = Glob::new(&pattern.to_ascii_lowercase());
-        asked.extend(unasked.extract_if(.., |(name, _)| glob.matches(name.as_bytes())));
+fn lines<N: Display, V: Display>(figures: impl IntoIterator<Item = (N, V)>) -> String {
+    figures.into_iter().fold(String::new(), |mut text, (name, value)| {
+        _ = write!(text, "{name}:{value}\r\n");
+        text
+    })
+}
+
+macro_rules! figures {
+    ($($name:literal: $value:expr,)*) => { lines([$(($name, $value.to_string())),*]) };
+}
+
+fn server(session: &Session) -> String {
+    let uptime = session.server.started.elapsed().as_secs();
+    figures! {
+        "redis_version": REDIS_VERSION,
+        "covey_version": env!("CARGO_PKG_VERSION"),
+        "redis_mode": "standalone",
+        "os": std::env::consts::OS,
+        "arch_bits": usize::BITS,
+        "process_id": std::process::id(),
+        "run_id": super::cluster::long_id(session.server.raw.id()),
+        "tcp_port": session.client.local.port(),
+        "uptime_in_seconds": uptime,
+        "uptime_in_days": uptime / 86_400,
     }
-    Ok(Value::map(asked))
+}
+
+fn clients(Session { server, .. }: &Session) -> String {
+    let all = server.clients.lock();
+    let subscribers = all.values().filter(|client| client.details.lock().topics != [0; 3]);
+    figures! {
+        "connected_clients": all.len(),
+        "maxclients": server.max_clients,
+        "blocked_clients": 0,
+        "tracking_clients": server.hub.tracking.counts().0,
+        "pubsub_clients": subscribers.count(),
+    }
+}
+
+fn memory(session: &Session) -> String {
+    let (memory, mut system) = (session.server.raw.status().memory, System::new());
+    let (pid, kind) =
+        (Pid::from_u32(std::process::id()), ProcessRefreshKind::nothing().with_memory());
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, kind);
+    let resident = system.process(pid).map_or(0, |process| process.memory());
+    figures! {
+        "used_memory": memory.used,
+        "used_memory_human": human(memory.used),
+        "used_memory_rss": resident,
+        "used_memory_rss_human": human(resident),
+        "maxmemory": memory.limit,
+        "maxmemory_human": human(memory.limit),
+        "maxmemory_policy": EVICTION_POLICY,
+        "mem_clients_normal": memory.in_flight,
+    }
+}
+
+fn human(bytes: u64) -> String {
+    match bytes.max(1).ilog(1024).min(4) {
+        0 => format!("{bytes}B"),
+        power => {
+            let unit = b"KMGT"[power as usize - 1] as char;
+            format!("{:.2}{unit}", bytes as f64 / 1024_f64.powi(power as i32))
+        }
+    }
+}
+
+fn stats(Session { server, .. }: &Session) -> String {
+    let Status { caches, .. } = server.raw.status();
+    // The port's own look-ups, as of scripts, are no client's hits.
+    let caches = || caches.iter().filter(|cache| cache.name != "(scripts)");
+    let sum = |figure: fn(&CacheStats) -> u64| caches().map(figure).sum::<u64>();
+    figures! {
+        "total_connections_received": server.stats.connections.load(Relaxed),
+        "total_commands_processed": server.stats.commands().map(|(_, calls, _)| calls).sum::<u64>(),
+        "rejected_connections": server.stats.rejected.load(Relaxed),
+        "expired_keys": sum(|cache| cache.expirations),
+        "evicted_keys": sum(|cache| cache.evictions),
+        "keyspace_hits": sum(|cache| cache.hits),
+        "keyspace_misses": sum(|cache| cache.misses),
+        "pubsub_channels": server.hub.own_topics(Scheme::Channel),
+        "pubsub_patterns": server.hub.own_topics(Scheme::Pattern),
+        "pubsubshard_channels": server.hub.own_topics(Scheme::Shard),
+        "tracking_total_keys": server.hub.tracking.counts().1,
+    }
+}
+
+fn commands(session: &Session) -> String {
+    lines(session.server.stats.commands().map(|(name, calls, took)| {
+        let (micros, each) = (took.as_micros(), took.as_secs_f64() * 1e6 / calls as f64);
+        (format!("cmdstat_{name}"), format!("calls={calls},usec={micros},usec_per_call={each:.2}"))
+    }))
+}
+
+fn keyspace(session: &Session) -> String {
+    let all = session.server.raw.shards().keyspaces().into_iter().enumerate();
+    lines(all.filter(|(_, it)| it.keys > 0).map(|(number, it)| {
+        // As in Valkey, 0 stands for an average that is not known.
+        (format!("db{number}"), format!("keys={},expires={},avg_ttl=0", it.keys, it.expiring))
+    }))
 }

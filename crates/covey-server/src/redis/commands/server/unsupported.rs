@@ -12,11 +12,6 @@ const FAMILIES: &[(&str, &str)] = &[
          xrevrange xsetid xtrim",
     ),
     (
-        "pub/sub channels",
-        "psubscribe publish pubsub punsubscribe spublish ssubscribe subscribe sunsubscribe \
-         unsubscribe",
-    ),
-    (
         "lifetimes for single fields",
         "hexpire hexpireat hexpiretime hgetex hpersist hpexpire hpexpireat hpexpiretime hpttl \
          hsetex httl",

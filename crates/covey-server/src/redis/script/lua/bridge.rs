@@ -15,8 +15,8 @@ use tokio::task::coop::unconstrained;
 use super::budget;
 use super::convert::to_lua;
 use super::error::raise;
-use crate::redis::commands::server::client::database;
-use crate::redis::commands::table::{Command, Control, Run};
+use crate::redis::commands::command::{Command, Control, Run};
+use crate::redis::commands::server::connection::database;
 use crate::redis::error::{CommandError, Outcome};
 use crate::redis::execute::executor::Executor;
 use crate::redis::execute::work::{Caches, Work};
@@ -90,8 +90,11 @@ impl Context {
         let work = self.caches.bind(raw, self.database, command, request.args).await?;
         let few = self.script.keys.iter().take(FEW_KEYS);
         let is_declared = |key| few.clone().any(|it| it == key) || self.declared.contains(key);
-        self.has_strayed |=
-            !matches!(&work, Work::Keyed(it) if !it.may_stray && it.keys().all(is_declared));
+        self.has_strayed |= match &work {
+            Work::Keyed(keyed) => keyed.may_stray || !keyed.keys().all(is_declared),
+            Work::Wide(..) => true,
+            Work::Publish(_) => false,
+        };
         self.executor.run(&work).await
     }
 }

@@ -5,7 +5,7 @@ use mlua::prelude::*;
 use super::bridge;
 use super::convert::{tag_with, until_zero};
 use super::error::raise;
-use crate::redis::commands::table::Command;
+use crate::redis::commands::command::Command;
 use crate::redis::error::CommandError;
 use crate::redis::resp::value::Protocol;
 use crate::redis::script::library::Sha;

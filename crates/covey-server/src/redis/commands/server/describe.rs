@@ -2,7 +2,8 @@
 
 use bytes::Bytes;
 
-use crate::redis::commands::table::{COMMANDS, Command, Keys};
+use crate::redis::commands::command::{Command, Keys};
+use crate::redis::commands::table::COMMANDS;
 use crate::redis::error::{CommandError, Outcome};
 use crate::redis::resp::argument::lower;
 use crate::redis::resp::request::Request;

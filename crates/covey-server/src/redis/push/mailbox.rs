@@ -1,0 +1,160 @@
+//! The pushes that wait for one client's connection.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use covey::raw::{Budget, Reservation};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use super::tracking::Acknowledgement;
+use crate::redis::resp::value::{Protocol, Value};
+
+/// A client is dropped when its backlog is over a quarter of what is left of the node's budget, but never
+/// under the first of these, and always over the second.
+const LEAST_BACKLOG: usize = 256 << 10;
+const MOST_BACKLOG: usize = 32 << 20;
+
+/// On RESP2, invalidations are messages on this channel.
+const INVALIDATE: &str = "__redis__:invalidate";
+
+pub(crate) enum Body {
+    Message(Value),
+    /// Of these keys, or of all.
+    Invalidation(Option<Vec<Bytes>>),
+}
+
+/// One push, which all its clients share.
+pub(crate) struct Push {
+    body: Body,
+    room: Reservation,
+    /// The write that waits until the last of them has been sent it.
+    _write: Option<Arc<Acknowledgement>>,
+}
+
+impl Push {
+    pub(super) fn new(
+        budget: &Arc<Budget>,
+        body: Body,
+        write: Option<Arc<Acknowledgement>>,
+    ) -> Arc<Self> {
+        let mut room = budget.reservation();
+        room.set(
+            size_of::<Self>()
+                + match &body {
+                    Body::Message(value) => value.size(),
+                    Body::Invalidation(keys) => {
+                        keys.iter().flatten().map(|it| size_of::<Bytes>() + it.len()).sum()
+                    }
+                },
+        );
+        Arc::new(Self { body, room, _write: write })
+    }
+
+    pub(crate) fn is_urgent(&self) -> bool {
+        matches!(self.body, Body::Invalidation(_))
+    }
+
+    pub(crate) fn is_a_flush(&self) -> bool {
+        matches!(self.body, Body::Invalidation(None))
+    }
+
+    /// Shows `write` what it is to a client. One that can take no push gets none.
+    pub(crate) fn show(&self, protocol: Protocol, is_subscribed: bool, write: impl FnOnce(&Value)) {
+        let names = |keys: &Option<Vec<Bytes>>| keys.clone().map(Value::array).into();
+        match (&self.body, protocol) {
+            (Body::Message(value), _) => write(value),
+            (Body::Invalidation(keys), Protocol::Resp3) => {
+                write(&Value::Push(vec!["invalidate".into(), names(keys)]))
+            }
+            (Body::Invalidation(keys), Protocol::Resp2) if is_subscribed => {
+                write(&Value::Push(vec!["message".into(), INVALIDATE.into(), names(keys)]))
+            }
+            (Body::Invalidation(_), Protocol::Resp2) => {}
+        }
+    }
+}
+
+pub(crate) struct Mailbox {
+    pub(crate) client: u64,
+    queue: Mutex<Queue>,
+    arrived: Notify,
+    closed: CancellationToken,
+    why: OnceLock<&'static str>,
+}
+
+#[derive(Default)]
+struct Queue {
+    pushes: VecDeque<Arc<Push>>,
+    bytes: usize,
+    /// How many of them a write may wait for.
+    urgent: usize,
+}
+
+impl Mailbox {
+    pub(crate) fn new(client: u64) -> Arc<Self> {
+        let (queue, arrived, closed, why) = Default::default();
+        Arc::new(Self { client, queue, arrived, closed, why })
+    }
+
+    /// Adds a push, or closes the connection if too many wait. Tells whether its backlog is long.
+    pub(super) fn put(&self, push: &Arc<Push>) -> bool {
+        let mut queue = self.queue.lock();
+        let allowed = || (push.room.budget().left() / 4).min(MOST_BACKLOG);
+        if self.is_closed() {
+            return false;
+        }
+        if queue.bytes > LEAST_BACKLOG && queue.bytes > allowed() {
+            drop(queue);
+            self.close("it reads its messages too slowly");
+            return false;
+        }
+        queue.bytes += push.room.bytes();
+        queue.urgent += usize::from(push.is_urgent());
+        if queue.pushes.is_empty() || push.is_urgent() {
+            self.arrived.notify_one();
+        }
+        queue.pushes.push_back(push.clone());
+        queue.bytes > LEAST_BACKLOG / 2
+    }
+
+    /// The next push. If the connection `is_full`, only while an urgent one waits.
+    pub(crate) fn take(&self, is_full: bool) -> Option<Arc<Push>> {
+        let mut queue = self.queue.lock();
+        let push = (!is_full || queue.urgent > 0).then(|| queue.pushes.pop_front())??;
+        queue.bytes -= push.room.bytes();
+        queue.urgent -= usize::from(push.is_urgent());
+        if queue.pushes.is_empty() {
+            queue.pushes.shrink_to(64);
+        }
+        Some(push)
+    }
+
+    /// Waits until [`take`](Self::take) would give something.
+    pub(crate) async fn wait(&self, is_full: bool) {
+        let is_ready = |queue: &Queue| queue.urgent > 0 || !(is_full || queue.pushes.is_empty());
+        while !is_ready(&self.queue.lock()) {
+            self.arrived.notified().await;
+        }
+    }
+
+    /// Ends the client's connection at once, so that it knows that it may have missed something.
+    pub(crate) fn close(&self, why: &'static str) {
+        self.why.get_or_init(|| why);
+        self.closed.cancel();
+        let dropped = std::mem::take(&mut *self.queue.lock());
+        drop(dropped);
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.why.get().is_some()
+    }
+
+    /// Waits until it is closed, and tells why.
+    pub(crate) async fn closed(&self) -> &'static str {
+        self.closed.cancelled().await;
+        self.why.get().copied().unwrap_or_default()
+    }
+}

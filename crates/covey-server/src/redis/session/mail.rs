@@ -1,0 +1,79 @@
+//! Writing the pushes that wait for a client, whatever else its connection is waiting for.
+
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::timeout;
+
+use super::flow::MAX_UNSENT;
+use super::socket::{DROPPED, Socket};
+use crate::redis::push::mailbox::{Mailbox, Push};
+use crate::redis::resp::value::Protocol;
+
+/// How long a client may keep an invalidation from its socket. A write waits for that meanwhile.
+const PATIENCE: Duration = Duration::from_millis(250);
+
+/// What a connection that can be sent pushes knows for that.
+pub(super) struct Mail {
+    pub(super) mailbox: Arc<Mailbox>,
+    pub(super) protocol: Protocol,
+    pub(super) is_subscribed: bool,
+}
+
+/// Waits until there is a push to write, to a connection that has `unsent` bytes.
+pub(super) async fn arrival(mail: Option<&Mail>, unsent: usize) {
+    match mail {
+        Some(mail) => mail.mailbox.wait(unsent >= MAX_UNSENT).await,
+        None => std::future::pending().await,
+    }
+}
+
+impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Socket<R, W> {
+    /// Adds pushes to the output while that has less than `most` bytes. Returns the urgent ones.
+    fn collect(&mut self, most: usize) -> Vec<Arc<Push>> {
+        let (Some(mail), mut urgent) = (&self.mail, Vec::new()) else { return Vec::new() };
+        while let Some(push) = mail.mailbox.take(self.output.len() >= most) {
+            // A flush of every partition is one flush.
+            if !(push.is_a_flush()
+                && urgent.last().is_some_and(|last: &Arc<Push>| last.is_a_flush()))
+            {
+                push.show(mail.protocol, mail.is_subscribed, |it| {
+                    it.encode(mail.protocol, &mut self.output)
+                });
+            }
+            urgent.extend(push.is_urgent().then_some(push));
+        }
+        urgent
+    }
+
+    /// Adds the pushes that wait to the output, up to `most` bytes. † If a write waits for one, it is on
+    /// the socket before it is dropped.
+    pub(super) async fn deliver(&mut self, most: usize) -> io::Result<()> {
+        let urgent = self.collect(most);
+        if !urgent.is_empty() {
+            let why = "it tracks keys, and has not read its invalidations";
+            timeout(PATIENCE, self.send_all())
+                .await
+                .map_err(|_| io::Error::new(DROPPED, why))??;
+        }
+        Ok(())
+    }
+
+    /// Waits for `work`, which may itself be waiting for this client's invalidation.
+    pub(super) async fn during<T>(&mut self, work: impl Future<Output = T>) -> io::Result<T> {
+        if self.mail.is_none() {
+            return Ok(work.await);
+        }
+        let mut work = pin!(work);
+        loop {
+            tokio::select! {
+                biased;
+                result = &mut work => return Ok(result),
+                () = arrival(self.mail.as_ref(), MAX_UNSENT) => Box::pin(self.deliver(0)).await?,
+            }
+        }
+    }
+}
