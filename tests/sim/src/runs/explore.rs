@@ -177,7 +177,7 @@ fn summary(world: &World) -> Summary {
     }
 }
 
-const FAULT_KINDS: u8 = 12;
+const FAULT_KINDS: u8 = 13;
 
 fn start_if_down(world: &mut World, host: usize) {
     if !world.is_up(host) {
@@ -205,6 +205,22 @@ fn inject(world: &mut World, kind: u8, rng: &mut Rng) {
         8 if a != b => world.cut_one_way(a, b),
         9 if a != b => world.stall(a, b, Lane::ALL[rng.usize(..4)]),
         10 => world.spread_rumours(true),
+        11 if world.is_running(a) => fail_amid_commits(world, a, rng),
         _ => world.reset(a, b),
     }
+}
+
+/// Holds up one of a host's lanes while transactions run. Then the host crashes, with what it had
+/// not got through, or leaves.
+fn fail_amid_commits(world: &mut World, host: usize, rng: &mut Rng) {
+    let lane = if rng.bool() { Lane::Replication } else { Lane::Calls };
+    for other in (0..world.hosts.len()).filter(|&other| other != host && rng.u8(..3) > 0) {
+        world.stall(host, other, lane);
+    }
+    (0..3).for_each(|_| world.crowd());
+    if world.is_running(host) {
+        if rng.u8(..4) == 0 { world.leave(host) } else { world.kill(host) }
+    }
+    world.run(ms(rng.u64(50..700)));
+    world.heal();
 }
