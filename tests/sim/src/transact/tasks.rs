@@ -128,6 +128,10 @@ impl World {
     }
 
     /// Drops a task wherever it has got to.
+    pub fn cancel<T>(&mut self, task: Task<T>) {
+        self.cancel_task(task.id);
+    }
+
     pub(crate) fn cancel_task(&mut self, id: usize) {
         if let Some(task) = self.take_task(id, Event::Cancel) {
             self.drive(task.host, |_, _| drop(task));

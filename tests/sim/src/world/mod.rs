@@ -7,6 +7,7 @@ pub(crate) mod plan;
 pub(crate) mod process;
 pub(crate) mod workload;
 
+use std::cell::Cell;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::sync::Arc;
@@ -34,6 +35,11 @@ pub(crate) const SUSPICION: Duration = ms(1500);
 
 /// The wall clock as a world begins. It is later than any host's own clock.
 const SINCE_1970: Duration = Duration::from_secs(1_800_000_000);
+
+thread_local! {
+    /// The clock of the host that is being driven, for a core that reads it afresh.
+    static CLOCK: Cell<Instant> = const { Cell::new(Instant::ZERO) };
+}
 
 /// Names a call that has been started.
 #[derive(Clone, Copy, Debug)]
@@ -169,7 +175,7 @@ impl World {
             only_seeds_found: matches!(seeds, Seeds::List(_)),
             may_be_sought: true,
             wall_clock: self.now,
-            clock: || Instant::ZERO,
+            clock: || CLOCK.get(),
             suspicion: SUSPICION,
             timeout: self.plan.timeout,
             memory,
@@ -315,7 +321,9 @@ impl World {
         let now = self.hosts[host].clock(self.now);
         let Some(process) = &mut self.hosts[host].process else { return };
         process.runtime.now.set((self.now, now));
+        CLOCK.set(now);
         act(&mut process.engine, now);
+        CLOCK.set(Instant::ZERO);
         let notices = process.engine.notices();
         let jobs = mem::take(&mut *process.jobs.lock());
         for job in jobs {

@@ -185,6 +185,12 @@ impl World {
         }
     }
 
+    /// The same, but a new connection replaces it before `other` has noticed.
+    pub fn reconnect(&mut self, host: usize, other: usize) {
+        self.reset(host, other);
+        self.dial(host, other);
+    }
+
     pub(crate) fn post(&mut self, from: End, message: Option<Message>) {
         let Some(message) = message else { return self.hang_up(from) };
         let (to, lane, mut delay) = (from.other(), message.lane(), self.delay());
