@@ -70,3 +70,29 @@ fn neither_a_lock_nor_the_intent_of_a_read_keeps_readers_waiting() {
         values(world.join(commit));
     });
 }
+
+#[test]
+fn the_intent_of_a_read_keeps_writers_waiting_and_leaves_near_copies() {
+    tell_of_two(|world, a, b| {
+        world.keep_near(0, b);
+        let commit = world.leave_undecided(a, look(b));
+        let (read, write) = (world.begin(0, get(b)), world.begin(2, put(b, "later")));
+        assert!(world.has_ended(read));
+        world.run(ms(50));
+        assert!(!world.has_ended(write));
+        world.heal();
+        values(world.join(commit));
+        values(world.result(write));
+    });
+}
+
+#[test]
+fn a_clear_aborts_a_prepared_transaction_even_if_that_only_read_its_key() {
+    tell_of_two(|world, a, b| {
+        let commit = world.leave_undecided(a, look(b));
+        let clear = Op::Clear { partition: partition_of(b.as_bytes(), 64), prefix: "a:".into() };
+        assert_eq!(world.call(2, clear), Ok(Reply::Count(1)));
+        world.heal();
+        assert_eq!(world.join(commit), Err(Error::Conflict));
+    });
+}

@@ -20,6 +20,21 @@ fn a_locked_key_does_not_expire() {
 }
 
 #[test]
+fn a_key_with_an_intent_does_not_expire() {
+    tell_of_two(|world, a, b| {
+        world.write(CLIENT, put_living(b, "brief", Life::ttl(ms(100))));
+        let commit = world.leave_undecided(a, look(b));
+        world.run(ms(300));
+        let read = world.begin(2, get(b));
+        world.run(ms(50));
+        assert!(!world.has_ended(read));
+        world.heal();
+        assert_eq!(values(world.join(commit))[1], "brief");
+        assert_eq!(text(world.result(read).unwrap()), None);
+    });
+}
+
+#[test]
 fn a_key_that_is_always_locked_still_expires() {
     for mode in [Mode::Exclusive, Mode::Shared] {
         tell_of_two(|world, a, _| {
@@ -107,6 +122,42 @@ fn a_prepare_reserves_room_and_one_that_finds_none_fails_the_whole() {
         let commit = world.commit(CLIENT, txn, [put(&a, "newer"), put(&kept[1], &large)]);
         assert_eq!(world.join(commit), Err(Error::Full));
         assert_eq!(world.read(2, &a).unwrap(), "new");
+    });
+}
+
+#[test]
+fn an_intent_counts_as_memory_in_use() {
+    tell_of_two(|world, a, b| {
+        let before = world.health(1).memory_used;
+        let commit = world.leave_undecided(a, put(b, &"x".repeat(50_000)));
+        assert!(world.health(1).memory_used > before + 40_000);
+        world.heal();
+        values(world.join(commit));
+    });
+}
+
+#[test]
+fn a_prepare_keeps_its_room_from_other_caches_too() {
+    let reject = CacheSettings { when_full: Some(WhenFull::Reject), ..CacheSettings::default() };
+    let declarations = ["kept", "other"].map(|name| Declaration::Code(name.into(), reject)).into();
+    tell(Plan { memory: 1 << 20, declarations, ..with_backups(3, 0) }, |world| {
+        let [a, kept] = [("a", 0), ("kept", 1)]
+            .map(|(cache, host)| owned_by(world, cache, host).next().unwrap());
+        let others = Vec::from_iter(owned_by(world, "other", 1).take(200));
+        let fill = |world: &mut World| {
+            let value = "x".repeat(10_000);
+            let count =
+                others.iter().take_while(|key| world.call(1, put(key, &value)).is_ok()).count();
+            others[..count].iter().for_each(|key| world.write(1, remove(key)));
+            count
+        };
+        world.write(CLIENT, put(&kept, "small"));
+        let without = fill(world);
+        let commit = world.leave_undecided(&a, put(&kept, &"x".repeat(100_000)));
+        let with = fill(world);
+        assert!(with + 5 < without, "{with} fit, and {without} without it");
+        world.heal();
+        values(world.join(commit));
     });
 }
 

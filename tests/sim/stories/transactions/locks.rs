@@ -79,6 +79,20 @@ fn a_clear_ends_the_locks_that_it_covers() {
     });
 }
 
+#[test]
+fn a_clear_in_slices_ends_the_locks_that_it_covers() {
+    let mut world = World::settled(Plan { partitions: 1, ..with_client(1) });
+    for batch in 0..40 {
+        let puts = (0..1000).map(|nth| put(&format!("a:{}:{batch}:{nth}", nth % 2), "v"));
+        values(world.call(1, Op::Write(puts.collect())));
+    }
+    let (key, txn) = ("a:0:0:0", world.lock(1, "a:0:0:0"));
+    let clear = Op::Clear { partition: partition_of(key.as_bytes(), 1), prefix: "a:0:".into() };
+    assert_eq!(world.call(1, clear), Ok(Reply::Count(20_000)));
+    let commit = world.commit(1, txn, [put(key, "stale")]);
+    assert_eq!(world.join(commit), Err(Error::Conflict));
+}
+
 /// Has the owner of `key` increment it in a transaction, and loses the reply with the connection.
 fn increment_over_a_reconnect(world: &mut World, mut txn: Txn, key: &'static str) {
     world.stall(0, CLIENT, Lane::Calls);
@@ -89,7 +103,7 @@ fn increment_over_a_reconnect(world: &mut World, mut txn: Txn, key: &'static str
         txn.commit(Default::default(), None).await
     });
     world.run(ms(20));
-    world.reset(CLIENT, 0);
+    world.reconnect(CLIENT, 0);
     world.heal();
     values(world.join(task));
     assert_eq!(world.read(2, key).unwrap(), "1");

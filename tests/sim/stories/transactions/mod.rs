@@ -5,6 +5,7 @@ mod intents;
 mod jobs;
 mod keeping;
 mod locks;
+mod snapshots;
 mod turns;
 
 use bytes::Bytes;
