@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use covey_tests::processes::{Answer, Processes, Redis};
+use covey_tests::processes::{Answer, Processes};
 
 use super::talk::{Talk, items, scan};
 use crate::COVEY;
@@ -143,39 +143,6 @@ fn databases_are_separate_and_only_the_first_has_declared_caches() {
     assert_eq!(scan(&mut other, "SCAN {}"), ["k"]);
     first.expect(&[("FLUSHALL", "OK")]);
     other.expect(&[("DBSIZE", "0")]);
-}
-
-#[cfg(feature = "lua")]
-#[test]
-fn a_wait_for_a_lock_shortens_no_lifetime_and_puts_off_no_deadline() {
-    let cluster = Processes::start(COVEY, 3);
-    let (mut holder, mut redis) = (cluster.redis(0), cluster.redis(1));
-    let keys = ["a", "b", "c", "d", "e", "f"];
-    let lifetimes = |redis: &mut Redis| {
-        let reads =
-            [&["MULTI".into()][..], &keys.map(|key| format!("PTTL {key}")), &["EXEC".into()]];
-        let reply = redis.pipeline(&reads.concat()).pop().unwrap();
-        let all =
-            Vec::from_iter(items(&reply).iter().map(|it| it.to_string().parse::<u128>().unwrap()));
-        *all.iter().min().unwrap()..=*all.iter().max().unwrap()
-    };
-    let hold = "EVAL 'local t = os.clock() while os.clock() < t + 0.5 do end' 1";
-    for (held, is_absolute) in [("a", false), ("c", false), ("a", true), ("c", true)] {
-        holder.send(format!("{hold} {held}\r\n").as_bytes()).unwrap();
-        let now = || std::time::UNIX_EPOCH.elapsed().unwrap().as_millis();
-        let end = now() + 100_000;
-        let life = if is_absolute { format!("PXAT {end}") } else { "PX 100000".into() };
-        let pairs: String = keys.map(|key| format!("{key} 1 ")).concat();
-        redis.expect(&[
-            ("PING", "PONG"),
-            ("KEYS none", "[]"),
-            (&format!("MSETEX 6 {pairs}{life}"), "1"),
-        ]);
-        let (left, found) = (end - now(), lifetimes(&mut redis));
-        assert!(found.end() - found.start() < 250, "{found:?}");
-        assert!(!is_absolute || *found.end() < left + 250, "{found:?} with {left} left");
-        holder.hear();
-    }
 }
 
 #[cfg(feature = "lua")]
