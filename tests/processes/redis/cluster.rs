@@ -72,9 +72,7 @@ fn a_client_can_introduce_itself_and_learn_what_it_may_use() {
         ("INFO server", "# Server\r\nredis_version:..."),
         ("CONFIG GET data*", "[databases, 16]"),
         ("COMMAND GETKEYS EVAL text 2 a b c", "[a, b]"),
-        ("LPUSH a 1", "ERR 'lpush' is not supported: Covey has no lists"),
-        ("SUBSCRIBE a", "ERR 'subscribe' is not supported..."),
-        ("CLIENT TRACKING ON", "ERR client tracking is not supported..."),
+        ("BLPOP a 1", "ERR 'blpop' is not supported: Covey has no blocking pops"),
         ("\"a\\r\\n+OK\"", "ERR unknown command 'a  +OK'..."),
         ("QUIT", "OK"),
     ]);

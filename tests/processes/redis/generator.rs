@@ -157,6 +157,7 @@ const COLLECTIONS: &[&str] = &[
     "SORT key sorting? sorting? sorting?",
     "SORT key ALPHA sorting? STORE key",
     "SORT_RO key ALPHA sorting?",
+    "SORT_RO key BY x* sorting?",
     "DEL key key",
 ];
 
@@ -364,7 +365,7 @@ impl Generator {
             "limit" => &["LIMIT small"],
             "count" => &["COUNT small"],
             "finding" => &["RANK small", "COUNT small", "MAXLEN small"],
-            "sorting" => &["DESC", "LIMIT small small", "GET #", "GET k*", "GET k*->f", "BY x*"],
+            "sorting" => &["DESC", "LIMIT small small", "GET #", "GET k*", "GET k*->f"],
             "copying" => &["REPLACE", "DB database"],
             "pair" => &["key value"],
             "field" => &["f", "g", "h", "ii"],

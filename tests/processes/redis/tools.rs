@@ -100,7 +100,7 @@ fn a_leaver_redirects_the_clients_that_route_by_slot_and_closes_on_the_others() 
     routed.expect(&[(&get.replace("GET", "INCR"), "1")]);
     plain.pipeline(&Vec::from_iter((0..60).map(|key| format!("GET {key}"))));
 
-    cluster.process(0).signal(covey_tests::processes::Signal::TERM);
+    cluster.process(0).signal(rustix::process::Signal::TERM);
     let moved = until("it redirects", || Some(routed.say(&get)).filter(|reply| reply != "1"));
     assert!(moved.starts_with("MOVED "), "{moved}");
     assert_eq!(plain.await_close(), 0);

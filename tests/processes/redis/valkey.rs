@@ -164,7 +164,9 @@ fn subscribing_and_tracking_get_the_replies_that_valkey_gives() {
         CLIENT TRACKING ON BCAST PREFIX a; CLIENT TRACKINGINFO; CLIENT GETREDIR; CLIENT TRACKING OFF; \
         MEMORY USAGE k; MEMORY USAGE k a; RANDOMKEY; ZCOUNT k ( 1; ZCOUNT k 1e999 1";
     for hello in ["HELLO 2", "HELLO 3"] {
-        [&mut pair.covey, &mut pair.valkey].map(|redis| redis.pipeline(&[hello]));
+        for redis in [&mut pair.covey, &mut pair.valkey] {
+            redis.pipeline(&[hello]);
+        }
         pair.compare(&words_of(session), hello);
     }
 }

@@ -158,7 +158,8 @@ impl Tree {
     /// Shows `visit` whole leaves from `cursor` on, until it has had enough. Returns the cursor that
     /// goes on from there, or 0 at the end. A cursor is a key's number, so it outlasts any change.
     pub(super) fn scan(&self, cursor: u64, mut visit: impl FnMut(Element) -> bool) -> u64 {
-        let (mut rank, mut wants_more) = (self.leaf_for((cursor, b"")).1, true);
+        let (_, first) = self.leaf_for((cursor, b""));
+        let (mut rank, mut wants_more) = (first, true);
         while rank < self.root.len {
             let elements = unpack(self.leaf_at(rank).0);
             if !wants_more
@@ -167,8 +168,13 @@ impl Tree {
             {
                 return next;
             }
+            // Leaves may have been cut elsewhere when the cursor was made.
+            let may_repeat = cursor != 0 && rank == first;
             for element in elements {
-                (rank, wants_more) = (rank + 1, visit(element));
+                rank += 1;
+                if !(may_repeat && self.order.key(element).0 < cursor) {
+                    wants_more = visit(element);
+                }
             }
         }
         0

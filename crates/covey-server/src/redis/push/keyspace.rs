@@ -13,8 +13,8 @@ use crate::redis::error::{CommandError, Outcome};
 pub(crate) const SETTING: &str = "notify-keyspace-events";
 
 /// The letters that `A` stands for, and the others, in the order in which Valkey lists them.
-const CLASSES: &str = "g$lshzxetd";
-const OTHERS: &str = "nKEm";
+const CLASSES: &str = "g$lshzxetdn";
+const OTHERS: &str = "KEm";
 
 const KINDS: [(EventKind, &[u8]); 4] = [
     (EventKind::Removed, b":del"),
