@@ -267,6 +267,13 @@ impl Cluster {
         perform(caller, pass.operation, pass.calls)
     }
 
+    pub(crate) fn flush(&mut self) -> Result<()> {
+        self.filled_layouts.clear();
+        let answer = Redis::connect(self.redis_port(0))?.call(&["FLUSHALL"])?;
+        ensure!(answer == "OK".into(), "FLUSHALL got {answer:?}");
+        Ok(())
+    }
+
     /// Writes the keys that the commands use, unless that has been done.
     pub(crate) fn prepare_redis(&mut self, programs: &Programs, commands: Commands) -> Result<()> {
         let contents = (commands.keys, commands.value_size);

@@ -5,6 +5,7 @@ mod agents;
 mod cases;
 mod chart;
 mod cluster;
+mod collections;
 mod figures;
 mod fresh;
 mod hit_ratio;
@@ -37,7 +38,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(name = "benchmarks/run")]
 struct Options {
-    /// The cases to run: a name, the start of one and `*`, `main`, `wide`, `memory` or `transactions`
+    /// The cases to run: a name, the start of one and `*`, `main`, `wide`, `memory`, `transactions` or
+    /// `collections`
     #[arg(default_value = "main")]
     cases: Vec<String>,
     /// List the cases, and run none

@@ -82,6 +82,9 @@ impl Bench {
     fn take_turn(&mut self, entrant: &Entrant, round: u32) -> Result<Figures> {
         let shape = entrant.cluster;
         match entrant.work {
+            Work::Elements(_) if round == 0 => self.cluster(shape).map(|_| Figures::new()),
+            Work::Elements(work) => self.elements(shape, work, self.whole_seconds()),
+            Work::CollectionBytes(fill) => self.collection_bytes(shape, fill),
             Work::Memory(entries) => self.memory(shape, entries),
             Work::Pressure(pressure) => self.pressure(shape, pressure),
             Work::HitRatio(trace) => self.hit_ratio(shape, trace),
@@ -190,6 +193,11 @@ impl Bench {
         Ok(figures)
     }
 
+    /// The length of a turn of valkey-benchmark, which runs for whole seconds.
+    fn whole_seconds(&self) -> u64 {
+        self.turn.as_secs().max(1)
+    }
+
     fn commands(&mut self, shape: Shape, commands: Commands, round: u32) -> Result<Figures> {
         let (cluster, programs) = self.cluster(shape)?;
         cluster.prepare_redis(programs, commands)?;
@@ -198,8 +206,7 @@ impl Bench {
         }
         let (processes, port) = (cluster.processes(), cluster.redis_port(0));
         self.await_quiet()?;
-        // valkey-benchmark runs for whole seconds.
-        let seconds = self.turn.as_secs().max(1);
+        let seconds = self.whole_seconds();
         let meter = Meter::start(&processes)?;
         let mut figures = redis_load::run(&self.programs, port, commands, seconds)?;
         figures.insert(Metric::Cpu, meter.total()? / (figures[&Metric::Rate] * seconds as f64));

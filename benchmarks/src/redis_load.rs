@@ -35,18 +35,24 @@ pub(crate) fn run(
 ) -> Result<Figures> {
     let extent = format!("--duration {seconds}");
     let csv = benchmark(programs, port, commands, &extent)?;
-    let cells = csv.lines().last().context("valkey-benchmark printed nothing")?.split(',');
-    let cells: Vec<f64> = cells.filter_map(|cell| cell.trim_matches('"').parse().ok()).collect();
-    let [rate, _mean, _least, p50, _p95, p99, _most] = cells[..] else {
-        bail!("valkey-benchmark printed {csv:?}");
-    };
+    let figures = figures(&csv)?;
+    let rate = figures[&Metric::Rate];
     // It counts each WAIT as a call, and stops its clock at the reply to the first SET.
     let pipeline = f64::from(commands.pipeline);
     Ok(match commands.verb {
         Verb::SetWait => [(Metric::Rate, rate / 2.0)].into(),
         Verb::SetsWait => [(Metric::Rate, rate * pipeline / (pipeline + 1.0))].into(),
-        _ => [(Metric::Rate, rate), (Metric::P50, p50 / 1e3), (Metric::P99, p99 / 1e3)].into(),
+        _ => figures,
     })
+}
+
+pub(crate) fn figures(csv: &str) -> Result<Figures> {
+    let cells = csv.lines().last().context("valkey-benchmark printed nothing")?.split(',');
+    let cells: Vec<f64> = cells.filter_map(|cell| cell.trim_matches('"').parse().ok()).collect();
+    let [rate, _mean, _least, p50, _p95, p99, _most] = cells[..] else {
+        bail!("valkey-benchmark printed {csv:?}");
+    };
+    Ok([(Metric::Rate, rate), (Metric::P50, p50 / 1e3), (Metric::P99, p99 / 1e3)].into())
 }
 
 fn benchmark(
@@ -72,11 +78,19 @@ fn benchmark(
         Verb::SetsWait => (1, format!("{pipeline} {set} ; WAIT 1 0")),
         Verb::Limit => (pipeline, format!("EVAL $limiter 1 {key}:count")),
     };
-    let arguments = format!(
-        "-h {} -p {} --csv -c {connections} -d {value_size} -P {repeats} {spread} {extent} -- {command}",
-        port.ip(),
-        port.port()
-    );
+    let options = format!("-c {connections} -d {value_size} -P {repeats} {spread} {extent}");
+    send(programs, port, &options, &command)
+}
+
+/// Runs `valkey-benchmark`, and returns its figures as CSV.
+pub(crate) fn send(
+    programs: &Programs,
+    port: SocketAddr,
+    options: &str,
+    command: &str,
+) -> Result<String> {
+    let (host, port, command) = (port.ip(), port.port(), command.replace("$n", "__rand_int__"));
+    let arguments = format!("-h {host} -p {port} --csv {options} -- {command}");
     let mut timeout = Command::new("timeout");
     timeout
         .args(["--foreground", &PATIENCE.as_secs().to_string()])

@@ -1,5 +1,6 @@
 //! What is measured, as data.
 
+mod collections;
 mod compared;
 mod memory;
 pub(crate) mod operations;
@@ -13,6 +14,7 @@ use covey_load::agent::Cache;
 
 use self::operations::Pass;
 use self::transactions::Repeat;
+use crate::collections::{Elements, Fill};
 use crate::figures::Metric;
 use crate::hit_ratio::Trace;
 use crate::pressure::Pressure;
@@ -23,7 +25,8 @@ pub(crate) fn all() -> Vec<(&'static str, Case)> {
     let wide = operations::cases().chain(wide::cases()).map(|case| ("wide", case));
     let memory = memory::cases().into_iter().map(|case| ("memory", case));
     let transactions = transactions::cases().into_iter().map(|case| ("transactions", case));
-    main.chain(wide).chain(memory).chain(transactions).collect()
+    let collections = collections::cases().into_iter().map(|case| ("collections", case));
+    main.chain(wide).chain(memory).chain(transactions).chain(collections).collect()
 }
 
 /// Work that several entrants do in turn.
@@ -137,6 +140,9 @@ pub(crate) enum Work {
     Commands(Commands),
     Pass(Pass),
     Repeat(Repeat),
+    Elements(Elements),
+    /// The bytes that each of many collections takes.
+    CollectionBytes(Fill),
     /// The nodes' cost once these calls have stopped.
     Idle(Calls),
     /// The bytes that each of this many entries takes.
@@ -157,7 +163,12 @@ impl Work {
     pub(crate) fn needs_fresh_cluster(self) -> bool {
         !matches!(
             self,
-            Self::Calls(_) | Self::Commands(_) | Self::Pass(_) | Self::Repeat(_) | Self::Idle(_)
+            Self::Calls(_)
+                | Self::Commands(_)
+                | Self::Pass(_)
+                | Self::Repeat(_)
+                | Self::Idle(_)
+                | Self::Elements(_)
         )
     }
 }

@@ -113,6 +113,18 @@ impl Redis {
         }
     }
 
+    /// Drops what arrives, as cheaply as it can, until a read ends with a string of this `text`.
+    pub fn skip_past(&mut self, text: &[u8]) -> io::Result<()> {
+        loop {
+            let read = self.0.fill_buf()?;
+            let (len, is_over) = (read.len(), read.trim_ascii_end().ends_with(text));
+            self.0.consume(len);
+            if is_over || len == 0 {
+                return is_over.then_some(()).ok_or(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+    }
+
     /// Reads the next reply.
     pub fn receive(&mut self) -> io::Result<Frame> {
         let mut line = String::new();
