@@ -78,7 +78,7 @@ impl Catalog {
                 unset,
             ));
         }
-        caches.push(cache("(scripts)", Some(DATABASES.into()), unset, unset));
+        caches.push(cache("(internal)", Some(DATABASES.into()), unset, unset));
         let mut ids = HashMap::with_hasher(self.hasher.clone());
         for declared in &declarations.caches {
             let name = declared.name.as_bytes();

@@ -21,6 +21,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::push::Hub;
+use super::push::mailbox::Closure;
 use super::script::Scripts;
 use super::session::connection::Connection;
 use super::session::socket::{DROPPED, Socket};
@@ -197,7 +198,9 @@ async fn serve_client(
     tokio::select! {
         biased;
         served = served => served,
-        why = mailbox.closed() => Err(io::Error::new(DROPPED, why)),
+        why = mailbox.closed() => {
+            Err(if why == Closure::Slow { io::Error::new(DROPPED, why) } else { io::Error::other(why) })
+        }
     }
 }
 

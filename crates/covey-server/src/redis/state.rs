@@ -16,7 +16,7 @@ use subtle::ConstantTimeEq;
 use super::commands::server::tracking::Tracking;
 use super::error::Outcome;
 use super::push::Hub;
-use super::push::mailbox::Mailbox;
+use super::push::mailbox::{Closure, Mailbox};
 use super::push::topics::{Scheme, Topic};
 use super::resp::value::Protocol;
 use super::script::Scripts;
@@ -164,7 +164,7 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         self.stop_listening();
-        self.client.mailbox.close("it has gone");
+        self.client.mailbox.close(Closure::Asked);
         self.server.clients.lock().remove(&self.client.id);
     }
 }

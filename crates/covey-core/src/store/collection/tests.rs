@@ -11,8 +11,9 @@ type Model = BTreeMap<Vec<u8>, Vec<u8>>;
 /// and then a large element.
 fn edit_both(rng: &mut Rng, growing: bool, collection: &mut Collection, model: &mut Model) {
     let number = rng.u16(..6000);
-    let mut name = format!("{}{number}", if number % 3 == 0 { "the same start" } else { "" });
-    if number % 500 == 0 {
+    let mut name =
+        format!("{}{number}", if number.is_multiple_of(3) { "the same start" } else { "" });
+    if number.is_multiple_of(500) {
         name += &"x".repeat(3000);
     }
     let len = if collection.kind == Kind::SortedSet { 1 } else { rng.usize(..30) };

@@ -138,10 +138,8 @@ impl Hub {
     async fn tell_events(&self, mut events: Receiver<Event>) {
         loop {
             let event = events.next().await;
-            // The setting is read again after each pause, so an event never misses a change before it.
-            if events.0.is_empty() || self.keyspace.is_off() {
-                self.keyspace.refresh(&self.raw).await;
-            }
+            // The setting may have changed just before it. A near copy nearly always answers.
+            self.keyspace.refresh(&self.raw).await;
             let own = &self.state.read().own;
             match event.and_then(|event| self.keyspace.messages(&event)) {
                 Some(all) => all.for_each(|message| _ = own.deliver(self.raw.budget(), &message)),

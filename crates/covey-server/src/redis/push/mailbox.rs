@@ -77,12 +77,23 @@ impl Push {
     }
 }
 
+/// Why a mailbox has closed its connection.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Closure {
+    #[error("it reads its messages too slowly")]
+    Slow,
+    #[error("it may have missed a message or an invalidation")]
+    Gap,
+    #[error("a client has asked for that")]
+    Asked,
+}
+
 pub(crate) struct Mailbox {
     pub(crate) client: u64,
     queue: Mutex<Queue>,
     arrived: Notify,
     closed: CancellationToken,
-    why: OnceLock<&'static str>,
+    why: OnceLock<Closure>,
 }
 
 #[derive(Default)]
@@ -108,7 +119,7 @@ impl Mailbox {
         }
         if queue.bytes > LEAST_BACKLOG && queue.bytes > allowed() {
             drop(queue);
-            self.close("it reads its messages too slowly");
+            self.close(Closure::Slow);
             return false;
         }
         queue.bytes += push.room.bytes();
@@ -141,7 +152,7 @@ impl Mailbox {
     }
 
     /// Ends the client's connection at once, so that it knows that it may have missed something.
-    pub(crate) fn close(&self, why: &'static str) {
+    pub(crate) fn close(&self, why: Closure) {
         self.why.get_or_init(|| why);
         self.closed.cancel();
         let dropped = std::mem::take(&mut *self.queue.lock());
@@ -153,8 +164,8 @@ impl Mailbox {
     }
 
     /// Waits until it is closed, and tells why.
-    pub(crate) async fn closed(&self) -> &'static str {
+    pub(crate) async fn closed(&self) -> Closure {
         self.closed.cancelled().await;
-        self.why.get().copied().unwrap_or_default()
+        self.why.get().copied().unwrap_or(Closure::Asked)
     }
 }

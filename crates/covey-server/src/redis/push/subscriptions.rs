@@ -7,7 +7,7 @@ use bytes::Bytes;
 use covey::raw::{Budget, MAX_KEY};
 use indexmap::IndexMap;
 
-use super::mailbox::{Body, Mailbox, Push};
+use super::mailbox::{Body, Closure, Mailbox, Push};
 use super::topics::{Message, Scheme, Topic, Topics};
 use crate::redis::error::{CommandError, Outcome};
 use crate::redis::resp::value::Value;
@@ -103,8 +103,11 @@ impl Subscriptions {
 
     /// Disconnects the subscribers of the topics that may have missed a message.
     pub(super) fn disconnect(&self, has_gap: impl Fn(&Topic) -> bool) {
-        for (_, all) in self.topics.all().filter(|(topic, _)| has_gap(topic)) {
-            all.values().for_each(|it| it.close("it may have missed a message in a failover"));
+        let affected = self.topics.all().filter(|(topic, _)| has_gap(topic));
+        let open =
+            affected.flat_map(|(_, all)| all.values()).filter(|mailbox| !mailbox.is_closed());
+        if let count @ 1.. = open.map(|mailbox| mailbox.close(Closure::Gap)).count() {
+            tracing::info!(count, "disconnected the subscribers that may have missed a message");
         }
     }
 }

@@ -16,7 +16,7 @@ use covey::raw::{
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::mailbox::{Body, Mailbox, Push};
+use super::mailbox::{Body, Closure, Mailbox, Push};
 use super::ping_owners;
 use crate::redis::commands::keys::name_of;
 
@@ -44,7 +44,7 @@ impl Tracker {
     fn tell(&self, push: &Arc<Push>) {
         self.target.put(push);
         if self.target.is_closed() {
-            self.own.close("the client to which its invalidations go has gone");
+            self.own.close(Closure::Gap);
         }
     }
 }

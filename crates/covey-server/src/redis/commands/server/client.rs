@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::connection::label;
 use super::tracking;
 use crate::redis::error::{CommandError, Outcome, SYNTAX, quote};
+use crate::redis::push::mailbox::Closure;
 use crate::redis::resp::argument::{integer, lower};
 use crate::redis::resp::value::Value;
 use crate::redis::state::{Client, Details, Session};
@@ -82,7 +83,7 @@ fn matching(session: &Session, filters: &[Bytes], mut skips_me: bool) -> Outcome
 }
 
 fn kill(clients: Vec<Arc<Client>>) -> usize {
-    clients.iter().for_each(|client| client.mailbox.close("another client has asked for that"));
+    clients.iter().for_each(|client| client.mailbox.close(Closure::Asked));
     clients.len()
 }
 

@@ -14,8 +14,10 @@ use crate::redis::push::topics::Scheme;
 use crate::redis::resp::value::Value;
 use crate::redis::state::{REDIS_VERSION, Session};
 
-/// Each section's title, whether it is told unasked, and its lines.
-const SECTIONS: [(&str, bool, fn(&Session) -> String); 9] = [
+/// Its title, whether it is told unasked, and its lines.
+type Section = (&'static str, bool, fn(&Session) -> String);
+
+const SECTIONS: [Section; 9] = [
     ("Server", true, server),
     ("Clients", true, clients),
     ("Memory", true, memory),
@@ -108,7 +110,7 @@ fn human(bytes: u64) -> String {
 fn stats(Session { server, .. }: &Session) -> String {
     let Status { caches, .. } = server.raw.status();
     // The port's own look-ups, as of scripts, are no client's hits.
-    let caches = || caches.iter().filter(|cache| cache.name != "(scripts)");
+    let caches = || caches.iter().filter(|cache| cache.name != "(internal)");
     let sum = |figure: fn(&CacheStats) -> u64| caches().map(figure).sum::<u64>();
     figures! {
         "total_connections_received": server.stats.connections.load(Relaxed),
