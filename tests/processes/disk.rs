@@ -226,6 +226,9 @@ fn the_sample_of_each_format_opens_and_opens_again_once_it_has_been_saved() {
             } else {
                 assert_eq!(redis.call(&["GET", "big:lock"]).unwrap(), "mine".into());
                 assert_eq!(redis.call(&["HGET", "big:quota", "used"]).unwrap(), "3".into());
+                assert_eq!(redis.call(&["SISMEMBER", "big:set", "a"]).unwrap(), "1".into());
+                assert_eq!(redis.call(&["ZSCORE", "big:zset", "a"]).unwrap(), "-1.5".into());
+                assert_eq!(redis.call(&["LPOS", "big:list", "between"]).unwrap(), "200".into());
             }
             let state = server.status(0).unwrap()["memory"]["classes"]["state"]["bytes"].clone();
             assert_eq!(state == 0, format == 1);

@@ -39,11 +39,19 @@ const HASH: Story = &[
     ("HDEL scratch:# name", "1"),
     ("HGETALL scratch:#", "[visits, 3]"),
 ];
+const COLLECTIONS: Story = &[
+    ("RPUSH scratch:#l b PAGE a", "3"),
+    ("ZADD scratch:#z 2 a 1 b", "2"),
+    ("LREM scratch:#l 0 PAGE", "1"),
+    ("SADD scratch:#s a c\nZINTER 2 scratch:#z scratch:#s", "[a]"),
+    ("LMOVE scratch:#l scratch:#l LEFT RIGHT\nLRANGE scratch:#l 0 -1", "[a, b]"),
+    ("DEL scratch:#l scratch:#z scratch:#s", "3"),
+];
 const TRANSACTION: Story = &[
-    ("MSET scratch:{#}a 5 scratch:{#}b 5", "OK"),
-    ("WATCH scratch:{#}a\nMULTI\nDECR scratch:{#}a\nINCR scratch:{#}b\nEXEC", "*"),
+    ("MSET scratch:#a 5 scratch:#b 5", "OK"),
+    ("WATCH scratch:#a\nMULTI\nDECR scratch:#a\nINCR scratch:#b\nEXEC", "*"),
     (
-        "EVAL return(redis.call('GET',KEYS[1])+redis.call('GET',KEYS[2])) 2 scratch:{#}a scratch:{#}b",
+        "EVAL return(redis.call('GET',KEYS[1])+redis.call('GET',KEYS[2])) 2 scratch:#a scratch:#b",
         "10",
     ),
 ];
@@ -86,7 +94,7 @@ pub(crate) fn start<'a>(soak: &'a Soak, scope: &'a Scope<'a, '_>) {
         tell(host, 0.5, &[LARGE_VALUE, EXPIRY, REJECTION]);
     }
     for node in NODES {
-        tell(node, 0.3, &[HASH, TRANSACTION, PIPELINE, WEB]);
+        tell(node, 0.3, &[HASH, COLLECTIONS, TRANSACTION, PIPELINE, WEB]);
     }
     for client in STEADY_CLIENT..HOSTS {
         tell(client, 0.5, &[STRUCT, LOADING, EVENTS]);

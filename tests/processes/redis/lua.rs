@@ -1,41 +1,17 @@
 //! Lua's libraries, RESP3 in scripts and the `#!lua` line: compared with Valkey, and at their limits.
 
-use std::process::Command;
-
-use covey_tests::processes::{Answer, Daemon, Frame, Processes, Redis, Site, until};
+use covey_tests::processes::{Answer, Frame, Processes, Redis};
 use fastrand::Rng;
-use tempfile::TempDir;
 
 use super::talk::Talk;
+use super::valkey::Pair;
 use crate::COVEY;
-
-/// A connection to each server.
-struct Pair {
-    covey: Redis,
-    valkey: Redis,
-    _servers: (Processes, Daemon, Site, TempDir),
-}
 
 type Words = Vec<Vec<u8>>;
 
 impl Pair {
-    fn start(nodes: usize) -> Option<Self> {
-        if Command::new("valkey-server").arg("--version").output().is_err() {
-            covey_tests::skip("valkey-server (9.1 or later) is not on PATH");
-            return None;
-        }
-        let (site, folder) = (Site::on_loopback(), TempDir::new().unwrap());
-        let mut command = site.command("valkey-server");
-        command.args(["--bind", "127.0.0.1", "--save", ""]);
-        command.args(["--port", &site.redis.port().to_string()]);
-        let server = Daemon::spawn(command.current_dir(&folder), &folder.path().join("log"));
-        let valkey = until("Valkey listens", || Redis::connect(site.redis).ok());
-        let cluster = Processes::start(COVEY, nodes);
-        Some(Self { covey: cluster.redis(0), valkey, _servers: (cluster, server, site, folder) })
-    }
-
     #[track_caller]
-    fn compare(&mut self, commands: impl IntoIterator<Item = Words>) {
+    fn compare_each(&mut self, commands: impl IntoIterator<Item = Words>) {
         let mut differences = Vec::new();
         for words in commands {
             let [ours, theirs] = [&mut self.covey, &mut self.valkey].map(|redis| {
@@ -57,7 +33,7 @@ impl Pair {
         for protocol in ["HELLO 2", "HELLO 3"] {
             self.covey.pipeline(&[protocol, "FLUSHALL"]);
             self.valkey.pipeline(&[protocol, "FLUSHALL"]);
-            self.compare(scripts.trim().lines().map(|script| eval(script.trim(), &[])));
+            self.compare_each(scripts.trim().lines().map(|script| eval(script.trim(), &[])));
         }
     }
 }
@@ -124,7 +100,7 @@ fn numbers_give_the_bits_and_the_spelling_that_they_give_in_valkey() {
             do r[#r + 1] = bit[name](a, b) end \
         return r";
     let mut rng = Rng::with_seed(1);
-    pair.compare((0..2000).map(|_| {
+    pair.compare_each((0..2000).map(|_| {
         let digits = rng.i64(..) >> rng.u32(..64);
         let a = format!("{digits}e{}", if rng.bool() { 0 } else { rng.i32(-25..5) });
         eval(script, &[a.as_bytes(), rng.i32(..).to_string().as_bytes()])
@@ -163,7 +139,7 @@ fn struct_packs_the_bytes_that_valkey_packs() {
     ];
     let options = b"b|B|h|H|l|L|T|i|I|i3|I5|i8|f|d|c|c2|c0|s|x| |<|>|!|!2|!4";
     let mut rng = Rng::with_seed(2);
-    pair.compare((0..3000).map(|nth| {
+    pair.compare_each((0..3000).map(|nth| {
         let data = draw(&mut rng, b"\0|\0\0\0|\x01|\x02|3|\x7f|\x80|\xff", 40);
         eval(scripts[nth % 3], &[&draw(&mut rng, options, 7), &data])
     }));
@@ -194,7 +170,7 @@ fn cmsgpack_reads_and_writes_what_valkey_does() {
     let pieces = b"\0|\x01|\x02|\0\0\0|\x7f|\xff|\xe0|\x80|\x81\x01|\x82|\x90|\x92|\xa0|\xa2|\xc0|\xc1|\xc2|\
         \xc3|\xc4|\xca|\xcb|\xcc|\xcd|\xce|\xcf|\xd0|\xd1|\xd2|\xd3|\xd4|\xd9\x01|\xda\0|\xdc\0|\xde\0";
     let mut rng = Rng::with_seed(3);
-    pair.compare((0..3000).map(|nth| eval(&scripts[nth % 3], &[&draw(&mut rng, pieces, 9)])));
+    pair.compare_each((0..3000).map(|nth| eval(&scripts[nth % 3], &[&draw(&mut rng, pieces, 9)])));
 }
 
 #[test]
@@ -235,7 +211,7 @@ fn cjson_reads_and_writes_what_valkey_does() {
         ("\"", b"a|\xff|\t|\0|\\|\\n|\\/|\\\"|\\u|00e9|\\ud83d|\\ude00|\\u0000|\\uFFFF", "\""),
     ];
     let mut rng = Rng::with_seed(4);
-    pair.compare((0..6000).map(|nth| {
+    pair.compare_each((0..6000).map(|nth| {
         let (start, pieces, end) = kinds[nth % 3];
         eval(&script, &[&[start.as_bytes(), &draw(&mut rng, pieces, 6), end.as_bytes()].concat()])
     }));
@@ -292,7 +268,7 @@ fn a_shebang_is_read_as_valkey_reads_it() {
         let sha = pair.valkey.call(&["EVAL", "return redis.sha1hex(ARGV[1])", "0", &script]);
         let Ok(Answer::Value(sha)) = sha else { panic!("{sha:?}") };
         let sha = str::from_utf8(&sha).unwrap();
-        pair.compare([
+        pair.compare_each([
             words(&["SCRIPT", "LOAD", &script]),
             words(&["EVALSHA", sha, "1", "a"]),
             words(&["EVALSHA_RO", sha, "1", "b"]),

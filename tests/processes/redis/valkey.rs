@@ -10,14 +10,14 @@ use super::talk::{Talk, items};
 use crate::COVEY;
 
 /// A connection to each server.
-struct Pair {
-    covey: Redis,
-    valkey: Redis,
+pub(super) struct Pair {
+    pub(super) covey: Redis,
+    pub(super) valkey: Redis,
     _servers: (Processes, Daemon, Site, TempDir),
 }
 
 impl Pair {
-    fn start(nodes: usize) -> Option<Self> {
+    pub(super) fn start(nodes: usize) -> Option<Self> {
         let version = Command::new("valkey-server").arg("--version").output();
         if version.is_err() {
             covey_tests::skip("valkey-server (9.1 or later) is not on PATH");
@@ -214,6 +214,11 @@ fn scripts_give_the_results_that_valkey_gives() {
         "return cjson.decode('[1')",
         "return cjson.encode({[99] = 1})",
         "return {('a,b'):gsub('%a', {a = 1}), ('x'):rep(3), ('%5.2f'):format(1 / 3)}",
+        "redis.call('ZADD', 'z', 1.5, 'a') redis.call('SADD', 's', 'b') redis.setresp(3) \
+         return {redis.call('ZSCORE', 'z', 'a').double * 2, redis.call('SMEMBERS', 's').set.b}",
+        "redis.setresp(3) return redis.call('ZRANGE', 'z', 0, 0, 'WITHSCORES')",
+        "return redis.call('ZRANGE', 'z', 0, 0, 'WITHSCORES')",
+        "local t = redis.call('TIME') for _ = 1, 1e5 do end return redis.call('TIME')[2] - t[2]",
         "return {('ab'):gsub('.', string.upper, 1), ('a.b'):find('.', -2, true)}",
     ];
     pair.compare(&scripts.map(|script| eval(script, &[])), "scripts");

@@ -44,6 +44,11 @@ impl<W: Waiter> Shards<W> {
         self.refusing.load(Relaxed)
     }
 
+    /// Whether this process has done all that it can for its partitions, and is about to stop.
+    pub fn is_draining(&self) -> bool {
+        self.common.closing.load(Relaxed)
+    }
+
     /// While this is on, a node that has left keeps its links for up to a second, for its last posts.
     pub fn set_lingering(&self, on: bool) {
         self.lingers.store(on, Relaxed);

@@ -19,6 +19,11 @@ impl Garbage {
         (!all.is_empty()).then(|| Self(Mutex::new(all)))
     }
 
+    /// About its bytes.
+    pub fn bytes(&self) -> u64 {
+        self.0.lock().iter().map(|(bytes, _)| bytes).sum()
+    }
+
     /// Frees one item, and tells its bytes. `None` once there are no more.
     pub fn free_one(&self) -> Option<u64> {
         let item = self.0.lock().pop();

@@ -13,7 +13,6 @@ use rustls::ServerConfig;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::broadcast::error::RecvError;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
@@ -117,14 +116,16 @@ struct Connections {
     closing: CancellationToken,
 }
 
-/// Ends when the node owns nothing more. Until then cluster-mode clients are still sent to it.
+/// Ends when the node owns nothing more, or has no heir. Until then cluster-mode clients are still sent to it.
 async fn hand_over(server: &Server) {
     let (raw, mut views) = (&server.raw, server.raw.views());
     raw.view().into_iter().for_each(|view| _ = server.leaving.set((raw.id(), view)));
     let owns_any = || {
         raw.view().is_some_and(|view| view.placements.iter().any(|it| it.owner() == Some(raw.id())))
     };
-    while owns_any() && !matches!(views.recv().await, Err(RecvError::Closed)) {}
+    while owns_any() && !raw.shards().is_draining() {
+        _ = timeout(Duration::from_millis(2), views.recv()).await;
+    }
 }
 
 async fn accept_all<Never>(

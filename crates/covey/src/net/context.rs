@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
-use covey_core::{Dial, Error, Garbage, Notice, Wire};
+use covey_core::{Dial, Error, Notice, Wire};
 use parking_lot::Mutex;
 use quinn::Endpoint;
 use tokio::sync::{Notify, mpsc};
@@ -20,6 +20,7 @@ use super::transport::hello;
 use super::transport::hello::{Hello, PROTOCOLS};
 use super::transport::quic;
 use super::transport::trust::Trust;
+use crate::process::garbage::Collector;
 use crate::process::{EngineHandle, Process, clock};
 
 /// A gossip message, with the advertised address of its sender.
@@ -43,6 +44,7 @@ pub(crate) struct NetContext {
     pub(super) left: CancellationToken,
     /// Set before that, if it gave up.
     gave_up: OnceLock<Error>,
+    collector: Arc<Collector>,
 }
 
 /// What only a member's links take part in.
@@ -72,6 +74,7 @@ impl NetContext {
             news: Notify::new(),
             left: CancellationToken::new(),
             gave_up: OnceLock::new(),
+            collector: Arc::default(),
         };
         net.accept_by_trust();
         Arc::new(net)
@@ -126,7 +129,7 @@ impl NetContext {
                 }
                 Notice::Event(event) => self.process.listeners.tell_event(event),
                 Notice::Garbage(garbage) => {
-                    drop(tokio::task::spawn_blocking(move || free(&garbage)))
+                    self.collector.clone().free(garbage, self.process.config.node.memory)
                 }
                 Notice::Left(outcome) => {
                     _ = outcome.map_err(|error| self.gave_up.set(error));
@@ -202,13 +205,5 @@ impl NetContext {
         self.endpoint.close(DONE, b"");
         // Long enough to send the last packets. Nobody need wait for their acknowledgements.
         let _ = timeout(Duration::from_millis(2), self.endpoint.wait_idle()).await;
-    }
-}
-
-/// Allocators give freed memory back to the system in one step, up to a second later and on any
-/// thread. A gigabyte would hold that thread up for over 200 ms, so this frees a fifth of one a second.
-fn free(garbage: &Garbage) {
-    while let Some(bytes) = garbage.free_one() {
-        std::thread::sleep(Duration::from_nanos(5 * bytes));
     }
 }

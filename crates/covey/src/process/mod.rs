@@ -6,6 +6,7 @@ pub(crate) mod budget;
 pub(crate) mod busy_poll;
 pub(crate) mod call;
 pub(crate) mod clock;
+pub(crate) mod garbage;
 pub(crate) mod inbox;
 pub(crate) mod large_calls;
 pub(crate) mod listeners;
