@@ -43,17 +43,21 @@ pub use crate::protocol::call::elements::{
     FieldAction, ListAction, Pick, Scoring, Selection, Tell,
 };
 pub use crate::protocol::call::error::Error;
-pub use crate::protocol::call::op::{LOAD_LEASE, MAX_KEY, Op};
+pub use crate::protocol::call::lock::{Claimant, LOCK_LEASE, LockAction, lock_key};
+pub use crate::protocol::call::op::{LOAD_LEASE, MAX_KEY, MAX_REVOKED, Op};
 pub use crate::protocol::call::reply::{
     Content, Effect, Effects, Elements, Event, EventKind, EventKinds, Found, Listed, Lookup, Reply,
     Skip,
 };
-pub use crate::protocol::call::step::{Action, Condition, Life, Limit, Query, Step, Steps, Ticket};
+pub use crate::protocol::call::step::{
+    Action, Condition, Life, Limit, Query, Step, Steps, Tags, Ticket,
+};
 pub use crate::protocol::call::transaction::{Decider, Grant, Mode, Part, TxnId, Verdict};
 pub use crate::protocol::class::ByClass;
 pub use crate::protocol::collection::{Edit, Kind, Packed, Score};
 pub use crate::protocol::database::{DATABASES, Database, covers};
 pub use crate::protocol::id::{Ballot, ClusterId, Epoch, NodeId, PartitionId, Version};
+pub use crate::protocol::limits::MAX_CAUSE;
 pub use crate::protocol::message::frame::{Inbound, Malformed, Outbound};
 pub use crate::protocol::message::{LARGE, Lane, Message, PROTOCOL};
 pub use crate::protocol::settings::{

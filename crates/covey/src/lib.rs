@@ -17,10 +17,12 @@ pub mod testing;
 
 pub use crate::api::blocking::Blocking;
 pub use crate::api::cache::{
-    Cache, CacheBuilder, Claim, Event, Lifetime, LoadError, Once, Outcome, Transaction,
+    Cache, CacheBuilder, Claim, Event, Lifetime, LoadError, Loaded, Once, Outcome, Transaction,
 };
 pub use crate::api::client::Client;
 pub use crate::api::feed::Feed;
+pub use crate::api::limiter::{Limiter, Rate, Verdict};
+pub use crate::api::lock::Lock;
 pub use crate::api::membership::Membership;
 pub use crate::api::node::Node;
 #[cfg(feature = "internal")]

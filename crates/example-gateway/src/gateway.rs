@@ -87,7 +87,7 @@ async fn pay(
             refuse(StatusCode::UNPROCESSABLE_ENTITY, "the key was used for another order")
         }
         Outcome::Running => refuse(StatusCode::CONFLICT, "the payment is still being made"),
-        Outcome::Ran(None) | Outcome::Shared(None) | Outcome::InDoubt => {
+        Outcome::Ran(None) | Outcome::Shared(None) | Outcome::InDoubt | Outcome::CannotTell => {
             refuse(StatusCode::BAD_GATEWAY, "the payment may or may not have been made")
         }
     }

@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 
 use super::attachment;
 use super::call::reply::{Event, EventKind, Reply};
+use super::call::step::Tags;
 use super::call::transaction::{Decider, Mode, TxnId};
 use super::class::Retention;
 use super::collection::{Edit, Kind};
@@ -97,6 +98,11 @@ pub enum Change {
     Decide(TxnId, Vec<PartitionId>),
     /// They all have.
     Forget(TxnId),
+    /// An entry has these tags, until it goes.
+    Tag {
+        key: Bytes,
+        tags: Tags,
+    },
 }
 
 /// A prepared transaction's part in one partition, which waits for its decider's verdict.
@@ -188,6 +194,7 @@ impl Change {
             | Self::Void { prefix: key }
             | Self::Touch { key, .. }
             | Self::Used { key, .. } => key.len(),
+            Self::Tag { key, tags } => key.len() + size_of_tags(tags),
             Self::Dedup { reply, .. } => reply.size(),
             Self::Prepare(intent, _) => OVERHEAD + intent.size(),
             Self::Decide(_, participants) => 3 * participants.len(),
@@ -224,6 +231,10 @@ pub(crate) fn size_of_edits(edits: &[Edit]) -> usize {
         .iter()
         .map(|(name, value)| size_of_element(name, value.as_deref().unwrap_or_default()))
         .sum()
+}
+
+pub(crate) fn size_of_tags(tags: &[Bytes]) -> usize {
+    tags.iter().map(|tag| tag.len() + 5).sum()
 }
 
 pub(crate) fn size_of_element(name: &[u8], value: &[u8]) -> usize {

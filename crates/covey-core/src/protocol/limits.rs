@@ -7,9 +7,15 @@ use super::call::error::Error;
 use super::call::op::{MAX_KEY, Op};
 use super::call::step::{Action, Condition, Query, Step};
 use super::call::transaction::Then;
-use super::change::{OVERHEAD, size_of_edits, size_of_element};
+use super::change::{OVERHEAD, size_of_edits, size_of_element, size_of_tags};
 use super::id::PartitionId;
-use super::slot::partition_of;
+use super::slot::{cache_of, partition_of};
+
+const MAX_TAGS: usize = 64;
+const MAX_TAG: usize = 1024;
+
+/// The most bytes in the message of a loader that has failed.
+pub const MAX_CAUSE: usize = 1024;
 
 /// Names the limit on all that one call or transaction reads or writes in a partition.
 pub(crate) const IN_ONE_PARTITION: &str = "2 * max_value";
@@ -32,6 +38,7 @@ pub(crate) fn partition_for(op: &Op, partitions: u16) -> Result<PartitionId, Err
         Op::Clear { partition, .. }
         | Op::Count { partition, .. }
         | Op::Scan { partition, .. }
+        | Op::Revoke { partition, .. }
         | Op::Ping { partition }
         | Op::Resolve { partition, .. } => (*partition, true),
         Op::Inquire { decider, .. } => (decider.partition, true),
@@ -61,11 +68,23 @@ pub(crate) fn check(op: &Op, max_value: u64) -> Result<(), Error> {
     if matches!(op, Op::Read(_)) && op.may_change() {
         return Err(invalid("a read can change nothing"));
     }
+    if matches!(op, Op::FailLoad { cause, .. } if cause.len() > MAX_CAUSE) {
+        return Err(invalid("the cause of a failed load is too long"));
+    }
     op.steps().iter().try_for_each(|step| check_step(step, max_value))?;
     fits(size_of_op(op), max_call(max_value), IN_ONE_PARTITION)
 }
 
 fn check_step(step: &Step, max_value: u64) -> Result<(), Error> {
+    let tags = step.tags.as_deref().map_or(&[][..], |tags| tags);
+    let is_bad = |tag: &Bytes| {
+        cache_of(tag).is_none_or(|cache| {
+            tag.len() > cache.len() + 1 + MAX_TAG || Some(cache) != cache_of(&step.key)
+        })
+    };
+    if tags.len() > MAX_TAGS || tags.iter().any(is_bad) {
+        return Err(invalid("an entry may have 64 tags, of 1 KiB each"));
+    }
     let check = |len: usize| fits(len, max_value, "max_value");
     match &step.action {
         Action::Edit { edits, .. } => edits
@@ -100,7 +119,8 @@ pub(crate) fn size_of_op(op: &Op) -> usize {
 
 pub(crate) fn size_of_step(step: &Step) -> usize {
     let compared = if let Condition::Equals(value) = &step.when { value.len() } else { 0 };
-    OVERHEAD + step.key.len() + compared + size_of_action(&step.action)
+    let tags = step.tags.as_deref().map_or(0, |tags| size_of_tags(tags));
+    OVERHEAD + step.key.len() + tags + compared + size_of_action(&step.action)
 }
 
 fn size_of_action(action: &Action) -> usize {
@@ -121,9 +141,13 @@ fn size_of_action(action: &Action) -> usize {
         Action::List(action) => action.items().map(|item| size_of_element(b"", item)).sum(),
         Action::Take(selection) => OVERHEAD + selection.size(),
         Action::Read(query) => size_of_query(query),
-        Action::Check | Action::Get | Action::Remove | Action::Incr { .. } | Action::SetLife(_) => {
-            0
-        }
+        Action::Check
+        | Action::Get
+        | Action::Remove
+        | Action::Incr { .. }
+        | Action::SetLife(_)
+        | Action::Throttle { .. }
+        | Action::Lock { .. } => 0,
     }
 }
 

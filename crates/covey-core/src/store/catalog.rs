@@ -169,6 +169,10 @@ impl Catalog {
         let counters = |key: &[u8]| &self.of(key).counters;
         match (op, reply) {
             (Op::Get { key }, Reply::Value(value)) => counters(key).read(value.is_some()),
+            (Op::Load { key, .. } | Op::Refresh { key, .. }, Reply::Load(_)) => {
+                counters(key).loads.add(1)
+            }
+            (Op::FailLoad { key, .. }, _) => counters(key).load_failures.add(1),
             (Op::Inspect { key, query }, Reply::Entry(lookup)) if query.is_a_use() => {
                 counters(key).read(lookup.found.is_some())
             }

@@ -146,6 +146,8 @@ pub(crate) struct Counters {
     evictions: Gauge,
     pub(crate) expirations: Gauge,
     pub(crate) refused_writes: Gauge,
+    pub(crate) loads: Gauge,
+    pub(crate) load_failures: Gauge,
     pub(crate) node: Arc<Totals>,
 }
 
@@ -203,6 +205,8 @@ impl Counters {
             evictions: self.evictions.get(),
             expirations: self.expirations.get(),
             refused_writes: self.refused_writes.get(),
+            loads: self.loads.get(),
+            load_failures: self.load_failures.get(),
             ..CacheStats::default()
         }
     }
@@ -240,6 +244,10 @@ pub struct CacheStats {
     pub expirations: u64,
     /// Writes that this node refused for lack of room.
     pub refused_writes: u64,
+    /// Loads and refreshes that were begun for the whole cluster.
+    pub loads: u64,
+    /// Those of them whose loaders failed.
+    pub load_failures: u64,
 }
 
 /// One class's figures in one node.

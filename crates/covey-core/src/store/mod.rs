@@ -11,6 +11,7 @@ pub(crate) mod room;
 pub(crate) mod shedding;
 mod sorting;
 mod table;
+mod tags;
 #[cfg(test)]
 mod tests;
 mod uses;
@@ -32,6 +33,7 @@ pub(crate) use self::table::entry::Entry;
 use self::table::overflow::Payload;
 use self::table::record::Head;
 use self::table::{Table, hash_of};
+use self::tags::Tags;
 use self::versions::Versions;
 use self::watermark::Watermark;
 use crate::prefetch::{Depth, prefetch};
@@ -47,6 +49,7 @@ pub(crate) struct Store {
     catalog: Arc<Catalog>,
     /// For each cache that has had entries here, in the catalog's order.
     tables: Vec<Table>,
+    tags: Tags,
     versions: Versions,
     watermark: Watermark,
     /// No entry expires earlier.
@@ -59,6 +62,7 @@ pub(crate) struct Store {
 impl Store {
     pub(crate) fn new(now: Instant, catalog: Arc<Catalog>, rng: &mut Rng) -> Self {
         Self {
+            tags: Tags::new(catalog.used.clone()),
             catalog,
             tables: Vec::new(),
             versions: Versions::new(rng),
@@ -150,6 +154,15 @@ impl Store {
         self.watermark.since(key)
     }
 
+    pub(crate) fn tags_of(&self, key: &[u8]) -> &[Bytes] {
+        self.tags.of(key)
+    }
+
+    /// The keys that have `tag`, in their order.
+    pub(crate) fn tagged(&self, tag: &Bytes) -> impl Iterator<Item = &Bytes> {
+        self.tags.keys(tag)
+    }
+
     pub(crate) fn count(&self, prefix: &[u8]) -> u64 {
         let count = |table: &Table| match Self::is_wholly_under(prefix, table) {
             true => table.len(),
@@ -205,11 +218,13 @@ impl Store {
                     self.next_expiry = self.next_expiry.min(now + *left);
                 }
             }
+            Change::Tag { key, tags } if self.find(key).is_some() => self.tags.set(key, tags),
             Change::Used { key, retention } => self.set_retention(now, key, *retention),
             Change::Watermark { cache, age } => {
                 self.watermark.restart(cache.as_deref(), now - *age)
             }
-            Change::Dedup { .. }
+            Change::Tag { .. }
+            | Change::Dedup { .. }
             | Change::Prepare(..)
             | Change::Resolved(_)
             | Change::Decide(..)
@@ -301,6 +316,7 @@ impl Store {
     }
 
     fn remove(&mut self, key: &[u8]) {
+        self.tags.set(key, &[]);
         if let Some((table, bucket)) = self.find(key) {
             self.tables[table].remove(bucket);
             if self.tables[table].len() == 0 {
@@ -310,6 +326,7 @@ impl Store {
     }
 
     fn clear(&mut self, prefix: &[u8]) {
+        self.tags.clear(prefix);
         let is_under = Self::is_under(&self.catalog, prefix);
         self.tables.retain(|table| !(is_under(table) && Self::is_wholly_under(prefix, table)));
         for table in self.tables.iter_mut().filter(|table| is_under(table)) {

@@ -8,7 +8,7 @@ use super::Store;
 use super::table::entry::Entry;
 use super::table::index::{RANK_BITS, Rank};
 use super::table::{Bookmark, FINE_RANK_BITS, Table};
-use crate::protocol::change::{CHUNK, Change, size_of_element};
+use crate::protocol::change::{CHUNK, Change, size_of_element, size_of_tags};
 use crate::protocol::class::Retention;
 use crate::protocol::database::covers;
 use crate::time::Instant;
@@ -112,7 +112,7 @@ impl Store {
         let cursor = self.walk(0, b"", cursor, |entry| {
             let room = bytes < CHUNK && !entry.is_spilled();
             if room {
-                bytes += entry.weight() as usize;
+                bytes += entry.weight() as usize + size_of_tags(self.tags_of(entry.key()));
                 let next = self.rebuild(now, entry, 0, &mut changes);
                 let rest = (next != 0).then(|| (Bytes::copy_from_slice(entry.key()), next));
                 progress.collections.extend(rest);
@@ -149,6 +149,9 @@ impl Store {
             }
         };
         changes.push(change);
+        let tags = Some(self.tags_of(entry.key())).filter(|tags| from == 0 && !tags.is_empty());
+        let key = || Bytes::copy_from_slice(entry.key());
+        changes.extend(tags.map(|tags| Change::Tag { key: key(), tags: tags.to_vec().into() }));
         changes.extend(entry.as_touch(now));
         next
     }

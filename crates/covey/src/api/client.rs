@@ -2,10 +2,12 @@
 
 use std::fmt;
 
-use covey_core::Error;
+use covey_core::{Error, LockAction};
 
 use super::cache::{CacheBuilder, Transaction};
 use super::feed::Feed;
+use super::limiter::{Limiter, Rate};
+use super::lock::Lock;
 use super::membership;
 use super::membership::Membership;
 use super::raw::Raw;
@@ -47,6 +49,21 @@ impl Client {
         body: impl FnMut(Transaction) -> F,
     ) -> Result<T, E> {
         Transaction::run(&self.raw, body).await
+    }
+
+    /// Like [`Node::limiter`](crate::Node::limiter).
+    pub async fn limiter(&self, name: &str, rate: Rate) -> Result<Limiter, Error> {
+        Limiter::open(&self.raw, name, rate).await
+    }
+
+    /// Like [`Node::lock`](crate::Node::lock).
+    pub async fn lock(&self, name: &str) -> Result<Lock, Error> {
+        Lock::acquire(&self.raw, name, LockAction::Wait).await?.ok_or(Error::Stopped)
+    }
+
+    /// Like [`Node::try_lock`](crate::Node::try_lock).
+    pub async fn try_lock(&self, name: &str) -> Result<Option<Lock>, Error> {
+        Lock::acquire(&self.raw, name, LockAction::Try).await
     }
 
     /// The present members as joins, and then each change, until this process stops.

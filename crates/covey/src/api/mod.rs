@@ -4,6 +4,8 @@ pub(crate) mod blocking;
 pub(crate) mod cache;
 pub(crate) mod client;
 pub(crate) mod feed;
+pub(crate) mod limiter;
+pub(crate) mod lock;
 pub(crate) mod membership;
 pub(crate) mod node;
 #[cfg_attr(not(feature = "internal"), allow(unused))]

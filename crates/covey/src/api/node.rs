@@ -3,10 +3,12 @@
 use std::fmt;
 use std::net::SocketAddr;
 
-use covey_core::Error;
+use covey_core::{Error, LockAction};
 
 use super::cache::{CacheBuilder, Transaction};
 use super::feed::Feed;
+use super::limiter::{Limiter, Rate};
+use super::lock::Lock;
 use super::membership;
 use super::membership::Membership;
 use super::raw::Raw;
@@ -64,6 +66,24 @@ impl Node {
         body: impl FnMut(Transaction) -> F,
     ) -> Result<T, E> {
         Transaction::run(&self.raw, body).await
+    }
+
+    /// Opens a rate limit. Its backlogs are the entries of the cache called `name`, so use that for nothing else.
+    pub async fn limiter(&self, name: &str, rate: Rate) -> Result<Limiter, Error> {
+        Limiter::open(&self.raw, name, rate).await
+    }
+
+    /// Waits for the lock called `name`. Those who wait get it in the order in which they asked.
+    pub async fn lock(&self, name: &str) -> Result<Lock, Error> {
+        Lock::acquire(&self.raw, name, LockAction::Wait).await?.ok_or(Error::Stopped)
+    }
+
+    /// Takes the lock called `name`, unless another holds it or waits for it.
+    ///
+    /// For 4 seconds after the cluster is founded or the lock's partition is lost, a holder from before
+    /// may still trust its lease, and this waits until that is over.
+    pub async fn try_lock(&self, name: &str) -> Result<Option<Lock>, Error> {
+        Lock::acquire(&self.raw, name, LockAction::Try).await
     }
 
     /// The present members as joins, and then each change, until this process stops.

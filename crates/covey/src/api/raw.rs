@@ -63,7 +63,7 @@ impl Raw {
     }
 
     fn submit(&self, now: Instant, call: NewCall) -> Call {
-        if self.get_only && (call.op.may_change() || matches!(call.op, Op::Load { .. })) {
+        if self.get_only && (call.op.may_change() || call.op.is_for_loaders()) {
             return Call::ended(Err(Error::Denied("this client is `get_only`".into())));
         }
         let unlinked = self.process.is_unlinked().then(|| self.process.obstacles.clone());

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use covey_core::{Error, Instant, LARGE, NewCall, Op, PREFETCH_BATCH, Shards, Upcoming};
+use covey_core::{Error, Instant, LARGE, NewCall, PREFETCH_BATCH, Shards, Upcoming};
 use parking_lot::Mutex;
 use tokio::task::coop::consume_budget;
 use tokio::task::yield_now;
@@ -54,8 +54,7 @@ impl Inbox {
 
     /// Starts a call: here if this node owns its key, and otherwise on the driver's thread.
     pub(crate) fn submit(&self, now: Instant, new: NewCall) -> Call {
-        // To wait for another caller says nothing of the cluster's speed.
-        let timed = !matches!(new.op, Op::Load { .. } | Op::Await { .. });
+        let timed = !new.op.waits_for_others();
         let size = new.size();
         let pending = |permit| Call::pending(now, timed.then_some(&self.latency), permit);
         // † Calls that wait for a lock have their turn here, so its holder must not need one.

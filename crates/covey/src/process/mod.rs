@@ -11,6 +11,7 @@ pub(crate) mod inbox;
 pub(crate) mod large_calls;
 pub(crate) mod listeners;
 mod near_table;
+pub(crate) mod reminders;
 pub(crate) mod updates;
 
 use std::collections::HashSet;
@@ -30,6 +31,7 @@ use self::call::Wake;
 use self::inbox::Inbox;
 use self::listeners::Listeners;
 use self::near_table::NearCopies;
+use self::reminders::Reminders;
 use self::updates::Updates;
 use crate::config::{Config, Discovery};
 use crate::security::secret::random;
@@ -86,6 +88,8 @@ pub(crate) struct Process {
     pub(crate) budget: Arc<Budget>,
     pub(crate) listeners: Listeners,
     pub(crate) updates: Updates,
+    /// For keys that are refreshed ahead: when to ask their owners again.
+    pub(crate) refreshes: Reminders,
     pub(crate) obstacles: Arc<Obstacles>,
     /// The linked nodes to which no lifeline could be made.
     pub(crate) without_lifeline: Mutex<HashSet<NodeId>>,
@@ -122,6 +126,7 @@ impl Process {
             copies,
             listeners: Listeners::new(),
             updates: Updates::default(),
+            refreshes: Reminders::default(),
             obstacles: Arc::default(),
             without_lifeline: Mutex::default(),
             linked_nodes: AtomicUsize::new(0),

@@ -35,9 +35,11 @@ impl<'a> Evaluator<'a> {
         }));
         changes.extend((!moves.is_empty()).then_some(Change::Move(moves)));
         let mut room = Room { backups, protected: 0 };
-        for (at, staged) in draft.keys.into_iter().enumerate() {
+        for (at, mut staged) in draft.keys.into_iter().enumerate() {
             let old = self.stored(at, &staged.key);
+            let tag = staged.tags.take().map(|tags| Change::Tag { key: staged.key.clone(), tags });
             changes.extend(self.change(staged, old, &mut room)?);
+            changes.extend(tag);
         }
         Ok(())
     }

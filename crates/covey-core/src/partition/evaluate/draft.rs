@@ -7,8 +7,8 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::collection::Edited;
-use crate::protocol::call::step::{Life, Limit};
-use crate::protocol::change::{OVERHEAD, Remaining};
+use crate::protocol::call::step::{Life, Limit, Tags};
+use crate::protocol::change::{OVERHEAD, Remaining, size_of_tags};
 use crate::protocol::class::Class;
 use crate::store::catalog::CacheInfo;
 use crate::store::{Entry, Store};
@@ -28,6 +28,7 @@ pub(super) struct Staged {
     pub(super) held: Held,
     /// The life that a step has given it, and when.
     life: Option<(Remaining, Instant)>,
+    pub(super) tags: Option<Tags>,
 }
 
 /// What a key holds now.
@@ -74,16 +75,21 @@ impl Draft {
             at
         });
         let staged = &mut self.keys[at];
-        self.size -= staged.held.size();
+        self.size -= staged.size();
         let result = edit(at, staged);
-        self.size += staged.held.size();
+        self.size += staged.size();
         result
     }
 }
 
 impl Staged {
     pub(super) fn new(key: Bytes) -> Self {
-        Self { key, held: Held::Stored, life: None }
+        Self { key, held: Held::Stored, life: None, tags: None }
+    }
+
+    fn size(&self) -> usize {
+        self.held.size()
+            + self.tags.as_ref().map_or(0, |tags| OVERHEAD + self.key.len() + size_of_tags(tags))
     }
 
     fn is_changed(&self) -> bool {
@@ -131,7 +137,7 @@ impl Operand<'_> {
     }
 
     pub(super) fn remove(&mut self) {
-        (self.staged.held, self.staged.life) = (Held::Nothing, None);
+        (self.staged.held, self.staged.life, self.staged.tags) = (Held::Nothing, None, None);
     }
 
     pub(super) fn replace(&mut self, now: Instant, held: Held, life: Life) {

@@ -8,7 +8,9 @@ mod collection;
 mod draft;
 pub(crate) mod float;
 mod hash;
+mod limiter;
 mod list;
+pub(crate) mod lock;
 mod plain;
 pub(crate) mod select;
 mod sorted_set;
@@ -38,6 +40,8 @@ pub(crate) struct Evaluator<'a> {
     pub(crate) now: Instant,
     /// When the call began.
     pub(crate) began: Instant,
+    /// The time since 1970.
+    pub(crate) wall_clock: Duration,
     /// The time until its deadline.
     pub(crate) left: Duration,
     pub(crate) store: &'a Store,
@@ -143,7 +147,7 @@ impl<'a> Evaluator<'a> {
         if step.fetch || matches!(step.action, Action::Get) {
             effect.previous = plain::value(it)?;
         }
-        if !self.holds(it, &step.when) {
+        if !self.holds(it, step) {
             return Err(Skip::Unmet.into());
         }
         let (now, stateful) = (self.now, step.stateful);
@@ -177,6 +181,13 @@ impl<'a> Evaluator<'a> {
             Action::List(action) => {
                 effect.number = editing.edit(it, Kind::List, |it| list::change(it, action))?
             }
+            &Action::Throttle { cost, capacity } => {
+                limiter::throttle(it, now, (cost, capacity), effect)?
+            }
+            &Action::Lock { by, action } => {
+                let times = (now, self.wall_clock, self.store.complete_since(&step.key));
+                lock::change(it, times, by, action, effect)?
+            }
             Action::Take(selection) => {
                 let kind = selection.kind.ok_or(Skip::WrongKind)?;
                 let taken = editing
@@ -184,12 +195,15 @@ impl<'a> Evaluator<'a> {
                 effect.found = Some(Found::bare(Content::Collection(taken)));
             }
         }
+        if step.tags.is_some() && step.action.changes() && it.exists() {
+            it.staged.tags.clone_from(&step.tags);
+        }
         Ok(())
     }
 
-    fn holds(&self, it: &Operand, when: &Condition) -> bool {
+    fn holds(&self, it: &Operand, step: &Step) -> bool {
         let key = &it.staged.key;
-        match when {
+        match &step.when {
             Condition::Always => true,
             Condition::Missing => !it.exists(),
             Condition::Unseen(age) => {
@@ -198,7 +212,7 @@ impl<'a> Evaluator<'a> {
             Condition::Present => it.exists(),
             Condition::Version(version) => self.store.version_of(key) == *version,
             Condition::Equals(value) => plain::value(it).is_ok_and(|it| it.as_ref() == Some(value)),
-            Condition::Loading(ticket) => self.loads.stands(key, *ticket),
+            Condition::Loading(ticket) => self.loads.stands(key, *ticket, step.tags.as_ref()),
             Condition::Ttl(range) => {
                 it.life(self.now).is_some_and(|it| range.contains(&it.ttl.unwrap_or(Duration::MAX)))
             }

@@ -3,6 +3,7 @@
 mod clear;
 pub(crate) mod invalidation;
 pub(crate) mod replication;
+mod revoke;
 pub(crate) mod scan;
 pub(crate) mod single_flight;
 mod stability;
@@ -146,6 +147,7 @@ impl Owner<'_> {
                 Ok(scan::scan(store, since, prefix, *cursor, *limit, *values))
             }
             Op::Write(_) | Op::Clear { .. } => return Some(self.write_once(cx, header, op)),
+            Op::Revoke { tag, .. } => return Some(self.revoke(cx, header, tag)),
             Op::Part(part) => return self.run_part(cx, origin, header, (op, part)),
             Op::Resolve { txn, verdict, .. } => {
                 self.resolve(cx, *txn, *verdict);
@@ -159,21 +161,12 @@ impl Owner<'_> {
             {
                 self.inspect(cx, key, &Query::Value)
             }
-            Op::Await { key, version } if store.version_of(key) != *version => Ok(Reply::Again),
-            Op::Load { key, .. } | Op::Await { key, .. } if !loads.has_room(key) => {
-                return Some(Answer::Busy);
-            }
-            Op::Load { key, .. } if let Some(ticket) = loads.begin(cx, key, origin) => {
-                Ok(Reply::Load(ticket))
-            }
-            Op::Load { key, .. } | Op::Await { key, .. } => {
-                loads.park(cx, key, origin, header);
-                return None;
-            }
-            Op::HoldLoad { key, ticket, keep } => {
-                loads.hold(cx, key, *ticket, *keep);
-                Ok(Reply::Again)
-            }
+            Op::Load { .. }
+            | Op::HoldLoad { .. }
+            | Op::FailLoad { .. }
+            | Op::Refresh { .. }
+            | Op::Await { .. }
+            | Op::AwaitTurn { .. } => return loads.answer(cx, store, origin, header, op),
         };
         Some(Answer::Done(result.map(|reply| {
             let size = reply.size() as u64;
@@ -195,6 +188,7 @@ impl Owner<'_> {
         Evaluator {
             now: cx.now,
             began,
+            wall_clock: cx.shared.wall_clock(cx.now),
             left: Duration::MAX,
             store: &self.replica.store,
             loads: &self.term.loads,

@@ -1,4 +1,4 @@
-//! Who is loading which missing key, and who waits for a key to change.
+//! Who is loading which missing key, and who waits for a key to change or for a named lock.
 //!
 //! Backups have none of this. A handover passes the loads on; after a crash their results are not
 //! stored. Either way, the waiters ask again.
@@ -11,17 +11,25 @@ use bytes::Bytes;
 
 use crate::link::{Link, Origin};
 use crate::partition::context::Context;
-use crate::protocol::call::op::LOAD_LEASE;
+use crate::partition::evaluate::lock::Lock;
+use crate::protocol::call::error::Error;
+use crate::protocol::call::lock::{Claimant, is_lock};
+use crate::protocol::call::op::{LOAD_LEASE, Op};
 use crate::protocol::call::reply::Reply;
-use crate::protocol::call::step::Ticket;
+use crate::protocol::call::step::{Tags, Ticket};
 use crate::protocol::change::{Change, in_chunks};
 use crate::protocol::database::covers;
 use crate::protocol::message::{Answer, Header, TryId};
+use crate::protocol::slot::cache_of;
+use crate::store::Store;
 use crate::time::Instant;
 
 /// The most keys with a load or a waiter in one partition, and the most waiters for each.
 const MAX_KEYS: usize = 4_096;
 const MAX_WAITERS: usize = 16_384;
+
+/// Past this many revoked tags, a load may store no value that has any tag.
+const MAX_REVOKED: usize = 256;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
@@ -29,6 +37,8 @@ struct Load {
     ticket: Ticket,
     holder: Origin,
     until: Instant,
+    /// The tags that were revoked while it ran.
+    revoked: Vec<Bytes>,
 }
 
 #[derive(Default)]
@@ -45,42 +55,117 @@ impl Watched {
     }
 }
 
+/// What one waiter for a named lock waits under, so that only the next is woken.
+fn turn_of(key: &[u8], by: Claimant) -> Bytes {
+    [key, &by.0].concat().into()
+}
+
 #[derive(Default)]
 pub(crate) struct Loads {
     keys: BTreeMap<Bytes, Watched>,
 }
 
 impl Loads {
-    pub(crate) fn has_room(&self, key: &[u8]) -> bool {
+    /// Runs a call that loads or waits. It gives `None` for one that now waits.
+    pub(super) fn answer(
+        &mut self,
+        cx: &mut Context,
+        store: &Store,
+        origin: &Origin,
+        header: &Header,
+        op: &Op,
+    ) -> Option<Answer> {
+        let key = op.keys().next()?;
+        let (entry, mut awaited) = (store.get(key), key.clone());
+        let ttl = entry.map(|entry| entry.life(cx.now).ttl);
+        let reply = match op {
+            Op::HoldLoad { ticket, keep, .. } => {
+                self.hold(cx, key, *ticket, *keep);
+                Some(Reply::Again)
+            }
+            Op::FailLoad { ticket, cause, .. } => {
+                self.fail(cx, key, *ticket, cause);
+                Some(Reply::Again)
+            }
+            Op::Await { version, .. } => {
+                (store.version_of(key) != *version).then_some(Reply::Again)
+            }
+            Op::AwaitTurn { by, .. } => {
+                awaited = turn_of(key, *by);
+                let lock = entry.and_then(|entry| Lock::decode(&entry.value()?, ttl?));
+                lock.is_none_or(|lock| !lock.keeps_waiting(*by)).then_some(Reply::Again)
+            }
+            _ if !self.has_room(key) => return Some(Answer::Busy),
+            Op::Refresh { ahead, .. } => Some(match ttl.map(|ttl| ttl.unwrap_or(Duration::MAX)) {
+                Some(ttl) if ttl > *ahead => {
+                    Reply::Count((ttl - *ahead).as_millis().try_into().unwrap_or(u64::MAX))
+                }
+                due => due
+                    .and_then(|_| self.begin(cx, key, origin))
+                    .map_or(Reply::Count(0), Reply::Load),
+            }),
+            _ => self.begin(cx, key, origin).map(Reply::Load),
+        };
+        match reply {
+            Some(reply) => Some(Answer::Done(Ok(reply))),
+            None if !self.has_room(&awaited) => Some(Answer::Busy),
+            None => {
+                let until = cx.now + LONGEST_WAIT.min(header.timeout() / 2);
+                self.keys.entry(awaited).or_default().waiters.push((
+                    origin.clone(),
+                    header.id,
+                    until,
+                ));
+                None
+            }
+        }
+    }
+
+    fn has_room(&self, key: &[u8]) -> bool {
         self.keys
             .get(key)
             .map_or(self.keys.len() < MAX_KEYS, |watched| watched.waiters.len() < MAX_WAITERS)
     }
 
     /// Gives `holder` the right to load `key`, unless another has it.
-    pub(crate) fn begin(
-        &mut self,
-        cx: &mut Context,
-        key: &Bytes,
-        holder: &Origin,
-    ) -> Option<Ticket> {
+    fn begin(&mut self, cx: &mut Context, key: &Bytes, holder: &Origin) -> Option<Ticket> {
         let load = &mut self.keys.entry(key.clone()).or_default().load;
         let fresh = || Load {
             ticket: Ticket(cx.rng.u64(..)),
             holder: holder.clone(),
             until: cx.now + LOAD_LEASE,
+            revoked: Vec::new(),
         };
         load.is_none().then(fresh).map(|fresh| load.insert(fresh).ticket)
     }
 
-    pub(crate) fn stands(&self, key: &[u8], ticket: Ticket) -> bool {
-        self.keys
-            .get(key)
-            .and_then(|watched| watched.load.as_ref())
-            .is_some_and(|load| load.ticket == ticket)
+    /// Whether the holder of `ticket` may store a value that has `tags`.
+    pub(crate) fn stands(&self, key: &[u8], ticket: Ticket, tags: Option<&Tags>) -> bool {
+        let load = self.keys.get(key).and_then(|watched| watched.load.as_ref());
+        load.is_some_and(|Load { ticket: own, revoked, .. }| {
+            let is_revoked = |tag| revoked.len() >= MAX_REVOKED || revoked.contains(tag);
+            *own == ticket && !tags.is_some_and(|tags| tags.iter().any(is_revoked))
+        })
     }
 
-    pub(crate) fn hold(&mut self, cx: &mut Context, key: &[u8], ticket: Ticket, keep: bool) {
+    /// † A load that is running may have read its source before whatever this revocation is for.
+    pub(super) fn revoke(&mut self, tag: &Bytes) {
+        let of_cache = self.keys.iter_mut().filter(|(key, _)| cache_of(key) == cache_of(tag));
+        for Load { revoked, .. } in of_cache.filter_map(|(_, watched)| watched.load.as_mut()) {
+            if revoked.len() < MAX_REVOKED && !revoked.contains(tag) {
+                revoked.push(tag.clone());
+            }
+        }
+    }
+
+    fn fail(&mut self, cx: &mut Context, key: &[u8], ticket: Ticket, cause: &str) {
+        let failed = self.stands(key, ticket, None).then(|| self.keys.remove(key)).flatten();
+        for (origin, id, _) in failed.into_iter().flat_map(|watched| watched.waiters) {
+            cx.answer(&origin, id, Answer::Done(Err(Error::LoadFailed(cause.into()))));
+        }
+    }
+
+    fn hold(&mut self, cx: &mut Context, key: &[u8], ticket: Ticket, keep: bool) {
         match self.keys.get_mut(key).and_then(|watched| watched.load.as_mut()) {
             Some(load) if load.ticket == ticket && keep => load.until = cx.now + LOAD_LEASE,
             Some(load) if load.ticket == ticket => self.release(cx, key),
@@ -88,17 +173,15 @@ impl Loads {
         }
     }
 
-    /// Answers the call when `key` changes or its load ends, and in good time if neither happens.
-    pub(crate) fn park(&mut self, cx: &Context, key: &Bytes, origin: &Origin, header: &Header) {
-        let until = cx.now + LONGEST_WAIT.min(header.timeout() / 2);
-        self.keys.entry(key.clone()).or_default().waiters.push((origin.clone(), header.id, until));
-    }
-
     /// Voids the loads that `change` overtakes, and wakes their waiters.
     pub(crate) fn changed(&mut self, cx: &mut Context, change: &Change) {
         match change {
             _ if self.keys.is_empty() => {}
             Change::Clear { prefix } | Change::Void { prefix } => self.release_under(cx, prefix),
+            Change::Put { key, value, life, .. } if is_lock(key) => {
+                let next = Lock::decode(value, life.ttl).and_then(|lock| lock.next());
+                next.into_iter().for_each(|next| self.release(cx, &turn_of(key, next)));
+            }
             _ => change.key().into_iter().for_each(|key| self.release(cx, key)),
         }
     }
@@ -123,19 +206,24 @@ impl Loads {
         self.keys.values_mut().for_each(|watched| watched.wake(cx, Instant::NEVER));
     }
 
-    /// As many of the running loads as one message should carry.
+    /// As many of the running loads as one message should carry. † One that knows of a revoked tag is
+    /// left behind, so its result is not stored.
     pub(crate) fn running(&self) -> Vec<(Bytes, Ticket)> {
-        let all = self
-            .keys
-            .iter()
-            .filter_map(|(key, watched)| Some((key.clone(), watched.load.as_ref()?.ticket)));
+        let all = self.keys.iter().filter_map(|(key, watched)| {
+            Some((key.clone(), watched.load.as_ref().filter(|it| it.revoked.is_empty())?.ticket))
+        });
         in_chunks(all, |(key, _)| key.len()).next().unwrap_or_default()
     }
 
     /// Takes over the former owner's loads. Nothing may have been written since it stopped.
     pub(crate) fn inherit(&mut self, cx: &Context, loads: Vec<(Bytes, Ticket)>) {
         for (key, ticket) in loads {
-            let load = Load { ticket, holder: Origin::Local, until: cx.now + LOAD_LEASE };
+            let load = Load {
+                ticket,
+                holder: Origin::Local,
+                until: cx.now + LOAD_LEASE,
+                revoked: Vec::new(),
+            };
             self.keys.entry(key).or_default().load = Some(load);
         }
     }

@@ -130,7 +130,7 @@ impl Owner<'_> {
         if cx.now < self.replica.store.next_expiry() {
             return;
         }
-        if op.is_wide() {
+        if op.is_wide() && !matches!(op, Op::Revoke { .. }) {
             self.expire(cx, usize::MAX);
         } else {
             let mut keys =

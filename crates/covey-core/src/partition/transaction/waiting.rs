@@ -3,6 +3,8 @@
 use std::mem;
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::locks::Wants;
 use super::open::Parked;
 use crate::link::Origin;
@@ -11,6 +13,7 @@ use crate::partition::owner::Owner;
 use crate::protocol::call::error::Error;
 use crate::protocol::call::op::Op;
 use crate::protocol::call::transaction::{Mode, Then, TxnId};
+use crate::protocol::change::Change;
 use crate::protocol::database::covers;
 use crate::protocol::limits::size_of_op;
 use crate::protocol::message::{Answer, Header};
@@ -129,6 +132,11 @@ impl Owner<'_> {
         let is_in_the_way = move |(&txn, it): (&TxnId, &super::log::Prepared)| {
             let found = match op {
                 Op::Clear { .. } => it.intent.locks.iter().any(|(key, _)| is_covered(key)),
+                Op::Revoke { tag, .. } => {
+                    let gives = |change: &Change| matches!(change, Change::Tag { tags, .. } if tags.contains(tag));
+                    let has = |(key, _): &(Bytes, _)| self.replica.store.tags_of(key).contains(tag);
+                    it.intent.changes.iter().any(gives) || it.intent.locks.iter().any(has)
+                }
                 _ => it.since <= since && it.intent.written().any(|key| is_covered(key)),
             };
             found.then_some(txn)
@@ -136,17 +144,16 @@ impl Owner<'_> {
         self.replica.transactions.intents.iter().filter_map(is_in_the_way)
     }
 
-    /// Whether a waiting clear keeps this call from making a new intent.
+    /// Whether a waiting clear or revocation keeps this call from making a new intent.
     pub(super) fn is_behind_a_clear(&self, then: &Then) -> bool {
         let mut blocked = self.term.transactions.blocked.iter();
-        matches!(then, Then::Prepare(_)) && blocked.any(|call| matches!(call.op, Op::Clear { .. }))
+        matches!(then, Then::Prepare(_)) && blocked.any(|call| call.op.is_write())
     }
 
     /// Wounds the intents that wide calls should wait for no longer.
     fn clear_the_way(&mut self, cx: &mut Context) {
         let is_impatient = |call: &&Parked| {
-            matches!(call.op, Op::Clear { .. })
-                || (call.op.is_wide() && call.since + SCAN_PATIENCE <= cx.now)
+            call.op.is_write() || (call.op.is_wide() && call.since + SCAN_PATIENCE <= cx.now)
         };
         let impatient = self.term.transactions.blocked.iter().filter(is_impatient);
         let intents = impatient.flat_map(|call| self.intents_before(&call.op, call.since));

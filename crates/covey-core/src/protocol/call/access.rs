@@ -29,10 +29,7 @@ impl Access {
     }
 
     pub(crate) fn check(&self, op: &Op) -> Result<(), Error> {
-        // The right to load a key makes others wait, so it counts as a write.
-        if self.read_only
-            && (op.may_change() || matches!(op, Op::Load { .. } | Op::HoldLoad { .. }))
-        {
+        if self.read_only && (op.may_change() || op.is_for_loaders()) {
             return Err(Error::Denied("this client's credential is read-only".into()));
         }
         match &self.caches {

@@ -93,6 +93,9 @@ pub enum Error {
     /// The node or client has been shut down.
     #[error("this node or client has been shut down")]
     Stopped,
+    /// Another caller was loading the key, and its loader failed with this message.
+    #[error("the load of the key failed: {0}")]
+    LoadFailed(String),
 }
 
 fn holder(cache: &str) -> String {
@@ -129,6 +132,7 @@ impl fmt::Debug for Error {
             }
             Self::Config(why) => write!(f, "Config({why:?})"),
             Self::Start(why) => write!(f, "Start({why:?})"),
+            Self::LoadFailed(cause) => write!(f, "LoadFailed({cause:?})"),
             Self::Stopped => f.write_str("Stopped"),
         }
     }

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
+use super::lock::Claimant;
 use super::step::{Action, Condition, Query, Step, Steps, Ticket};
 use super::transaction::{Decider, Mode, Part, Then, TxnId, Verdict};
 use crate::protocol::id::{PartitionId, Version};
@@ -17,6 +18,9 @@ pub const MAX_KEY: usize = 64 * 1024;
 
 /// How long the right to load a key lasts unless [`Op::HoldLoad`] extends it.
 pub const LOAD_LEASE: Duration = Duration::from_secs(2);
+
+/// The most entries that one [`Op::Revoke`] removes.
+pub const MAX_REVOKED: usize = 1024;
 
 /// One call. Each variant names the [`Reply`](crate::Reply) that answers it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,10 +44,21 @@ pub enum Op {
     /// partition moves. Answered by `Page`.
     Scan { partition: PartitionId, prefix: Bytes, cursor: u64, limit: u32, values: bool },
     /// Reads a plain value or, if it is missing or has version `unusable`, asks for the right to
-    /// load it. Answered by `Entry`, by `Load`, or by `Again` after waiting for another's load.
+    /// load it. Answered by `Entry`, by `Load`, or by `Again` after waiting for another's load. It fails
+    /// if that load does.
     Load { key: Bytes, unusable: Option<Version> },
     /// Extends the right to load a key, or gives it up. Answered by `Again`.
     HoldLoad { key: Bytes, ticket: Ticket, keep: bool },
+    /// Gives up the right to load a key, and fails its waiters with `cause`. Answered by `Again`.
+    FailLoad { key: Bytes, ticket: Ticket, cause: String },
+    /// Asks for the right to load a key whose entry has less than `ahead` to live. Answered by `Load`, or
+    /// by `Count` with the milliseconds until then, which are 0 if it is missing or being loaded.
+    Refresh { key: Bytes, ahead: Duration },
+    /// Removes up to [`MAX_REVOKED`] of a partition's entries that have `tag`, which is `cache:tag`, and
+    /// keeps running loads from storing one. Answered by `Count`.
+    Revoke { partition: PartitionId, tag: Bytes },
+    /// Waits, for a second at most, until it is the turn of `by` for a named lock. Answered by `Again`.
+    AwaitTurn { key: Bytes, by: Claimant },
     /// Waits, for a second at most, until the key no longer has `version`. Answered by `Again`.
     Await { key: Bytes, version: Version },
     /// Has this node's host sent one [`Invalidation`](crate::Invalidation), before the next change of
@@ -66,7 +81,7 @@ impl Op {
     pub(crate) fn is_write(&self) -> bool {
         match self {
             Self::Part(part) => !matches!(part.then, Then::Hold | Then::Release { .. }),
-            _ => matches!(self, Self::Write(_) | Self::Clear { .. }),
+            _ => matches!(self, Self::Write(_) | Self::Clear { .. } | Self::Revoke { .. }),
         }
     }
 
@@ -75,6 +90,22 @@ impl Op {
         self.is_write()
             || matches!(self, Self::Part(part) if part.mode == Mode::Exclusive)
             || self.steps().iter().any(|step| step.action.changes())
+    }
+
+    /// Whether it is about the right to load a key. That makes others wait, so it counts as a write.
+    pub fn is_for_loaders(&self) -> bool {
+        matches!(
+            self,
+            Self::Load { .. }
+                | Self::HoldLoad { .. }
+                | Self::FailLoad { .. }
+                | Self::Refresh { .. }
+        )
+    }
+
+    /// Whether it waits for another caller, and so says nothing of the cluster's speed.
+    pub fn waits_for_others(&self) -> bool {
+        matches!(self, Self::Load { .. } | Self::Await { .. } | Self::AwaitTurn { .. })
     }
 
     /// Whether its sender may hold locks while it waits.
@@ -109,16 +140,19 @@ impl Op {
         }
     }
 
-    /// Whether it may go through a whole partition.
+    /// Whether it is about a whole partition.
     pub(crate) fn is_wide(&self) -> bool {
-        matches!(self, Self::Clear { .. } | Self::Count { .. } | Self::Scan { .. })
+        matches!(
+            self,
+            Self::Clear { .. } | Self::Count { .. } | Self::Scan { .. } | Self::Revoke { .. }
+        )
     }
 
     pub(crate) fn is_replay_check(&self) -> bool {
         matches!(self, Self::Write(steps) if steps.iter().any(|step| matches!(step.when, Condition::Unseen(_))))
     }
 
-    /// Its keys, or its prefix.
+    /// Its keys, or its prefix or tag.
     pub(crate) fn keys(&self) -> impl Iterator<Item = &Bytes> {
         let one = match self {
             Self::Get { key }
@@ -127,6 +161,10 @@ impl Op {
             | Self::HoldLoad { key, .. }
             | Self::Await { key, .. }
             | Self::Track { key }
+            | Self::FailLoad { key, .. }
+            | Self::Refresh { key, .. }
+            | Self::AwaitTurn { key, .. }
+            | Self::Revoke { tag: key, .. }
             | Self::Clear { prefix: key, .. }
             | Self::Count { prefix: key, .. }
             | Self::Scan { prefix: key, .. } => Some(key),

@@ -1,6 +1,7 @@
 //! What one call can do to one key: every operation on every kind of value.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,12 +9,16 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::elements::{FieldAction, ListAction, Scoring, Selection};
+use super::lock::{Claimant, LockAction};
 use crate::protocol::attachment;
 use crate::protocol::collection::{Edit, Kind, Score};
 use crate::protocol::id::Version;
 
 /// Steps, which are evaluated in their order.
 pub type Steps = SmallVec<[Step; 1]>;
+
+/// The tags of one entry.
+pub type Tags = Arc<Vec<Bytes>>;
 
 /// The right to load one missing key. Any write to the key voids it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,6 +69,8 @@ pub struct Step {
     pub stateful: bool,
     /// Whether an unmet condition, or a value that does not suit the action, skips only this step.
     pub optional: bool,
+    /// The tags that the entry gets if the step changes it, each as `cache:tag`. Otherwise it keeps its own.
+    pub tags: Option<Tags>,
 }
 
 impl Step {
@@ -78,7 +85,15 @@ impl Step {
                 }
                 _ => false,
             };
-        Self { key, when: Condition::Always, action, fetch: false, stateful, optional: false }
+        Self {
+            key,
+            when: Condition::Always,
+            action,
+            fetch: false,
+            stateful,
+            optional: false,
+            tags: None,
+        }
     }
 
     /// Its key, and any other that it changes.
@@ -173,6 +188,12 @@ pub enum Action {
     Take(Box<Selection>),
     /// Takes the collection of the key `from`, however large, which must be in the same partition.
     Move { from: Bytes, life: Life },
+    /// Adds `cost` to a rate limit's backlog, which runs down with time. Its condition is that this stays
+    /// within `capacity`. Tells the backlog in nanoseconds.
+    Throttle { cost: Duration, capacity: Duration },
+    /// Acts on a [named lock](crate::lock_key). Its condition is that this changes it. Tells the token if
+    /// `by` holds it then, -1 if that may be a holder from before its entry was lost, and otherwise 0.
+    Lock { by: Claimant, action: LockAction },
 }
 
 impl Action {
@@ -189,6 +210,7 @@ impl Action {
                 | Self::Incr { .. }
                 | Self::AddFloat(_)
                 | Self::Splice { .. }
+                | Self::Throttle { .. }
         )
     }
 
@@ -210,6 +232,11 @@ pub struct Life {
 impl Life {
     /// The limits that the entry already has.
     pub const KEEP: Self = Self { ttl: Limit::Keep, idle: Limit::Keep };
+
+    /// Ends `ttl` after the write, whatever the cache's settings.
+    pub fn exactly(ttl: Duration) -> Self {
+        Self { ttl: Limit::After(ttl), idle: Limit::Never }
+    }
 
     /// Ends `ttl` after the write, or earlier by the cache's idle limit.
     pub fn ttl(ttl: Duration) -> Self {

@@ -7,6 +7,7 @@ use smallvec::smallvec;
 use super::frame::{Inbound, Outbound};
 use super::*;
 use crate::protocol::call::elements::{FieldAction, ListAction, Pick, Scoring, Selection, Tell};
+use crate::protocol::call::lock::{Claimant, LockAction};
 use crate::protocol::call::reply::{
     Content, Effect, Elements, EventKind, Found, Listed, Lookup, Skip,
 };
@@ -29,6 +30,7 @@ const DECIDER: Decider = Decider { partition: PARTITION, cluster: CLUSTER, incar
 const STREAM: StreamId = StreamId { owner_since: Epoch(3), number: 4 };
 const TRY: TryId = TryId { number: 5, attempt: 6 };
 const CALLER: CallerId = CallerId(*b"a caller");
+const CLAIMANT: Claimant = Claimant([7; 12]);
 const KEY: Bytes = Bytes::from_static(b"key");
 const VALUE: Bytes = Bytes::from_static(b"value");
 
@@ -227,6 +229,8 @@ fn ops() -> Vec<Op> {
         Action::List(ListAction::Set { rank: -1, item: VALUE }.into()),
         Action::List(ListAction::Trim(1, -1).into()),
         Action::Take(select(Pick::ALL, Tell::Count)),
+        Action::Throttle { cost: secs(1), capacity: secs(2) },
+        Action::Lock { by: CLAIMANT, action: LockAction::Renew },
     ];
     let sequels = [
         Then::Hold,
@@ -274,6 +278,11 @@ fn ops() -> Vec<Op> {
         Op::HoldLoad { key: KEY, ticket: Ticket(2), keep: true },
         Op::Await { key: KEY, version: Version(1) },
         Op::Track { key: KEY },
+        Op::FailLoad { key: KEY, ticket: Ticket(2), cause: "cause".into() },
+        Op::Refresh { key: KEY, ahead: secs(1) },
+        Op::Revoke { partition: PARTITION, tag: KEY },
+        Op::AwaitTurn { key: KEY, by: CLAIMANT },
+        Step { tags: Some(vec![KEY].into()), ..Step::new(KEY, Action::Check) }.into(),
         Op::Ping { partition: PARTITION },
         Op::Read(actions.into_iter().map(|action| Step::new(KEY, action)).collect()),
         Op::Inquire { decider: DECIDER, txn: TXN, participant: PARTITION, abort: true },
@@ -326,6 +335,7 @@ fn answers() -> Vec<Answer> {
     let errors = [
         Error::Timeout,
         Error::Conflict,
+        Error::LoadFailed("cause".into()),
         Error::Full,
         Error::OutOfMemory { cache: "cache".into() },
         Error::KeyTooLarge { size: 1, limit: 2 },
@@ -400,6 +410,7 @@ fn replications() -> Vec<Replication> {
         Change::Resolved(TXN),
         Change::Decide(TXN, vec![PARTITION]),
         Change::Forget(TXN),
+        Change::Tag { key: KEY, tags: vec![VALUE].into() },
     ];
     let base = Some(Position { owner_since: Epoch(6), seq: 7 });
     vec![

@@ -43,12 +43,21 @@ pub(crate) enum SavedValue {
     /// The value of an entry that is state. Format 1 has none.
     State(Box<Self>),
     Collection(Kind, Vec<(Bytes, Bytes)>),
+    /// The tags of an entry, and its value, which may be state. Format 1 has none.
+    Tagged(Vec<Bytes>, Box<Self>),
 }
 
 impl SavedValue {
-    /// The value itself, whether or not it is state.
+    /// The value itself, whether or not it is state or has tags.
     pub(crate) fn bare(&self) -> &Self {
-        if let Self::State(value) = self { value } else { self }
+        match self.untagged() {
+            (_, Self::State(value)) => value,
+            (_, value) => value,
+        }
+    }
+
+    pub(crate) fn untagged(&self) -> (&[Bytes], &Self) {
+        if let Self::Tagged(tags, value) = self { (tags, value) } else { (&[], self) }
     }
 }
 
@@ -67,7 +76,7 @@ impl SavedEntry {
     pub(crate) fn size(&self) -> usize {
         let value = match self.value.bare() {
             SavedValue::Plain { value, .. } => value.len(),
-            SavedValue::Spilled(_) | SavedValue::State(_) => 0,
+            SavedValue::Spilled(_) | SavedValue::State(_) | SavedValue::Tagged(..) => 0,
             SavedValue::Hash(elements) | SavedValue::Collection(_, elements) => {
                 elements.iter().map(|(name, value)| size_of_element(name, value)).sum()
             }

@@ -87,6 +87,10 @@ impl Store {
             };
             let value =
                 if entry.class() == Class::State { SavedValue::State(value.into()) } else { value };
+            let value = match self.tags_of(entry.key()) {
+                [] => value,
+                tags => SavedValue::Tagged(tags.into(), value.into()),
+            };
             let (Remaining { ttl, idle, .. }, left) =
                 (entry.life(now), entry.head().expires.remaining(now));
             SavedEntry { key: Bytes::copy_from_slice(entry.key()), value, ttl, idle, left }
@@ -97,7 +101,8 @@ impl Store {
     /// Adds an entry that was saved.
     pub(crate) fn restore(&mut self, now: Instant, entry: SavedEntry) {
         let (key, life) = (entry.key.clone(), Remaining::new(entry.ttl, entry.idle));
-        let retention = Retention::new(match entry.value {
+        let (tags, value) = entry.value.untagged();
+        let retention = Retention::new(match value {
             SavedValue::Plain { pinned: true, .. } => Class::Protected,
             SavedValue::State(_) => Class::State,
             _ => Class::Cached,
@@ -111,9 +116,12 @@ impl Store {
             SavedValue::Plain { value, .. } => plain(value.clone()),
             SavedValue::Hash(fields) => collection(Kind::Hash, fields),
             SavedValue::Collection(kind, elements) => collection(*kind, elements),
-            SavedValue::Spilled(_) | SavedValue::State(_) => plain(Bytes::new()),
+            SavedValue::Spilled(_) | SavedValue::State(_) | SavedValue::Tagged(..) => {
+                plain(Bytes::new())
+            }
         };
         self.apply(now, &change);
+        self.tags.set(&key, tags);
         if let Some((spilled, (table, bucket))) = entry.spilled().zip(self.find(&entry.key)) {
             self.tables[table].swap_value(bucket, Payload::Spilled(spilled));
         }

@@ -160,7 +160,7 @@ impl<K, V> Cache<K, V> {
 
     /// Gives `each` the replies in order. No call is still running when this returns, so none can
     /// overtake what the caller does next.
-    async fn call_all(
+    pub(super) async fn call_all(
         &self,
         ops: Vec<Op>,
         mut each: impl FnMut(Reply) -> Result<ControlFlow<()>, Error>,

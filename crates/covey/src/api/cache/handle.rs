@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use covey_core::{
     Action, CacheStats, Content, Effect, Error, Found, Life, Limit, Lookup, Op, PARTITIONS,
-    Profile, Query, Reply, Step, partition_of,
+    Profile, Query, Reply, Step, Tags, partition_of,
 };
 
 use crate::api::raw::Raw;
@@ -41,6 +41,7 @@ pub struct Cache<K, V> {
     /// What this handle's writes ask for.
     pub(super) life: Life,
     pub(super) patience: Duration,
+    pub(super) tags: Option<Tags>,
     types: PhantomData<fn() -> (K, V)>,
 }
 
@@ -54,7 +55,7 @@ impl<K, V> Cache<K, V> {
         key::check_cache_name(name)?;
         let patience = raw.timeout();
         let shared = Arc::new(Shared { raw, name: name.into() });
-        Ok(Self { shared, life, patience, types: PhantomData })
+        Ok(Self { shared, life, patience, tags: None, types: PhantomData })
     }
 
     /// The cache's name.
@@ -68,9 +69,9 @@ impl<K, V> Cache<K, V> {
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), covey::Error> {
     /// # let cluster = covey::testing::Cluster::start(1).await;
-    /// # let locks: covey::Cache<String, String> = cluster.node(0).cache("locks").open().await?;
-    /// let briefly = locks.with_ttl(std::time::Duration::from_secs(30));
-    /// assert!(briefly.put_if_absent("nightly-report", "gw-1").await?);
+    /// # let codes: covey::Cache<String, String> = cluster.node(0).cache("codes").open().await?;
+    /// let briefly = codes.with_ttl(std::time::Duration::from_secs(30));
+    /// assert!(briefly.put_if_absent("device-7", "pending").await?);
     /// # Ok(()) }
     /// ```
     #[must_use]
@@ -117,8 +118,13 @@ impl<K, V> Cache<K, V> {
     }
 
     /// The whole `cache:key` of an entry.
-    pub(super) fn identity(&self, key: &(impl AsKey<K> + ?Sized)) -> Result<Bytes, Error> {
+    pub(in crate::api) fn identity(&self, key: &(impl AsKey<K> + ?Sized)) -> Result<Bytes, Error> {
         key::with_identity(self.name(), key, Bytes::copy_from_slice)
+    }
+
+    /// A step that stores a value, with this handle's tags.
+    pub(super) fn step(&self, key: Bytes, action: Action) -> Step {
+        Step { tags: self.tags.clone(), ..Step::new(key, action) }
     }
 
     pub(super) fn put_step(
@@ -126,10 +132,10 @@ impl<K, V> Cache<K, V> {
         key: &(impl AsKey<K> + ?Sized),
         value: &(impl AsValue<V> + ?Sized),
     ) -> Result<Step, Error> {
-        Ok(Step::new(self.identity(key)?, Action::put(value.encode()?, self.life)))
+        Ok(self.step(self.identity(key)?, Action::put(value.encode()?, self.life)))
     }
 
-    pub(super) async fn write(&self, step: Step) -> Result<Attempt, Error> {
+    pub(in crate::api) async fn write(&self, step: Step) -> Result<Attempt, Error> {
         Attempt::of(self.raw().call(step.into()).await?)
     }
 
@@ -160,7 +166,7 @@ impl<K, V> Cache<K, V> {
 
 impl<K, V> Clone for Cache<K, V> {
     fn clone(&self) -> Self {
-        Self { shared: self.shared.clone(), ..*self }
+        Self { shared: self.shared.clone(), tags: self.tags.clone(), ..*self }
     }
 }
 
@@ -171,14 +177,14 @@ impl<K, V> fmt::Debug for Cache<K, V> {
 }
 
 /// How a write of one key went.
-pub(super) struct Attempt {
+pub(in crate::api) struct Attempt {
     /// Whether its condition held.
-    pub(super) applied: bool,
-    pub(super) effect: Effect,
+    pub(in crate::api) applied: bool,
+    pub(in crate::api) effect: Effect,
 }
 
 impl Attempt {
-    pub(super) fn of(reply: Reply) -> Result<Self, Error> {
+    pub(in crate::api) fn of(reply: Reply) -> Result<Self, Error> {
         let (applied, mut effects) = match reply {
             Reply::Written(effects) => (true, effects),
             Reply::Unmet(effects) => (false, effects),

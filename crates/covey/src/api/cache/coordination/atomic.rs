@@ -25,7 +25,7 @@ impl<K, V: Value> Cache<K, V> {
         let named = |limit| if limit == Limit::Default { Limit::Keep } else { limit };
         let life = Life { ttl: named(self.life.ttl), idle: named(self.life.idle) };
         let action = value.map_or(Action::Remove, |value| Action::put(value, life));
-        Step { stateful: true, ..Step::new(key, action) }
+        Step { stateful: true, ..self.step(key, action) }
     }
 
     /// Stores `new` if the key's value equals `expected`, and tells whether it did. The entry keeps
@@ -39,8 +39,31 @@ impl<K, V: Value> Cache<K, V> {
     where
         V: PartialEq,
     {
-        let step = self.change_step(self.identity(key)?, Some(new.encode()?)).fetch();
-        let mut expected = expected.encode()?;
+        self.change_if(self.identity(key)?, expected.encode()?, Some(new.encode()?)).await
+    }
+
+    /// Removes the entry if its value equals `expected`, and tells whether it did.
+    pub async fn remove_if(
+        &self,
+        key: &(impl AsKey<K> + ?Sized),
+        expected: &(impl AsValue<V> + ?Sized),
+    ) -> Result<bool, Error>
+    where
+        V: PartialEq,
+    {
+        self.change_if(self.identity(key)?, expected.encode()?, None).await
+    }
+
+    async fn change_if(
+        &self,
+        key: Bytes,
+        mut expected: Bytes,
+        new: Option<Bytes>,
+    ) -> Result<bool, Error>
+    where
+        V: PartialEq,
+    {
+        let step = self.change_step(key, new).fetch();
         let deadline = clock::now() + self.patience;
         loop {
             let attempt =
@@ -65,7 +88,7 @@ impl<K> Cache<K, i64> {
     /// Adds `by` to a counter, which starts from 0, and returns the sum.
     ///
     /// A counter's lifetime starts when it is created, and later increments do not extend it. So
-    /// this is a fixed-window rate limit:
+    /// this is a quota for a fixed window. A [`Limiter`](crate::Limiter) spreads calls evenly.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), covey::Error> {
@@ -76,7 +99,7 @@ impl<K> Cache<K, i64> {
     /// # assert!(allowed); Ok(()) }
     /// ```
     pub async fn incr(&self, key: &(impl AsKey<K> + ?Sized), by: i64) -> Result<i64, Error> {
-        let step = Step::new(self.identity(key)?, Action::Incr { by, life: self.life });
+        let step = self.step(self.identity(key)?, Action::Incr { by, life: self.life });
         Ok(self.write(step).await?.effect.number)
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use bytes::Bytes;
-use covey_core::{Action, Condition, Error, Life, Limit, Op, Reply, Step, Ticket};
+use covey_core::{Action, Condition, Error, Life, MAX_CAUSE, Op, Reply, Ticket};
 
 use super::guard::Guard;
 use crate::api::cache::handle::{Cache, limit, plain_value, wrong_reply};
@@ -18,7 +18,7 @@ use crate::process::clock;
 pub enum LoadError<E> {
     /// The loader's own error. Nothing was stored.
     Loader(E),
-    /// The call was refused, or another caller's load took too long.
+    /// The call was refused, or another caller's load has [failed](Error::LoadFailed) or took too long.
     Cache(Error),
 }
 
@@ -46,6 +46,33 @@ impl From<LoadError<Self>> for Error {
     }
 }
 
+/// A loader's value, with how it is to be stored.
+#[derive(Clone, Debug)]
+pub struct Loaded<V> {
+    value: V,
+    ttl: Option<Duration>,
+    tags: Option<Vec<String>>,
+}
+
+impl<V> Loaded<V> {
+    /// A value with the lifetime and the tags of the cache's handle.
+    pub fn new(value: V) -> Self {
+        Self { value, ttl: None, tags: None }
+    }
+
+    /// Ends its entry this long after it is stored.
+    #[must_use]
+    pub fn ttl(self, ttl: Duration) -> Self {
+        Self { ttl: Some(ttl), ..self }
+    }
+
+    /// Gives its entry these [tags](Cache::with_tags).
+    #[must_use]
+    pub fn tags(self, tags: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { tags: Some(tags.into_iter().map(Into::into).collect()), ..self }
+    }
+}
+
 /// What a caller that missed does next.
 enum Turn<V> {
     Found(V),
@@ -57,64 +84,91 @@ impl<K, V: Value> Cache<K, V> {
     /// Reads a value or, if it is missing, runs `load` and stores what that returns.
     ///
     /// - One caller in the whole cluster loads, and the others wait for its value, for as long as
-    ///   their handle's [patience](Self::with_patience). If it fails, is cancelled or its process
-    ///   dies, another takes over.
+    ///   their handle's [patience](Self::with_patience). If it fails, they all get [`Error::LoadFailed`]
+    ///   with its message. If it is cancelled or its process dies, another takes over.
     /// - A stored value that no longer decodes counts as missing.
-    /// - The loaded value is returned but not stored if the key was written or removed meanwhile,
+    /// - The loaded value is returned but not stored if the key was written or removed, or one of its tags invalidated, meanwhile,
     ///   if the cluster is unavailable or has no room, or if this client may not write.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
     /// # let cluster = covey::testing::Cluster::start(1).await;
     /// # let owners: covey::Cache<String, String> = cluster.node(0).cache("owners").open().await?;
-    /// async fn fetch_owner(token: &str) -> std::io::Result<String> {
-    ///     Ok(format!("the owner of {token}"))
+    /// async fn fetch_owner(api: &str) -> std::io::Result<String> {
+    ///     Ok(format!("the owner of {api}"))
     /// }
-    /// let owner = owners.get_or_load("abc", || fetch_owner("abc")).await?;
-    /// assert_eq!(owners.get("abc").await?, Some(owner));
+    /// let owner = owners.get_or_load("payments", || fetch_owner("payments")).await?;
+    /// assert_eq!(owners.get("payments").await?, Some(owner));
     /// # Ok(()) }
     /// ```
-    pub async fn get_or_load<E, F: Future<Output = Result<V, E>>>(
+    pub async fn get_or_load<E: fmt::Display, F: Future<Output = Result<V, E>>>(
         &self,
         key: &(impl AsKey<K> + ?Sized),
         load: impl FnOnce() -> F,
     ) -> Result<V, LoadError<E>> {
-        self.read_through(key, load, |value| (value, self.life.ttl)).await
+        self.get_or_load_with(key, async || load().await.map(Loaded::new)).await
     }
 
     /// Like [`get_or_load`](Self::get_or_load), and the loader also says how long its value lives.
-    pub async fn get_or_load_with_ttl<E, F: Future<Output = Result<(V, Duration), E>>>(
+    pub async fn get_or_load_with_ttl<
+        E: fmt::Display,
+        F: Future<Output = Result<(V, Duration), E>>,
+    >(
         &self,
         key: &(impl AsKey<K> + ?Sized),
         load: impl FnOnce() -> F,
     ) -> Result<V, LoadError<E>> {
-        self.read_through(key, load, |(value, ttl)| (value, limit(ttl))).await
+        self.get_or_load_with(key, async || load().await.map(|(it, ttl)| Loaded::new(it).ttl(ttl)))
+            .await
     }
 
-    async fn read_through<T, E, F: Future<Output = Result<T, E>>>(
+    /// Like [`get_or_load`](Self::get_or_load), and the loader can also give its value a lifetime and tags.
+    pub async fn get_or_load_with<E: fmt::Display, F: Future<Output = Result<Loaded<V>, E>>>(
         &self,
         key: &(impl AsKey<K> + ?Sized),
         load: impl FnOnce() -> F,
-        with_ttl: impl FnOnce(T) -> (V, Limit),
     ) -> Result<V, LoadError<E>> {
         let turn = match self.get(key).await {
             Ok(Some(value)) => Turn::Found(value),
             Ok(None) | Err(Error::Decode { .. }) => self.await_turn(self.identity(key)?).await?,
             Err(error) => without_the_cluster(error)?,
         };
-        let load = async || load().await.map(with_ttl).map_err(LoadError::Loader);
-        let ticket = match turn {
-            Turn::Found(value) => return Ok(value),
-            Turn::LoadOnly => return Ok(load().await?.0),
-            Turn::LoadAndStore(ticket) => ticket,
-        };
+        match turn {
+            Turn::Found(value) => Ok(value),
+            Turn::LoadOnly => Ok(load().await.map_err(LoadError::Loader)?.value),
+            Turn::LoadAndStore(ticket) => {
+                self.load_and_store(self.identity(key)?, ticket, load).await
+            }
+        }
+    }
 
-        let key = self.identity(key)?;
+    pub(super) async fn load_and_store<
+        E: fmt::Display,
+        F: Future<Output = Result<Loaded<V>, E>>,
+    >(
+        &self,
+        key: Bytes,
+        ticket: Ticket,
+        load: impl FnOnce() -> F,
+    ) -> Result<V, LoadError<E>> {
         let hold_load = |keep| Op::HoldLoad { key: key.clone(), ticket, keep };
         let guard = Guard::new(self.raw(), hold_load(false)).renewed_by(hold_load(true));
-        let (value, ttl) = load().await?;
-        let put = Action::put(AsValue::<V>::encode(&value)?, Life { ttl, ..self.life });
-        match self.write(Step::new(key.clone(), put).when(Condition::Loading(ticket))).await {
+        let Loaded { value, ttl, tags } = match load().await {
+            Ok(loaded) => loaded,
+            Err(error) => {
+                let mut cause = error.to_string();
+                cause.truncate(cause.floor_char_boundary(MAX_CAUSE));
+                drop(self.raw().call(Op::FailLoad { key, ticket, cause }));
+                guard.settle();
+                return Err(LoadError::Loader(error));
+            }
+        };
+        let life = Life { ttl: ttl.map_or(self.life.ttl, limit), ..self.life };
+        let put = Action::put(AsValue::<V>::encode(&value)?, life);
+        let step = tags.map(|tags| self.with_tags(tags)).as_ref().unwrap_or(self).step(key, put);
+        match self.write(step.when(Condition::Loading(ticket))).await {
+            // Its right may still stand, if it was a tag that kept it from being stored.
+            Ok(attempt) if !attempt.applied => {}
             Ok(_) => guard.settle(),
             Err(error) => {
                 tracing::debug!(cache = self.name(), %error, "a loaded value was not stored")

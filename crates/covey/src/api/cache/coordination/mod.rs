@@ -5,6 +5,7 @@ mod atomic;
 mod guard;
 pub(super) mod load;
 pub(super) mod once;
+mod refresh;
 pub(super) mod replay;
 pub(super) mod transaction;
 mod update;

@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 use bytes::Bytes;
-use covey_core::{Action, Condition, Error, Life, Limit, Op, Query, Step};
+use covey_core::{Action, Condition, Error, Life, Op, Query, Step};
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
@@ -45,6 +45,9 @@ pub enum Outcome<T> {
     /// or may not have had its effect. Find out, and [`remove`](Cache::remove) the key to let it
     /// run again.
     InDoubt,
+    /// There is no record, but one may have been lost: the request is older than what the cluster
+    /// remembers. Only [`Cache::once_within`] says this.
+    CannotTell,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -93,17 +96,54 @@ impl<K, T: Value> Cache<K, Once<T>> {
         remember: Duration,
         work: impl FnOnce() -> F,
     ) -> Result<Outcome<T>, Error> {
-        let deadline = clock::now() + self.patience;
+        self.run_once(Run::new(self.identity(key)?, fingerprint.as_ref(), remember)?, None, work)
+            .await
+    }
+
+    /// Like [`once`](Self::once), but it fails closed. `age` is how long ago the request was first made.
+    ///
+    /// If the key's partition has been lost or cleared since then, or the cluster founded, or if `age` is
+    /// over `remember`, a missing record proves nothing. The work then does not run, and the answer is
+    /// [`Outcome::CannotTell`].
+    pub async fn once_within<F: Future<Output = T>>(
+        &self,
+        key: &(impl AsKey<K> + ?Sized),
+        fingerprint: impl AsRef<[u8]>,
+        age: Duration,
+        remember: Duration,
+        work: impl FnOnce() -> F,
+    ) -> Result<Outcome<T>, Error> {
         let run = Run::new(self.identity(key)?, fingerprint.as_ref(), remember)?;
+        self.run_once(run, Some(age), work).await
+    }
+
+    async fn run_once<F: Future<Output = T>>(
+        &self,
+        run: Run,
+        age: Option<Duration>,
+        work: impl FnOnce() -> F,
+    ) -> Result<Outcome<T>, Error> {
+        let began = clock::now();
+        let age = || age.map(|age| age.saturating_add(clock::now() - began));
+        // By then, an earlier record may have expired.
+        let is_too_old = || age().is_some_and(|age| age >= run.remember);
         loop {
             // If the write's fate is unknown, or the caller goes away, no work has started.
             let unstarted = Guard::new(self.raw(), run.if_still_ours(Action::Remove).into());
-            let first = self.write(run.start()).await?.applied;
+            let when = age().map_or(Condition::Missing, Condition::Unseen);
+            let attempt = self.write(run.start().when(when)).await?;
+            let is_first = attempt.applied && !is_too_old();
+            if attempt.applied && !is_first {
+                self.write(run.if_still_ours(Action::Remove)).await?;
+            }
             unstarted.settle();
-            if first {
+            if is_first {
                 return self.run(&run, work).await.map(Outcome::Ran);
             }
-            if let Some(outcome) = self.follow(&run, deadline).await? {
+            if !attempt.effect.existed {
+                return Ok(Outcome::CannotTell);
+            }
+            if let Some(outcome) = self.follow(&run, began + self.patience).await? {
                 return Ok(outcome);
             }
         }
@@ -185,25 +225,25 @@ impl Run {
 
     /// However short `remember` is, the record of a live runner does not expire.
     fn life_while_running(&self) -> Life {
-        exactly(self.remember + SILENCE)
+        Life::exactly(self.remember + SILENCE)
     }
 
     fn start(&self) -> Step {
         let life = self.life_while_running();
         let put = Action::Put { value: self.running.clone(), life, pinned: true };
-        Step::new(self.key.clone(), put).when(Condition::Missing)
+        Step::new(self.key.clone(), put)
     }
 
     fn end(&self, state: State) -> Result<Step, Error> {
         let value = value::pack(&OnceRecord { fingerprint: self.fingerprint.clone(), state })?;
-        Ok(self.if_still_ours(Action::Put { value, life: exactly(self.remember), pinned: true }))
+        Ok(self.if_still_ours(Action::Put {
+            value,
+            life: Life::exactly(self.remember),
+            pinned: true,
+        }))
     }
 
     fn if_still_ours(&self, action: Action) -> Step {
         Step::new(self.key.clone(), action).when(Condition::Equals(self.running.clone()))
     }
-}
-
-fn exactly(ttl: Duration) -> Life {
-    Life { ttl: Limit::After(ttl), idle: Limit::Never }
 }

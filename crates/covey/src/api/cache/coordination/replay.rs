@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use covey_core::{Action, Condition, Error, Life, Limit, Step};
+use covey_core::{Action, Condition, Error, Life, Step};
 
 use crate::api::cache::handle::Cache;
 use crate::codec::key::AsKey;
@@ -50,7 +50,7 @@ impl<K> Cache<K, ()> {
             return Ok(Claim::CannotTell);
         }
         let too_old_from = clock::now() + (remember - age);
-        let life = Life { ttl: Limit::After(remember), idle: Limit::Never };
+        let life = Life::exactly(remember);
         let put = Action::Put { value: AsValue::<()>::encode(&())?, life, pinned: true };
         let attempt = self.write(Step::new(key, put).when(Condition::Unseen(age))).await?;
         // Past this, an earlier claim may have expired while this one was on its way.

@@ -123,7 +123,7 @@ impl Transaction {
         value: &(impl AsValue<V> + ?Sized),
     ) -> Result<(), Error> {
         let put = Action::put(value.encode()?, cache.life);
-        self.write(Step { stateful: true, ..Step::new(self.identity(cache, key)?, put) })
+        self.write(Step { stateful: true, ..cache.step(self.identity(cache, key)?, put) })
     }
 
     /// Removes an entry, if there is one.

@@ -1,0 +1,175 @@
+//! A rate limit that holds across the cluster.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use covey_core::{Action, Error, Step};
+
+use super::cache::{Cache, CacheBuilder};
+use super::raw::Raw;
+use crate::process::clock;
+use crate::process::reminders::Reminders;
+
+/// The longest that a limit's burst may take to come back.
+const MAX_BACKLOG: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+
+/// How many calls are allowed in a period, and how many of them at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rate {
+    count: u32,
+    period: Duration,
+    burst: u32,
+}
+
+impl Rate {
+    /// `count` calls in each `period`. All of them may come at once, unless [`burst`](Self::burst)
+    /// says otherwise.
+    pub const fn new(count: u32, period: Duration) -> Self {
+        Self { count, period, burst: count }
+    }
+
+    /// `count` calls a second.
+    pub const fn per_second(count: u32) -> Self {
+        Self::new(count, Duration::from_secs(1))
+    }
+
+    /// `count` calls a minute.
+    pub const fn per_minute(count: u32) -> Self {
+        Self::new(count, Duration::from_secs(60))
+    }
+
+    /// `count` calls an hour.
+    pub const fn per_hour(count: u32) -> Self {
+        Self::new(count, Duration::from_secs(3600))
+    }
+
+    /// Lets this many calls come at once, from a caller that has been quiet.
+    #[must_use]
+    pub const fn burst(self, burst: u32) -> Self {
+        Self { burst, ..self }
+    }
+
+    /// The calls in each period.
+    pub const fn count(self) -> u32 {
+        self.count
+    }
+
+    /// The period.
+    pub const fn period(self) -> Duration {
+        self.period
+    }
+
+    /// Its burst: the most calls at once.
+    pub const fn capacity(self) -> u32 {
+        self.burst
+    }
+
+    /// The time that one call uses up. It is rounded up, so the rate is never exceeded.
+    fn interval(self) -> Option<Duration> {
+        let nanos = (self.count > 0).then(|| self.period.as_nanos().div_ceil(self.count.into()))?;
+        let interval = Duration::from_nanos(nanos.try_into().ok()?);
+        (Duration::from_nanos(1)..=MAX_BACKLOG)
+            .contains(&interval.saturating_mul(self.burst))
+            .then_some(interval)
+    }
+}
+
+/// The answer of a [`Limiter`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use = "a call that is not allowed must be refused"]
+pub struct Verdict {
+    /// Whether the call may go on. One that may not has used nothing up.
+    pub allowed: bool,
+    /// How many more calls of cost 1 would be allowed now.
+    pub remaining: u32,
+    /// How long until the same call would be allowed, or zero if it was.
+    pub retry_after: Duration,
+    /// How long until the whole burst is there again.
+    pub reset_after: Duration,
+}
+
+/// Limits the calls for each key to one [`Rate`], over all nodes and clients together. Each check is one
+/// round trip to the key's owner. Clones are cheap.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), covey::Error> {
+/// # let cluster = covey::testing::Cluster::start(1).await; let node = cluster.node(0);
+/// let calls = node.limiter("calls", covey::Rate::per_minute(100).burst(2)).await?;
+/// assert!(calls.check("client-7").await?.allowed);
+/// assert!(!calls.check_cost("client-7", 2).await?.allowed);
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Limiter {
+    cache: Cache<String, ()>,
+    rate: Rate,
+    interval: Duration,
+    /// For keys that were refused: a time before which their backlogs do not end.
+    refusals: Arc<Reminders>,
+}
+
+impl Limiter {
+    pub(super) async fn open(raw: &Raw, name: &str, rate: Rate) -> Result<Self, Error> {
+        let interval = rate.interval().ok_or_else(|| {
+            let rule = "a count, a period and a burst above zero, and a burst that is back within a century";
+            Error::Config(format!("the rate of limiter {name:?} must have {rule}"))
+        })?;
+        let cache = CacheBuilder::new(raw.clone(), name).open().await?;
+        Ok(Self { cache, rate, interval, refusals: Arc::default() })
+    }
+
+    /// Its rate.
+    pub fn rate(&self) -> Rate {
+        self.rate
+    }
+
+    /// Counts one call for `key`, if its rate allows that.
+    pub async fn check(&self, key: &str) -> Result<Verdict, Error> {
+        self.check_cost(key, 1).await
+    }
+
+    /// Like [`check`](Self::check), for a call that counts as `cost` calls. That may be the burst at most.
+    pub async fn check_cost(&self, key: &str, cost: u32) -> Result<Verdict, Error> {
+        let burst = self.rate.burst;
+        if cost > burst {
+            let why =
+                format!("a cost of {cost} is never allowed by a limiter whose burst is {burst}");
+            return Err(Error::Invalid(why));
+        }
+        let (key, sent) = (self.cache.identity(key)?, clock::now());
+        let (cost, capacity) = (self.interval * cost, self.interval * burst);
+        let verdict = |allowed, backlog: Duration| Verdict {
+            allowed,
+            remaining: (capacity.saturating_sub(backlog).as_nanos() / self.interval.as_nanos())
+                as u32,
+            retry_after: if allowed {
+                Duration::ZERO
+            } else {
+                (backlog + cost).saturating_sub(capacity)
+            },
+            reset_after: backlog,
+        };
+        // Only time shortens a backlog, so a flood needs no traffic.
+        let known = self.refusals.get(&key).map(|end| end - sent);
+        if let Some(backlog) = known.filter(|&backlog| backlog + cost > capacity) {
+            return Ok(verdict(false, backlog));
+        }
+        let attempt =
+            self.cache.write(Step::new(key.clone(), Action::Throttle { cost, capacity })).await?;
+        let backlog = Duration::from_nanos(attempt.effect.number.max(0) as u64);
+        if !attempt.applied {
+            self.refusals.set(&key, sent + backlog);
+        }
+        Ok(verdict(attempt.applied, backlog))
+    }
+}
+
+impl fmt::Debug for Limiter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Limiter")
+            .field("name", &self.cache.name())
+            .field("rate", &self.rate)
+            .finish()
+    }
+}
