@@ -179,17 +179,20 @@ impl<C: Caller> Transaction<C> {
         let Some((Grant { decider, .. }, _)) = self.grant.filter(|_| round.is_sound()) else {
             return self.conclude(round);
         };
-        let own = round.take(decider.partition);
+        let mut own = round.take(decider.partition);
         let mut others = self.held.clone();
         others.extend(round.partitions());
         let participants = Vec::from_iter(others.into_iter().filter(|&it| it != decider.partition));
         let parts = participants.iter().map(|&partition| round.take(partition)).collect();
         self.exchange(&mut round, parts, Then::Prepare(decider)).await;
         if round.is_sound() {
+            // The commit has a deadline of its own.
+            let began = self.caller.now();
+            own.steps.iter_mut().for_each(|step| step.action.allow_for(began - self.began));
             let op = self.part(own.partition, own.steps, Then::Commit { participants, reply });
             // † From here on, only the decider knows whether the intents may be dropped.
             let held = mem::take(&mut self.held);
-            let call = NewCall { op, began: self.caller.now(), room: round.room_left() };
+            let call = NewCall { op, began, room: round.room_left() };
             let result = self.caller.start(call).await;
             if result == Err(Error::OutcomeUnknown) {
                 return result;

@@ -192,6 +192,21 @@ impl Action {
         )
     }
 
+    /// Keeps a [`Limit::Due`] at its time, for a call whose deadline has been put off.
+    pub(crate) fn allow_for(&mut self, delay: Duration) {
+        let (Self::Put { life, .. }
+        | Self::Incr { life, .. }
+        | Self::SetLife(life)
+        | Self::Edit { life, .. }
+        | Self::Move { life, .. }) = self
+        else {
+            return;
+        };
+        if let Limit::Due { left, .. } = &mut life.ttl {
+            *left = left.saturating_add(delay.as_millis().try_into().unwrap_or(u32::MAX));
+        }
+    }
+
     /// Stores a plain value that may be evicted.
     pub fn put(value: Bytes, life: Life) -> Self {
         Self::Put { value, life, pinned: false }
