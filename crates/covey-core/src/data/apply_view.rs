@@ -37,6 +37,8 @@ impl<W: Waiter> DataPlane<W> {
         }
         if old.is_some_and(|old| may_hide_events(&old, &view)) {
             common.shared.subscribers.skip(false);
+            // † Tracked keys go with an owner, which may be dropped before its near lease lapses.
+            self.set_hears_all(false);
         }
         let holds_any = view.placements.iter().any(|placement| placement.involves(me));
         let safe_share = if holds_any { view.safe_share(me) } else { 1.0 };

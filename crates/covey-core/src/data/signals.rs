@@ -101,7 +101,13 @@ impl<W: Waiter> DataPlane<W> {
             });
             unheard == Some(0) && now < lease
         };
-        if trackers.hears_all.swap(hears_all, Relaxed) != hears_all {
+        self.set_hears_all(hears_all);
+    }
+
+    /// Tells the host if that is a change.
+    pub(super) fn set_hears_all(&self, hears_all: bool) {
+        let shared = self.shared();
+        if shared.trackers.hears_all.swap(hears_all, Relaxed) != hears_all {
             shared.notices.signal(Signal::Lapse);
         }
     }
