@@ -7,9 +7,14 @@ use covey_sim::{Plan, World, ms};
 
 /// Runs `story` on a settled world for each of a few seeds, and checks the promises after it.
 pub(crate) fn tell(plan: Plan, story: impl Fn(&mut World)) {
+    tell_seeded(plan, |world, _| story(world));
+}
+
+/// The same, for a story that leaves things to chance itself.
+pub(crate) fn tell_seeded(plan: Plan, story: impl Fn(&mut World, u64)) {
     for seed in 0..8 {
         let mut world = World::settled(Plan { seed, ..plan.clone() });
-        story(&mut world);
+        story(&mut world, seed);
         world.finish();
     }
 }

@@ -9,6 +9,7 @@ use covey_core::{
 use covey_sim::{DiskPlan, Plan, World, ms};
 
 use crate::cast::*;
+use crate::collections::Writers;
 
 const MEMORY: u64 = 64 << 10;
 const DISK: DiskPlan = DiskPlan { limit: 1 << 20, delay: ms(2), losses: 0 };
@@ -209,6 +210,20 @@ fn a_lone_node_starts_again_with_its_disk_caches_whole_and_declared() {
             matches!(hash.found.unwrap().content, Content::Collection(it) if it.elements.values().eq(["value"]))
         );
         assert_eq!((kept(world, 1), world.read(1, "small:a")), (KEYS, None));
+    });
+}
+
+#[test]
+fn a_lone_node_starts_again_with_collections_of_every_kind() {
+    let roomy = Plan { memory: 64 << 20, ..plan(1, DiskPlan { limit: 64 << 20, ..DISK }) };
+    tell_seeded(roomy, |world, seed| {
+        let mut writers = Writers::fill(world, 1, "big", seed);
+        for _ in 0..3 {
+            stop(world, 0);
+            start(world, 0);
+            writers.compare(world);
+            writers.write_during(world, |world| world.run(ms(500)));
+        }
     });
 }
 

@@ -1,6 +1,7 @@
 //! The protocol's tests: stories with a known end, runs made up from seeds, and a model check.
 
 mod cast;
+mod collections;
 mod disk;
 mod events;
 mod eviction;
