@@ -1,6 +1,6 @@
 //! What locks and intents mean for lifetimes, eviction, memory and the disk.
 
-use covey_core::{CacheSettings, Declaration, Life, Op, Query, WhenFull};
+use covey_core::{CacheSettings, Declaration, Life, WhenFull};
 use covey_sim::DiskPlan;
 
 use super::*;
@@ -57,26 +57,6 @@ fn a_key_that_is_always_locked_still_expires() {
             assert!(holders.into_iter().all(|holder| world.is_done(&holder) && world.join(holder)));
         });
     }
-}
-
-#[test]
-fn a_lifetime_does_not_drift_under_transactions_across_partitions() {
-    tell_of_two(|world, a, b| {
-        [a, b]
-            .into_iter()
-            .for_each(|key| world.write(CLIENT, put_living(key, "0", Life::ttl(ms(60_000)))));
-        let began = world.now();
-        for _ in 0..200 {
-            let both = world.batch(CLIENT, [incr(a), incr(b)]);
-            values(world.join(both));
-        }
-        for key in [a, b] {
-            let head = world.call(CLIENT, Op::Inspect { key: key.into(), query: Query::Head });
-            let Ok(Reply::Entry(lookup)) = head else { panic!("{head:?}") };
-            let lifetime = lookup.found.unwrap().ttl.unwrap() + (world.now() - began);
-            assert!(lifetime.abs_diff(ms(60_000)) < ms(30), "{lifetime:?}");
-        }
-    });
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod commit;
 mod intents;
 mod jobs;
 mod keeping;
+mod lifetimes;
 mod locks;
 mod snapshots;
 mod turns;
@@ -17,7 +18,7 @@ use crate::cast::*;
 const CLIENT: usize = 3;
 
 type Txn = Transaction<SimCaller>;
-type Outcome = Result<Reply, Error>;
+pub(crate) type Outcome = Result<Reply, Error>;
 
 /// A key of the cache `a` with this owner and this backup.
 fn key_at(world: &World, owner: usize, backup: usize) -> &'static str {
@@ -47,7 +48,7 @@ fn values(outcome: Outcome) -> Vec<String> {
     effects.into_iter().map(|effect| text(effect.previous)).collect()
 }
 
-trait Transact {
+pub(crate) trait Transact {
     /// Begins a transaction that holds `key`, whose partition is thus its decider.
     fn lock(&mut self, host: usize, key: &str) -> Txn;
     fn commit<const N: usize>(&mut self, host: usize, txn: Txn, steps: [Step; N]) -> Task<Outcome>;
