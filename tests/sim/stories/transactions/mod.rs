@@ -1,6 +1,7 @@
 //! Transactions, and the words that their stories share.
 
 mod commit;
+mod crowds;
 mod intents;
 mod jobs;
 mod keeping;
