@@ -17,5 +17,6 @@ mod placement;
 mod restarts;
 mod seeds;
 mod settings;
+mod tracking;
 mod transactions;
 mod writes;

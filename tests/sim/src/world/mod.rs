@@ -5,6 +5,7 @@ pub(crate) mod faults;
 pub(crate) mod network;
 pub(crate) mod plan;
 pub(crate) mod process;
+mod tracking;
 pub(crate) mod workload;
 
 use std::cell::Cell;
@@ -201,6 +202,7 @@ impl World {
             leaving: false,
             clusters: BTreeSet::new(),
             events: Vec::new(),
+            signals: Default::default(),
             runtime: Default::default(),
             jobs: Default::default(),
         };

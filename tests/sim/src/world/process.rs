@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use covey_core::{
-    ClusterId, Engine, Error, Event, Instant, Job, NearCopy, NearTable, NodeId, Reply, Waiter,
+    ClusterId, Engine, Error, Event, Instant, Job, NearCopy, NearTable, NodeId, Reply, Signal,
+    Waiter,
 };
 use parking_lot::Mutex;
 
@@ -64,6 +65,7 @@ pub(crate) struct Process {
     /// The clusters that it has been a member of.
     pub(crate) clusters: BTreeSet<ClusterId>,
     pub(crate) events: Vec<Event>,
+    pub(crate) signals: Arc<Mutex<Vec<Signal>>>,
     pub(crate) runtime: Rc<Runtime>,
     /// The jobs that it has been given since the world last looked.
     pub(crate) jobs: Arc<Mutex<Vec<Job>>>,
