@@ -218,8 +218,12 @@ fn a_snapshot_sends_large_collections_in_small_parts_while_they_change_and_move(
             let edits =
                 (0..50).map(|nth| (nth * 200 + rng.usize(..200), rng.bool().then_some(steps)));
             let mut write = vec![edit(to, kind, edits)];
-            if steps < 10 && from != to && owner.get(from.as_bytes()).is_some() {
-                write.insert(0, Change::Move(vec![(from.into(), to.into())]));
+            assert!(steps < 100, "seed {seed}: the moves keep it from ending");
+            if from != to && owner.get(from.as_bytes()).is_some() {
+                let back = owner.get(to.as_bytes()).map(|_| (to.into(), from.into()));
+                let back = back.filter(|_| steps > 3 || rng.bool());
+                let pairs = [(from.into(), to.into())].into_iter().chain(back);
+                write.insert(0, Change::Move(pairs.collect()));
             }
             assert!(snapshot.keep_up(&write));
             write

@@ -1,6 +1,6 @@
 //! Going through a store a piece at a time, while it changes.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use bytes::Bytes;
 
@@ -99,13 +99,13 @@ impl Store {
     pub(crate) fn snapshot(&self, now: Instant, progress: &mut Snapshot) -> Vec<Change> {
         let (mut changes, mut bytes) = (Vec::new(), 0);
         while bytes < CHUNK
-            && let Some((key, from)) = progress.collections.pop_front()
+            && let Some((key, from)) = progress.next_collection()
         {
             let entry = self.get(&key).filter(|entry| entry.kind().is_some());
             let next = entry.map_or(0, |entry| self.rebuild(now, entry, from, &mut changes));
             bytes = changes.iter().map(Change::size).sum();
             if next != 0 {
-                progress.collections.push_front((key, next));
+                progress.begun.push_front((key, next));
             }
         }
         let Some(cursor) = progress.cursor.filter(|_| bytes < CHUNK) else { return changes };
@@ -115,7 +115,7 @@ impl Store {
                 bytes += entry.weight() as usize + size_of_tags(self.tags_of(entry.key()));
                 let next = self.rebuild(now, entry, 0, &mut changes);
                 let rest = (next != 0).then(|| (Bytes::copy_from_slice(entry.key()), next));
-                progress.collections.extend(rest);
+                progress.begun.extend(rest);
             }
             room
         });
@@ -162,26 +162,42 @@ pub(crate) struct Snapshot {
     /// `None` once the walk has ended.
     pub(crate) cursor: Option<u64>,
     /// The collections that go in parts, each with the cursor of its next part.
-    collections: VecDeque<(Bytes, u64)>,
+    begun: VecDeque<(Bytes, u64)>,
+    /// The collections that the walk may miss, since they have moved.
+    moved: BTreeSet<Bytes>,
 }
 
 impl Default for Snapshot {
     fn default() -> Self {
-        Self { cursor: Some(0), collections: VecDeque::new() }
+        Self { cursor: Some(0), begun: VecDeque::new(), moved: BTreeSet::new() }
     }
 }
 
 impl Snapshot {
     pub(crate) fn is_done(&self) -> bool {
-        self.cursor.is_none() && self.collections.is_empty()
+        self.cursor.is_none() && self.begun.is_empty() && self.moved.is_empty()
     }
 
-    /// † Notes a live write. The replica may lack a collection that moves, so that is sent from its start.
+    /// Those that have moved wait for the walk's end if they can. From then on, no move adds to the work.
+    fn next_collection(&mut self) -> Option<(Bytes, u64)> {
+        let moved_are_due = self.cursor.is_none() || self.moved.len() > MAX_MOVED / 2;
+        let moved = || moved_are_due.then(|| Some((self.moved.pop_first()?, 0)))?;
+        self.begun.pop_front().or_else(moved)
+    }
+
+    /// † Notes a live write: what the replica may lack of a collection follows it to its new key.
     /// Tells whether the snapshot can keep up.
     pub(crate) fn keep_up(&mut self, changes: &[Change]) -> bool {
         if let Some(Change::Move(pairs)) = changes.first() {
-            self.collections.extend(pairs.iter().map(|(_, to)| (to.clone(), 0)));
+            for (key, _) in &mut self.begun {
+                *key =
+                    pairs.iter().find(|(from, _)| from == key).map_or(&*key, |(_, to)| to).clone();
+            }
+            let is_unsent = |from| self.moved.remove(from) || self.cursor.is_some();
+            let unsent = pairs.iter().map(|(from, _)| from).map(is_unsent).zip(pairs);
+            let unsent = Vec::from_iter(unsent.filter(|it| it.0).map(|(_, (_, to))| to.clone()));
+            self.moved.extend(unsent);
         }
-        self.collections.len() <= MAX_MOVED
+        self.moved.len() <= MAX_MOVED
     }
 }

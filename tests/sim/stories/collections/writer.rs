@@ -60,16 +60,15 @@ impl Writer {
         rng.shuffle(&mut keys);
         let [key, other, ..] = &keys;
         let free = keys[2..].iter().find(|key| self.model.get(key).is_none());
-        // A snapshot sends a moved collection again, so it ends only if moves are rare enough.
         let action = match (self.model.get(key), free, rng.u16(..400)) {
-            (Some(_), Some(free), 0..3) => {
+            (Some(_), Some(free), 0..15) => {
                 let swap = [(key, free), (other, key), (free, other)];
                 return swap.into_iter().for_each(|(from, to)| self.plan_move(from, to));
             }
-            (Some(_), Some(free), 3..7) => return self.plan_move(key, free),
-            (Some(_), _, 7..9) => return self.plan_move(key, other),
-            (Some(it), _, 9..17) => actions::cut(rng, it),
-            (Some(it), _, 17..29) if it.elements.len() < LARGE / 2 => {
+            (Some(_), Some(free), 15..35) => return self.plan_move(key, free),
+            (Some(_), _, 35..45) => return self.plan_move(key, other),
+            (Some(it), _, 45..53) => actions::cut(rng, it),
+            (Some(it), _, 53..65) if it.elements.len() < LARGE / 2 => {
                 actions::add(rng, it.kind, LARGE)
             }
             (Some(it), ..) => actions::change(rng, it),
