@@ -107,3 +107,15 @@ async fn a_counter_refuses_to_overflow_or_to_add_to_text() {
     assert_eq!(counters.incr("n", i64::MAX).await, Ok(i64::MAX));
     assert_eq!(counters.incr("n", 1).await, Err(Error::Overflow));
 }
+
+#[tokio::test]
+async fn remove_if_removes_only_the_value_that_it_expects() -> Result<(), Error> {
+    let cluster = Cluster::start(1).await;
+    let cache: Cache<u32, String> = cluster.node(0).cache("c").open().await?;
+    cache.put(&1, "mine").await?;
+    for (expected, removes) in [("theirs", false), ("mine", true), ("mine", false)] {
+        assert_eq!(cache.remove_if(&1, expected).await?, removes);
+    }
+    assert_eq!(cache.get(&1).await?, None);
+    Ok(())
+}

@@ -5,11 +5,14 @@ mod clients;
 mod entries;
 mod events;
 mod expiry;
+mod limiter;
 mod limits;
 mod loading;
+mod locks;
 mod model;
 mod once;
 mod replay;
+mod tags;
 mod transactions;
 
 use std::time::Duration;

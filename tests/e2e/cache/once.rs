@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
-use super::{HOUR, SECOND, on_each_node, owner_of};
+use super::{HOUR, SECOND, on_each_node, owner_of, until_claims_can_tell};
 
 type Payments = Cache<String, Once<u32>>;
 type Answer = Result<Outcome<u32>, Error>;
@@ -116,4 +116,21 @@ async fn a_runner_whose_key_was_removed_does_not_overwrite_the_next_run() {
     assert_eq!(first.await.unwrap(), Ok(Outcome::Ran(1)));
     end_second.send(2).unwrap();
     assert_eq!(duplicate(&payments).await, Ok(Outcome::Shared(2)));
+}
+
+#[tokio::test]
+async fn a_request_that_is_older_than_the_cluster_s_memory_does_not_run() -> Result<(), Error> {
+    let cluster = Cluster::start(1).await;
+    let payments: Payments = cluster.node(0).cache("payments").open().await?;
+    let pay = |key, age, remember| payments.once_within(key, "body", age, remember, async || 7);
+    until_claims_can_tell(&cluster).await;
+
+    assert_eq!(pay("before the founding", HOUR, 2 * HOUR).await?, Outcome::CannotTell);
+    assert_eq!(pay("expired", SECOND / 2, SECOND / 4).await?, Outcome::CannotTell);
+    assert_eq!(pay("k", SECOND / 2, HOUR).await?, Outcome::Ran(7));
+    assert_eq!(pay("k", HOUR, 2 * HOUR).await?, Outcome::Shared(7));
+    payments.clear().await?;
+    assert_eq!(pay("k", HOUR / 60, HOUR).await?, Outcome::CannotTell);
+    assert_eq!(payments.len().await?, 0);
+    Ok(())
 }

@@ -81,7 +81,7 @@ async fn writes_are_invisible_until_the_commit_and_are_dropped_by_an_error_or_a_
 }
 
 #[tokio::test]
-async fn a_transaction_that_is_late_too_large_or_on_a_foreign_cache_changes_nothing() {
+async fn a_transaction_that_is_late_changes_nothing() {
     let cluster = Cluster::start_with(2, |_, config| config.cluster.timeout = 2 * SECOND).await;
     let (node, caches) = (cluster.node(0), on_each_node::<u32, Vec<u8>>(&cluster, "c").await);
     let late = node.transaction(async |tx| {
@@ -95,11 +95,17 @@ async fn a_transaction_that_is_late_too_large_or_on_a_foreign_cache_changes_noth
         Ok(())
     });
     assert_eq!(late.await, Err(Error::Timeout));
+    assert_eq!(caches[0].len().await, Ok(0));
+}
 
-    let value = vec![0; 10 << 20];
+#[tokio::test]
+async fn a_transaction_that_is_too_large_or_on_a_foreign_cache_changes_nothing() {
+    let cluster = Cluster::start_with(2, |_, config| config.cluster.timeout = 60 * SECOND).await;
+    let (node, caches) = (cluster.node(0), on_each_node::<u32, String>(&cluster, "c").await);
+    let value = "x".repeat(10 << 20);
     let large =
         node.transaction(async |tx| (0..13).try_for_each(|key| tx.put(&caches[0], &key, &value)));
-    assert!(matches!(large.await, Err(Error::ValueTooLarge { .. })));
+    assert_eq!(large.await, Err(Error::Invalid("a transaction may write at most 128 MiB".into())));
     let foreign = node.transaction(async |tx| tx.put(&caches[1], &0, &value));
     assert!(matches!(foreign.await, Err(Error::Invalid(_))));
     assert_eq!(caches[0].len().await, Ok(0));

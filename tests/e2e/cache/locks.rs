@@ -1,0 +1,79 @@
+//! `Lock`.
+
+use std::sync::Mutex;
+
+use covey::Error;
+use covey::testing::Cluster;
+use covey_core::LOCK_LEASE;
+use futures_util::future::try_join_all;
+use tokio::time::timeout;
+
+use super::SECOND;
+
+#[tokio::test]
+async fn holders_take_turns_and_their_tokens_rise() -> Result<(), Error> {
+    let (cluster, tokens) = (Cluster::start(3).await, Mutex::new(Vec::new()));
+    let hold = async |nth: usize| {
+        let lock = cluster.node(nth % 3).lock("l").await?;
+        tokens.lock().unwrap().push(lock.token());
+        assert!(cluster.node((nth + 1) % 3).try_lock("l").await?.is_none());
+        assert_eq!(tokens.lock().unwrap().last(), Some(&lock.token()));
+        // The others are released by being dropped.
+        if nth % 2 == 0 { lock.release().await } else { Ok(()) }
+    };
+    try_join_all((0..30).map(hold)).await?;
+
+    let tokens = tokens.into_inner().unwrap();
+    assert!(tokens.len() == 30 && tokens.is_sorted_by(|a, b| a < b), "{tokens:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_lock_renews_itself_through_restarts_and_a_waiter_that_gives_up_leaves()
+-> Result<(), Error> {
+    let mut cluster = Cluster::start(3).await;
+    let (holder, other) = (cluster.client().await, cluster.client().await);
+    let lock = holder.lock("l").await?;
+    for node in 0..3 {
+        cluster.stop(node).await;
+        cluster.restart(node).await;
+        cluster.settled().await;
+    }
+    assert!(timeout(LOCK_LEASE + SECOND, other.lock("l")).await.is_err());
+    assert!(lock.is_held());
+
+    lock.release().await?;
+    assert!(other.try_lock("l").await?.is_some());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_paused_holder_has_lost_its_lock_before_the_next_has_it() -> Result<(), Error> {
+    let cluster = Cluster::start(1).await;
+    let client = cluster.client().await;
+    let first = client.lock("l").await?;
+    let (resume, paused) = std::sync::mpsc::channel::<()>();
+    client.raw().runtime().spawn(async move { paused.recv() });
+
+    let second = cluster.node(0).lock("l").await?;
+    assert!(!first.is_held() && second.token() > first.token());
+    drop(resume);
+    first.lost().await;
+    first.release().await?;
+    assert!(client.try_lock("l").await?.is_none(), "it released the next one's lock");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_cluster_that_starts_over_waits_for_the_old_holder_and_gives_a_higher_token()
+-> Result<(), Error> {
+    let mut cluster = Cluster::start(1).await;
+    let client = cluster.client().await;
+    let first = client.lock("l").await?;
+    cluster.kill(0).await;
+    cluster.restart(0).await;
+
+    let second = cluster.node(0).lock("l").await?;
+    assert!(!first.is_held() && second.token() > first.token());
+    Ok(())
+}

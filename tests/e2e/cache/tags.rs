@@ -1,0 +1,76 @@
+//! Tags.
+
+use covey::testing::{Cluster, eventually};
+use covey::{Cache, Error, Loaded};
+
+use super::{keep_near, on_each_node};
+
+#[tokio::test]
+async fn a_tag_removes_its_entries_everywhere_and_no_others() -> Result<(), Error> {
+    let cluster = Cluster::start(3).await;
+    let caches: Vec<Cache<u32, u32>> = on_each_node(&cluster, "c").await;
+    let other: Cache<u32, u32> = cluster.node(0).cache("other").open().await?;
+    let client = cluster.client().await;
+    let remote: Cache<u32, u32> = client.cache("c").open().await?;
+    for key in 0..100 {
+        caches[0].with_tags(["all", ["even", "odd"][key as usize % 2]]).put(&key, &key).await?;
+    }
+    other.with_tags(["even"]).put(&0, &0).await?;
+    caches[1].put(&2, &0).await?;
+    caches[1].with_tags(["all"]).put(&4, &0).await?;
+    caches[1].remove(&6).await?;
+    caches[1].put(&6, &0).await?;
+    keep_near(&remote, &0).await;
+
+    assert_eq!(caches[2].invalidate_tag("even").await?, 48);
+    assert_eq!((remote.get(&0).await?, remote.get(&2).await?), (None, None));
+    assert_eq!(remote.invalidate_tag("all").await?, 51);
+    assert_eq!((remote.len().await?, remote.get(&6).await?), (1, Some(0)));
+    assert_eq!(other.get(&0).await?, Some(0));
+    Ok(())
+}
+
+#[tokio::test]
+async fn tags_move_with_their_entries() -> Result<(), Error> {
+    let mut cluster = Cluster::start(3).await;
+    let client = cluster.client().await;
+    let cache: Cache<u32, u32> = client.cache("c").open().await?;
+    let entries = Vec::from_iter((0..5_000).map(|key| (key, key)));
+    cache.with_tags(["t"]).put_many(entries.iter().map(|(key, value)| (key, value))).await?;
+    for node in 0..3 {
+        cluster.kill(node).await;
+        cluster.restart(node).await;
+        cluster.settled().await;
+    }
+    eventually("the client is back", async || cache.len().await == Ok(5_000)).await;
+    assert_eq!((cache.invalidate_tag("t").await?, cache.len().await?), (5_000, 0));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_load_that_began_before_its_tag_was_invalidated_is_not_stored() -> Result<(), Error> {
+    let cluster = Cluster::start(2).await;
+    let caches: Vec<Cache<u32, u32>> = on_each_node(&cluster, "c").await;
+    for (revoked, stored) in [("user:7", None), ("user:8", Some(1))] {
+        let load = async || {
+            caches[1].invalidate_tag(revoked).await?;
+            Ok::<_, Error>(Loaded::new(1).tags(["user:7"]))
+        };
+        assert_eq!(caches[0].get_or_load_with(&0, load).await?, 1);
+        assert_eq!(caches[0].get(&0).await?, stored);
+    }
+    assert_eq!(caches[1].invalidate_tag("user:7").await?, 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn too_many_tags_or_one_that_is_too_long_store_nothing() -> Result<(), Error> {
+    let cluster = Cluster::start(1).await;
+    let cache: Cache<u32, u32> = cluster.node(0).cache("c").open().await?;
+    let numbers = |count: u32| (0..count).map(|tag| tag.to_string());
+    for handle in [cache.with_tags(numbers(65)), cache.with_tags(["t".repeat(2_000)])] {
+        assert!(handle.put(&1, &1).await.unwrap_err().to_string().contains("tag"));
+    }
+    assert_eq!(cache.len().await?, 0);
+    cache.with_tags(numbers(64)).put(&1, &1).await
+}
