@@ -10,11 +10,12 @@ base=${CLUSTER_PORT:-7700}
 
 usage() {
   cat >&2 <<END
-Usage: $0 start [N] | status | kill I | restart I | stop
+Usage: $0 start [N] | status | kill I | leave I | restart I | stop
 
   start [N]   build, run N nodes (1 to 20, default 3), and wait until they are settled
   status      show the members, partitions and caches
   kill I      end node I with SIGKILL, as a crash would
+  leave I     end node I with SIGTERM, so that it hands its partitions on
   restart I   stop node I if it runs, start it again, and wait until the cluster is settled
   stop        stop every node
 
@@ -150,6 +151,11 @@ case "${1:-} $#" in
     pid_of "$2" >/dev/null || fail "node '$2' is not running"
     end KILL "$2"
     echo "Killed node $2."
+    ;;
+  "leave 2")
+    pid_of "$2" >/dev/null || fail "node '$2' is not running"
+    end TERM "$2"
+    echo "Node $2 has left."
     ;;
   "restart 2")
     [[ -f $dir/$2.toml ]] || fail "the cluster has no node '$2'"
