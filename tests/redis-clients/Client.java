@@ -1,3 +1,6 @@
+import static java.util.concurrent.TimeUnit.MILLISECONDS;
+import static java.util.concurrent.TimeUnit.SECONDS;
+
 import io.lettuce.core.SetArgs;
 import io.lettuce.core.cluster.api.sync.RedisClusterCommands;
 import java.io.BufferedReader;
@@ -7,17 +10,35 @@ import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.locks.LockSupport;
+import java.util.function.BooleanSupplier;
 import java.util.function.Consumer;
+import javax.cache.Cache;
+import javax.cache.configuration.MutableCacheEntryListenerConfiguration;
+import javax.cache.configuration.MutableConfiguration;
+import javax.cache.event.CacheEntryCreatedListener;
 import org.redisson.Redisson;
+import org.redisson.api.RateType;
+import org.redisson.api.RedissonClient;
+import org.redisson.api.options.LocalCachedMapOptions;
 import org.redisson.config.Config;
+import org.redisson.jcache.JCachingProvider;
+import org.redisson.jcache.configuration.RedissonConfiguration;
 import org.springframework.data.redis.cache.RedisCacheManager;
 import org.springframework.data.redis.connection.RedisClusterConfiguration;
 import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
 import org.springframework.data.redis.core.RedisTemplate;
+import org.springframework.data.redis.listener.ChannelTopic;
+import org.springframework.data.redis.listener.RedisMessageListenerContainer;
 import org.springframework.data.redis.serializer.RedisSerializer;
 import org.springframework.session.Session;
 import org.springframework.session.SessionRepository;
+import org.springframework.session.data.redis.RedisIndexedSessionRepository;
 import org.springframework.session.data.redis.RedisSessionRepository;
+import org.springframework.session.data.redis.config.ConfigureNotifyKeyspaceEventsAction;
+import org.springframework.session.events.AbstractSessionEvent;
 import redis.clients.jedis.HostAndPort;
 import redis.clients.jedis.RedisClient;
 import redis.clients.jedis.RedisClusterClient;
@@ -28,6 +49,14 @@ import redis.clients.jedis.params.SetParams;
 public final class Client {
   private static final String HOST = "127.0.0.1";
 
+  private static final class Missed extends RuntimeException {
+    private static final long serialVersionUID = 1;
+
+    Missed(String what) {
+      super(what);
+    }
+  }
+
   private Client() {}
 
   public static void main(String[] args) throws IOException {
@@ -36,8 +65,14 @@ public final class Client {
     Consumer<String> use =
         switch (args[0]) {
           case "jedis" -> jedis(cluster, port);
-          case "lettuce" -> lettuce(cluster, port);
-          case "redisson" -> redisson(cluster, port);
+          case "lettuce" -> lettuce(args[1], port);
+          case "redisson" -> bucketAndMap(redisson(cluster, port));
+          case "redisson-lock" -> lock(redisson(cluster, port), redisson(cluster, port + 1));
+          case "redisson-map-cache" -> mapCache(redisson(cluster, port), redisson(cluster, port + 1));
+          case "redisson-rate-limiter" -> limiter(redisson(cluster, port), redisson(cluster, port + 1));
+          case "redisson-local-map" -> localMap(redisson(cluster, port), redisson(cluster, port + 1));
+          case "redisson-jcache" -> jcache(redisson(cluster, port), redisson(cluster, port + 1));
+          case "spring-session-indexed" -> indexedSessions(port);
           case "spring-session" -> springSession(port);
           default -> spring(cluster, port);
         };
@@ -47,7 +82,8 @@ public final class Client {
         use.accept(key);
         System.out.println("ok");
       } catch (RuntimeException | AssertionError error) {
-        String verdict = error instanceof AssertionError ? "wrong " : "failed ";
+        String verdict =
+            error instanceof AssertionError ? "wrong " : error instanceof Missed ? "missed " : "failed ";
         System.out.println(verdict + error.toString().replace('\n', ' '));
       }
     }
@@ -57,6 +93,15 @@ public final class Client {
   private static void same(Object got, Object expected) {
     if (!Objects.equals(got, expected)) {
       throw new AssertionError(got + " is not " + expected);
+    }
+  }
+
+  private static void await(String what, BooleanSupplier hasCome) {
+    for (long start = System.nanoTime(); !hasCome.getAsBoolean(); ) {
+      if (System.nanoTime() - start > SECONDS.toNanos(10)) {
+        throw new Missed(what);
+      }
+      LockSupport.parkNanos(MILLISECONDS.toNanos(10));
     }
   }
 
@@ -72,12 +117,19 @@ public final class Client {
     };
   }
 
-  private static Consumer<String> lettuce(boolean cluster, int port) {
-    String uri = "redis://" + HOST + ":" + port;
+  private static Consumer<String> lettuce(String mode, int port) {
+    String sentinels = "redis-sentinel://%s:%d,%1$s:%d,%1$s:%d#mymaster";
+    String uri =
+        mode.equals("sentinel")
+            ? sentinels.formatted(HOST, port + 2, port + 1, port)
+            : "redis://" + HOST + ":" + port;
     RedisClusterCommands<String, String> redis =
-        cluster
+        mode.equals("cluster")
             ? io.lettuce.core.cluster.RedisClusterClient.create(uri).connect().sync()
             : io.lettuce.core.RedisClient.create(uri).connect().sync();
+    if (mode.equals("sentinel")) {
+      same(redis.info().contains("tcp_port:" + (port + 2)), true);
+    }
     return key -> {
       redis.set(key, "1", SetArgs.Builder.ex(600));
       same(redis.mget(key, key + "none").get(0).getValue(), "1");
@@ -86,7 +138,7 @@ public final class Client {
     };
   }
 
-  private static Consumer<String> redisson(boolean cluster, int port) {
+  private static RedissonClient redisson(boolean cluster, int port) {
     var config = new Config();
     String uri = "redis://" + HOST + ":" + port;
     if (cluster) {
@@ -94,7 +146,10 @@ public final class Client {
     } else {
       config.useSingleServer().setAddress(uri);
     }
-    var redis = Redisson.create(config);
+    return Redisson.create(config);
+  }
+
+  private static Consumer<String> bucketAndMap(RedissonClient redis) {
     return key -> {
       var bucket = redis.<String>getBucket(key);
       bucket.set("a", Duration.ofMinutes(10));
@@ -108,6 +163,81 @@ public final class Client {
       map.remove("g");
       same(map.readAllMap(), Map.of("f", 3));
       same(List.copyOf(map.keySet()), List.of("f"));
+    };
+  }
+
+  private static Consumer<String> lock(RedissonClient here, RedissonClient there) {
+    return key -> {
+      var held = here.getLock(key);
+      var wanted = there.getLock(key);
+      held.lock();
+      same(wanted.tryLock(), false);
+      var waiter = wanted.lockAsync(1).toCompletableFuture();
+      LockSupport.parkNanos(MILLISECONDS.toNanos(200));
+      same(waiter.isDone() && waiter.join() == null, false);
+      held.unlock();
+      // Without the message it would sleep for the rest of the 30 s lease.
+      await("the unlock", waiter::isDone);
+      waiter.join();
+      same(held.tryLock(), false);
+      wanted.unlockAsync(1).toCompletableFuture().join();
+    };
+  }
+
+  private static Consumer<String> mapCache(RedissonClient here, RedissonClient there) {
+    return key -> {
+      var written = here.<String, String>getMapCache(key);
+      var read = there.<String, String>getMapCache(key);
+      written.put("lasting", "a", 600, SECONDS);
+      written.put("brief", "b", 200, MILLISECONDS);
+      same(read.putIfAbsent("lasting", "c"), "a");
+      await("the expiry", () -> read.get("brief") == null);
+      same(read.readAllMap(), Map.of("lasting", "a"));
+    };
+  }
+
+  private static Consumer<String> limiter(RedissonClient here, RedissonClient there) {
+    return key -> {
+      here.getRateLimiter(key).trySetRate(RateType.OVERALL, 3, Duration.ofMinutes(10));
+      var tries =
+          List.of(here, there, here, there, here, there).stream()
+              .map(redis -> redis.getRateLimiter(key).tryAcquireAsync().toCompletableFuture())
+              .toList();
+      same(tries.stream().filter(one -> one.join()).count(), 3L);
+    };
+  }
+
+  private static Consumer<String> localMap(RedissonClient here, RedissonClient there) {
+    var written = here.getLocalCachedMap(LocalCachedMapOptions.<String, String>name("local"));
+    var read = there.getLocalCachedMap(LocalCachedMapOptions.<String, String>name("local"));
+    return key -> {
+      written.put(key, "old");
+      await("a local copy", () -> "old".equals(read.get(key)) && read.cachedKeySet().contains(key));
+      written.put(key, "new");
+      await("the invalidation", () -> "new".equals(read.get(key)));
+    };
+  }
+
+  private static Cache<String, String> jcache(RedissonClient redis) {
+    var config = RedissonConfiguration.fromInstance(redis, new MutableConfiguration<String, String>());
+    return new JCachingProvider().getCacheManager().createCache("jcache", config);
+  }
+
+  private static Consumer<String> jcache(RedissonClient here, RedissonClient there) {
+    var written = jcache(here);
+    var read = jcache(there);
+    Set<String> created = ConcurrentHashMap.newKeySet();
+    CacheEntryCreatedListener<String, String> listener =
+        events -> events.forEach(event -> created.add(event.getKey()));
+    read.registerCacheEntryListener(
+        new MutableCacheEntryListenerConfiguration<>(() -> listener, null, false, false));
+    return key -> {
+      written.put(key, "a");
+      same(read.putIfAbsent(key, "b"), false);
+      same(read.replace(key, "a", "c"), true);
+      same(written.getAndRemove(key), "c");
+      same(read.get(key), null);
+      await("the creation", () -> created.contains(key));
     };
   }
 
@@ -128,17 +258,55 @@ public final class Client {
     };
   }
 
-  private static Consumer<String> springSession(int port) {
+  /** The template that @EnableRedisHttpSession makes. */
+  private static RedisTemplate<String, Object> sessionTemplate(int port) {
     var factory = new LettuceConnectionFactory(HOST, port);
     factory.start();
-    // The template that @EnableRedisHttpSession makes.
     var template = new RedisTemplate<String, Object>();
     template.setKeySerializer(RedisSerializer.string());
     template.setHashKeySerializer(RedisSerializer.string());
     template.setConnectionFactory(factory);
     template.afterPropertiesSet();
-    var sessions = new RedisSessionRepository(template);
+    return template;
+  }
+
+  private static Consumer<String> springSession(int port) {
+    var sessions = new RedisSessionRepository(sessionTemplate(port));
     return user -> logIn(sessions, user);
+  }
+
+  /** Wired as by @EnableRedisIndexedHttpSession, which would need a servlet container. */
+  private static Consumer<String> indexedSessions(int port) {
+    var here = new RedisIndexedSessionRepository(sessionTemplate(port));
+    var template = sessionTemplate(port + 1);
+    var there = new RedisIndexedSessionRepository(template);
+    Set<String> events = ConcurrentHashMap.newKeySet();
+    there.setApplicationEventPublisher(
+        event ->
+            events.add(event.getClass().getSimpleName() + ((AbstractSessionEvent) event).getSessionId()));
+    var factory = template.getRequiredConnectionFactory();
+    new ConfigureNotifyKeyspaceEventsAction().configure(factory.getConnection());
+    var container = new RedisMessageListenerContainer();
+    container.setConnectionFactory(factory);
+    container.addMessageListener(there, new ChannelTopic(there.getSessionDeletedChannel()));
+    container.addMessageListener(there, new ChannelTopic(there.getSessionExpiredChannel()));
+    container.afterPropertiesSet();
+    container.start();
+    return user -> {
+      var deleted = here.createSession();
+      var expired = here.createSession();
+      for (var session : List.of(deleted, expired)) {
+        session.setAttribute(RedisIndexedSessionRepository.PRINCIPAL_NAME_INDEX_NAME, user);
+        here.save(session);
+      }
+      same(there.findByPrincipalName(user).keySet(), Set.of(deleted.getId(), expired.getId()));
+      here.deleteById(deleted.getId());
+      expired.setMaxInactiveInterval(Duration.ofSeconds(1));
+      here.save(expired);
+      await("the deletion", () -> events.contains("SessionDeletedEvent" + deleted.getId()));
+      await("the expiry", () -> events.contains("SessionExpiredEvent" + expired.getId()));
+      same(there.findByPrincipalName(user), Map.of());
+    };
   }
 
   /** A login gives the session a new id, which renames its key into another slot. */
