@@ -102,21 +102,25 @@ is_excused() {
 # Passes once 30 keys in a row work after the end of node 2, if every fault before is excused.
 check() {
   local name=$1 mode=$2 round=0 streak=0 errors=0 killer="" deadline=$((SECONDS + 180)) verdict
-  local goal=30
+  local goal=30 log=$work/$1-$2.log
   [[ $mode != once ]] || goal=1
-  coproc client "$name" "${mode%-leave}" "$port" 2>"$name-$mode.log"
+  : >"$log"
+  coproc client "$name" "${mode%-leave}" "$port" 2>>"$log"
   local input=${COPROC[1]} output=${COPROC[0]}
   while ((streak < goal)); do
     if ((++round == 15)); then
       end_node "$mode" >/dev/null &
       killer=$!
+      # These send a script again if its reply is lost, so a crash in mid-call may count it twice.
+      [[ $mode != cluster || $name != @(redisson-*|flask-limiter) ]] || wait "$killer"
     fi
     echo "$name:$mode:$round" >&"$input"
-    read -r -t 120 verdict <&"$output" || verdict="gave no answer; see $work/$name-$mode.log"
+    read -r -t 120 verdict <&"$output" || verdict="gave no answer; see $log"
     if [[ $verdict == ok ]]; then
       ((round < 15 && goal > 1)) || kill -0 "$killer" 2>/dev/null || streak=$((streak + 1))
     elif ((round >= 15 && SECONDS < deadline)) && is_excused "$mode" "$verdict"; then
       streak=0 errors=$((errors + 1))
+      echo "key $round: $verdict" >>"$log"
     else
       verdict+=" (key $round)"
       break
