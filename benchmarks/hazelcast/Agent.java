@@ -44,6 +44,7 @@ final class Agent {
                 case "settle" -> until(() -> settled(node));
                 case "plan" -> plan = new Plan(node, order);
                 case "fill" -> plan.fill();
+                case "perform" -> plan.perform(order.get("operation").asString());
                 case "run" -> answer = plan.run(order);
                 case "weigh" -> {
                     plan = null;

@@ -1,16 +1,20 @@
 import com.hazelcast.core.HazelcastInstance;
 import com.hazelcast.internal.json.JsonObject;
+import com.hazelcast.map.EntryProcessor;
 import com.hazelcast.map.IMap;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import java.util.SplittableRandom;
 import java.util.concurrent.CompletionStage;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.atomic.LongAdder;
 import java.util.concurrent.locks.LockSupport;
+import java.util.function.Consumer;
+import java.util.function.Function;
 import java.util.stream.IntStream;
 import org.HdrHistogram.AtomicHistogram;
 import org.HdrHistogram.Histogram;
@@ -20,6 +24,7 @@ final class Plan {
     private static final long SECOND = 1_000_000_000;
 
     private final IMap<String, String> map;
+    private final IMap<String, Long> limits;
     private final int keyCount;
     private final String[] keys;
     /** The running total of the keys' weights, or null when all weigh the same. */
@@ -37,6 +42,21 @@ final class Plan {
     private final LongAdder misses = new LongAdder();
     private final LongAdder errors = new LongAdder();
     private volatile String error;
+    private Consumer<String> write;
+    private Function<String, CompletionStage<?>> writeAsync;
+
+    /** A rate limit by GCRA. The entry is the time at which its backlog ends. */
+    private record Limit(long interval, long capacity) implements EntryProcessor<String, Long, Boolean> {
+        @Override
+        public Boolean process(Map.Entry<String, Long> entry) {
+            long now = System.currentTimeMillis() * 1_000_000;
+            long end = Math.max(now, Objects.requireNonNullElse(entry.getValue(), 0L)) + interval;
+            if (end - now <= capacity) {
+                entry.setValue(end);
+            }
+            return end - now <= capacity;
+        }
+    }
 
     Plan(HazelcastInstance node, JsonObject order) {
         JsonObject load = order.get("load").asObject();
@@ -53,6 +73,22 @@ final class Plan {
         window = load.get("in_flight").asInt() / threads;
         rate = load.get("rate").isNull() ? 0 : load.get("rate").asInt();
         timeEvery = load.get("time_every").asInt();
+        limits = node.getMap("limits");
+        write = key -> map.set(key, value);
+        writeAsync = key -> map.setAsync(key, value);
+    }
+
+    /** An operation to repeat takes the place of this plan's write. */
+    void perform(String operation) {
+        switch (operation) {
+            case "clear" -> map.clear();
+            case "repeat limit" -> writeAsync = key -> limits.submitToKey(key, new Limit(1, SECOND));
+            case "repeat lock and release" -> write = key -> {
+                map.lock(key);
+                map.unlock(key);
+            };
+            default -> throw new IllegalArgumentException(operation);
+        }
     }
 
     private static String spell(int number) {
@@ -108,7 +144,7 @@ final class Plan {
             try {
                 for (; made < timeEvery; made++) {
                     if (random.nextInt(100) < writes) {
-                        map.set(draw(random), value);
+                        write.accept(draw(random));
                     } else {
                         check(map.get(draw(random)));
                     }
@@ -132,8 +168,8 @@ final class Plan {
             }
             room.acquireUninterruptibly();
             long began = rate == 0 ? System.nanoTime() : due;
-            boolean write = random.nextInt(100) < writes;
-            CompletionStage<?> call = write ? map.setAsync(draw(random), value) : map.getAsync(draw(random));
+            boolean isWrite = random.nextInt(100) < writes;
+            CompletionStage<?> call = isWrite ? writeAsync.apply(draw(random)) : map.getAsync(draw(random));
             // The direct executor saves this callback a hop to another thread.
             call.whenCompleteAsync((found, failure) -> {
                 latencies.recordValue(System.nanoTime() - began);
@@ -141,7 +177,7 @@ final class Plan {
                     fail(failure);
                 } else {
                     calls.increment();
-                    check(write ? value : (String) found);
+                    check(isWrite ? value : (String) found);
                 }
                 room.release();
             }, Runnable::run);

@@ -38,8 +38,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(name = "benchmarks/run")]
 struct Options {
-    /// The cases to run: a name, the start of one and `*`, `main`, `wide`, `memory`, `transactions` or
-    /// `collections`
+    /// The cases to run: a name, the start of one and `*`, `main`, `wide`, `memory`, `transactions`,
+    /// `collections` or `toolkit`
     #[arg(default_value = "main")]
     cases: Vec<String>,
     /// List the cases, and run none

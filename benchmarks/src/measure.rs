@@ -103,7 +103,11 @@ impl Bench {
                 speed(&cluster.pass(programs, pass)?)
             }
             Work::Repeat(repeat) => {
-                let turn = if round == 0 { NATIVE_WARM_UP.min(self.turn) } else { self.turn };
+                let turn = match (round, shape.product) {
+                    (0, Product::Hazelcast) => self.warm_up,
+                    (0, _) => NATIVE_WARM_UP.min(self.turn),
+                    _ => self.turn,
+                };
                 self.await_quiet()?;
                 let (cluster, programs) = self.cluster(shape)?;
                 speed(&cluster.repeat(programs, repeat, turn, round.into())?)

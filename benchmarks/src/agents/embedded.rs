@@ -28,7 +28,7 @@ impl System for Member {
 
     async fn open(&mut self, cache: Cache) -> Result<Handles> {
         let handle = open(self.0.cache(name(cache)), cache).await?;
-        let methods = Methods::attach(|| self.0.cache(name(cache)))?;
+        let methods = Methods::attach(|| self.0.cache(name(cache)), Some(self.0.clone()))?;
         Ok(Handles { all: vec![handle], turn: 0.into(), methods, member: Some(self.0.raw()) })
     }
 
@@ -62,7 +62,7 @@ impl System for Clients {
         for client in &self.0 {
             all.push(open(client.cache(name(cache)), cache).await?);
         }
-        let methods = Methods::attach(|| self.0[0].cache(name(cache)))?;
+        let methods = Methods::attach(|| self.0[0].cache(name(cache)), None)?;
         Ok(Handles { all, turn: 0.into(), methods, member: None })
     }
 }

@@ -3,8 +3,9 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
-use covey::{Cache, CacheBuilder, Claim, Feed, Once, Outcome};
+use anyhow::{Context, Result, bail};
+use covey::{Cache, CacheBuilder, Claim, Feed, Limiter, Node, Once, Outcome, Rate};
+use tokio::sync::OnceCell;
 
 use crate::cases::operations::{KEYS, batch};
 
@@ -16,21 +17,26 @@ pub(super) struct Methods {
     counters: Cache<String, i64>,
     ids: Cache<String, ()>,
     records: Cache<String, Once<String>>,
+    member: Option<Node>,
+    limiter: OnceCell<Limiter>,
 }
 
 impl Methods {
-    pub(super) fn attach(cache: impl Fn() -> CacheBuilder) -> Result<Self> {
+    pub(super) fn attach(cache: impl Fn() -> CacheBuilder, member: Option<Node>) -> Result<Self> {
         Ok(Self {
             texts: cache().attach()?,
             counters: cache().attach()?,
             ids: cache().attach()?,
             records: cache().attach()?,
+            member,
+            limiter: OnceCell::new(),
         })
     }
 
     /// Tells whether the call had its effect.
     pub(super) async fn call(&self, method: &str, number: u32, value: &String) -> Result<bool> {
-        let Self { texts, counters, ids, records } = self;
+        let Self { texts, counters, ids, records, member, limiter } = self;
+        let member = || member.as_ref().context("only a member is measured on this");
         let key = &covey_load::key(number);
         let all = u64::from(KEYS);
         Ok(match method {
@@ -70,6 +76,21 @@ impl Methods {
             "scan" => count(texts.scan("*")).await? == all,
             "clear" => texts.clear().await? == all,
             "remove_prefix" => texts.remove_prefix("key-").await? == all,
+            "limit" => {
+                let (member, rate) = (member()?, Rate::per_second(1_000_000_000));
+                let limiter = limiter.get_or_try_init(|| member.limiter("limiter", rate)).await?;
+                limiter.check(key).await?.allowed
+            }
+            "lock and release" => member()?.lock(key).await?.release().await.map(|()| true)?,
+            "put_many with a tag" => {
+                let entries = batch(number).map(|key| (key, value));
+                texts.with_tags([key]).put_many(entries).await.map(|()| true)?
+            }
+            "tag ten and invalidate" => {
+                let entries = batch(number).take(10).map(|key| (key + "+", value));
+                texts.with_tags(["ten"]).put_many(entries).await?;
+                texts.invalidate_tag("ten").await? == 10
+            }
             _ => bail!("there is no method {method:?}"),
         })
     }

@@ -4,6 +4,7 @@ mod collections;
 mod compared;
 mod memory;
 pub(crate) mod operations;
+mod toolkit;
 pub(crate) mod transactions;
 mod wide;
 
@@ -26,7 +27,8 @@ pub(crate) fn all() -> Vec<(&'static str, Case)> {
     let memory = memory::cases().into_iter().map(|case| ("memory", case));
     let transactions = transactions::cases().into_iter().map(|case| ("transactions", case));
     let collections = collections::cases().into_iter().map(|case| ("collections", case));
-    main.chain(wide).chain(memory).chain(transactions).chain(collections).collect()
+    let toolkit = toolkit::cases().into_iter().map(|case| ("toolkit", case));
+    main.chain(wide).chain(memory).chain(transactions).chain(collections).chain(toolkit).collect()
 }
 
 /// Work that several entrants do in turn.

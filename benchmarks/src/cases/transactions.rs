@@ -27,7 +27,7 @@ const INCR: &str = "INCR $key";
 const LIMIT: &str = "EVAL $limiter 1 $key";
 const SET: &str = "SET $key $value";
 
-fn load(keys: u32, in_flight: u32) -> Load {
+pub(super) fn load(keys: u32, in_flight: u32) -> Load {
     Load { keys, in_flight, writes: 100, ..READS }
 }
 
