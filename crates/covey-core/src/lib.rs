@@ -36,7 +36,7 @@ pub use crate::host::{
 };
 pub use crate::link::{Link, Remote, Wire};
 pub use crate::partition::evaluate::float::Float;
-pub use crate::partition::evaluate::select::{MAX_PICKED, PAGE_ELEMENTS};
+pub use crate::partition::evaluate::select::PAGE_ELEMENTS;
 pub use crate::partition::trackers::MAX_PREFIXES;
 pub use crate::protocol::call::access::Access;
 pub use crate::protocol::call::elements::{
@@ -57,7 +57,7 @@ pub use crate::protocol::class::ByClass;
 pub use crate::protocol::collection::{Edit, Kind, Packed, Score};
 pub use crate::protocol::database::{DATABASES, Database, covers};
 pub use crate::protocol::id::{Ballot, ClusterId, Epoch, NodeId, PartitionId, Version};
-pub use crate::protocol::limits::MAX_CAUSE;
+pub use crate::protocol::limits::{MAX_CAUSE, MAX_ELEMENTS};
 pub use crate::protocol::message::frame::{Inbound, Malformed, Outbound};
 pub use crate::protocol::message::{LARGE, Lane, Message, PROTOCOL};
 pub use crate::protocol::settings::{

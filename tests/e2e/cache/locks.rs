@@ -19,7 +19,7 @@ async fn holders_take_turns_and_their_tokens_rise() -> Result<(), Error> {
         assert!(cluster.node((nth + 1) % 3).try_lock("l").await?.is_none());
         assert_eq!(tokens.lock().unwrap().last(), Some(&lock.token()));
         // The others are released by being dropped.
-        if nth % 2 == 0 { lock.release().await } else { Ok(()) }
+        if nth.is_multiple_of(2) { lock.release().await } else { Ok(()) }
     };
     try_join_all((0..30).map(hold)).await?;
 

@@ -80,3 +80,39 @@ fn a_scans_cursor_fits_in_a_double() {
     }
     assert_eq!((listed, scan(&mut redis, "SCAN {} COUNT 999").len()), (20_000, 20_000));
 }
+
+#[test]
+fn a_write_of_too_many_elements_is_refused_whole() {
+    let cluster = Processes::start_with(COVEY, 1, "cluster.timeout = '60s'");
+    let (mut redis, refused) = (cluster.redis(0), "ERR at most 262144 elements may be changed...");
+    fill(&mut redis, "RPUSH {a}list", 530_000, |n| n.to_string());
+    fill(&mut redis, "SADD {a}set", 140_000, |n| n.to_string());
+    redis.expect(&[
+        ("LTRIM {a}list 0 264999", refused),
+        ("SORT {a}list BY nosort STORE {a}copy", refused),
+        ("MULTI", "OK"),
+        ("SUNIONSTORE {a}copy {a}set", "QUEUED"),
+        ("SUNIONSTORE {a}other {a}set", "QUEUED"),
+        ("EXEC", refused),
+        ("LLEN {a}list", "530000"),
+        ("EXISTS {a}copy {a}other", "0"),
+    ]);
+}
+
+#[test]
+fn a_small_node_refuses_what_it_has_no_memory_to_work_on() {
+    let settings = "node.memory = '16MiB'\ncluster.max_value = '1MiB'";
+    let cluster = Processes::start_with(COVEY, 1, settings);
+    let (mut redis, refused) = (cluster.redis(0), "ERR this node has too little memory...");
+    fill(&mut redis, "SADD set", 200_000, |n| n.to_string());
+    let publish = "for _ = 1, 3 do server.call('publish', 'c', string.rep('x', 1e6)) end";
+    redis.expect(&[
+        ("SINTERCARD 2 set set", refused),
+        ("SORT set", refused),
+        ("SADD few 1 x", "2"),
+        ("SINTER set few", "[1]"),
+    ]);
+    let answer = format!("{:?}", redis.call(&["EVAL", publish, "0"]).unwrap());
+    assert!(answer.contains("may publish at most"), "{answer}");
+    assert_eq!(numbers(&mut redis, "SMEMBERS set").len(), 200_000);
+}

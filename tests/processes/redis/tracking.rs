@@ -112,3 +112,27 @@ fn no_copy_outlives_a_write_that_has_returned() {
         }
     });
 }
+
+#[test]
+fn what_a_transaction_reads_after_it_has_asked_for_tracking_is_invalidated_at_once() {
+    let cluster = Processes::start(COVEY, 1);
+    let (mut opt_in, mut untracked) = (tracker(&cluster, 0, "OPTIN"), cluster.redis(0));
+    untracked.say("HELLO 3");
+    for (redis, asks) in [(&mut opt_in, "CACHING YES"), (&mut untracked, "TRACKING ON")] {
+        redis.pipeline(&["MULTI", &format!("CLIENT {asks}"), "GET a", "EXEC"]);
+        assert_eq!(redis.hear(), "[invalidate, [a]]", "{asks}");
+    }
+}
+
+#[test]
+fn a_copy_is_invalid_before_a_write_returns_that_waited_for_its_owner_s_successor() {
+    let mut cluster = Processes::start(COVEY, 3);
+    let (mut reader, mut writer) = (tracker(&cluster, 0, ""), cluster.redis(2));
+    let keys = Vec::from_iter((0..90).map(|n| format!("k{n}")));
+    keys.iter().for_each(|key| drop(reader.say(&format!("GET {key}"))));
+    cluster.kill(1);
+    writer.pipeline(&Vec::from_iter(keys.iter().map(|key| format!("SET {key} v"))));
+
+    let told = Vec::from_iter(std::iter::from_fn(|| reader.has_input().then(|| reader.hear())));
+    assert!(told.len() >= keys.len() || told.contains(&"[invalidate, nil]".into()), "{told:?}");
+}

@@ -17,6 +17,10 @@ const MAX_TAG: usize = 1024;
 /// The most bytes in the message of a loader that has failed.
 pub const MAX_CAUSE: usize = 1024;
 
+/// The most elements that one write changes in a partition, or that one step picks one by one. Each replica
+/// applies a write in one go, which must not keep it from its heartbeats.
+pub const MAX_ELEMENTS: usize = 1 << 18;
+
 /// Names the limit on all that one call or transaction reads or writes in a partition.
 pub(crate) const IN_ONE_PARTITION: &str = "2 * max_value";
 
@@ -85,6 +89,12 @@ fn check_step(step: &Step, max_value: u64) -> Result<(), Error> {
     if tags.len() > MAX_TAGS || tags.iter().any(is_bad) {
         return Err(invalid("an entry may have 64 tags, of 1 KiB each"));
     }
+    check_count(match &step.action {
+        Action::Edit { edits, .. } => edits.len(),
+        Action::Score { members, .. } => members.len(),
+        Action::List(action) => action.items().count(),
+        _ => 0,
+    })?;
     let check = |len: usize| fits(len, max_value, "max_value");
     match &step.action {
         Action::Edit { edits, .. } => edits
@@ -157,6 +167,11 @@ fn size_of_query(query: &Query) -> usize {
         Query::Select(selection) => OVERHEAD + selection.size(),
         _ => 0,
     }
+}
+
+pub(crate) fn check_count(elements: usize) -> Result<(), Error> {
+    let why = || format!("at most {MAX_ELEMENTS} elements may be changed or picked at once");
+    if elements > MAX_ELEMENTS { Err(Error::Invalid(why())) } else { Ok(()) }
 }
 
 /// Refuses a size that is over the limit which `setting` sets.

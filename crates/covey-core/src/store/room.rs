@@ -130,7 +130,10 @@ impl Catalog {
             return Ok(());
         }
         cache.counters.refused_writes.add(1);
-        Err(if fits_cache {
+        Err(if fits_cache && class == Class::Cached && bytes > self.budget / 2 {
+            let limit = self.largest_cached().min(backups.cached);
+            Error::ValueTooLarge { size: bytes, limit, setting: "memory".into() }
+        } else if fits_cache {
             Error::OutOfMemory { cache: self.largest_holder(cache) }
         } else {
             Error::Full

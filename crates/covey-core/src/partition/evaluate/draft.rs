@@ -21,6 +21,8 @@ pub(crate) struct Draft {
     /// The places of all but the first, so that a call on one key needs no allocation.
     places: BTreeMap<Bytes, usize>,
     size: usize,
+    /// How many elements of collections it changes.
+    pub(super) elements: usize,
 }
 
 pub(super) struct Staged {
@@ -76,8 +78,10 @@ impl Draft {
         });
         let staged = &mut self.keys[at];
         self.size -= staged.size();
+        self.elements -= staged.held.elements();
         let result = edit(at, staged);
         self.size += staged.size();
+        self.elements += staged.held.elements();
         result
     }
 }
@@ -102,6 +106,10 @@ impl Staged {
 }
 
 impl Held {
+    fn elements(&self) -> usize {
+        if let Self::Collection(edited) = self { edited.edits.len() } else { 0 }
+    }
+
     fn size(&self) -> usize {
         match self {
             Self::Stored | Self::Nothing => 0,

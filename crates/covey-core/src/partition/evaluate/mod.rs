@@ -30,7 +30,7 @@ use crate::protocol::call::reply::{
 };
 use crate::protocol::call::step::{Action, Condition, Life, Query, Step};
 use crate::protocol::collection::Kind;
-use crate::protocol::limits::{IN_ONE_PARTITION, fits, max_call};
+use crate::protocol::limits::{IN_ONE_PARTITION, check_count, fits, max_call};
 use crate::store::{Entry, Store};
 use crate::time::{Instant, at_least};
 
@@ -88,6 +88,7 @@ impl<'a> Evaluator<'a> {
             size += effect.size();
             fits(size, self.max_value.saturating_mul(2), IN_ONE_PARTITION)?;
             fits(draft.size(), max_call(self.max_value), IN_ONE_PARTITION)?;
+            check_count(draft.elements)?;
             let stops = effect.skipped.is_some() && !step.optional;
             effects.push(effect);
             if stops {

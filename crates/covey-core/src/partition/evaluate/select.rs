@@ -13,14 +13,11 @@ use crate::protocol::call::error::Error;
 use crate::protocol::call::reply::Elements;
 use crate::protocol::call::step::Query;
 use crate::protocol::collection::{Element, Kind, Packed, Score, pack};
-use crate::protocol::limits::fits;
+use crate::protocol::limits::{MAX_ELEMENTS, check_count, fits};
 use crate::store::collection::Collection;
 
 /// The most elements in a page, so that to copy one is a short step.
 pub const PAGE_ELEMENTS: usize = 128 * 1024;
-
-/// The most elements that one step removes, or picks one by one.
-pub const MAX_PICKED: usize = 1 << 20;
 
 /// To remove more elements than this, and than stay, a step builds a new collection of the rest.
 const MANY: usize = 1024;
@@ -71,7 +68,7 @@ fn select(collection: &Collection, selection: &Selection) -> Result<Ranks, Error
     let size = |count: u64| usize::try_from(count).unwrap_or(usize::MAX);
     let (len, offset, limit) = (collection.len(), size(offset), size(limit));
     let each = |ranks: &mut dyn Iterator<Item = usize>| {
-        let ranks = Vec::from_iter(ranks.skip(offset).take(limit.min(MAX_PICKED + 1)));
+        let ranks = Vec::from_iter(ranks.skip(offset).take(limit.min(MAX_ELEMENTS + 1)));
         check_count(ranks.len()).map(|()| Ranks::Each(ranks))
     };
     let range = match pick {
@@ -133,11 +130,6 @@ fn draw(count: usize, len: usize, repeats: bool, seed: u64) -> Vec<usize> {
     let mut ranks = Vec::from_iter(drawn);
     rng.shuffle(&mut ranks);
     ranks
-}
-
-fn check_count(count: usize) -> Result<(), Error> {
-    let why = || format!("one command may remove or pick at most {MAX_PICKED} elements");
-    if count > MAX_PICKED { Err(Error::Invalid(why())) } else { Ok(()) }
 }
 
 /// Elements on their way into a reply.

@@ -8,12 +8,22 @@ use covey::raw::{
     Transaction, cache_of,
 };
 
-use super::plan::{Finish, Plan, Scope, effects_of, long_read, read};
+use super::plan::{Finish, Plan, Scope, effects_of, long_read, max_value, read};
 use super::survey::{Staged, Survey};
 use super::work::Work;
 use crate::redis::error::{CommandError, Outcome};
 use crate::redis::push::Hub;
 use crate::redis::push::topics::Message;
+
+/// About what an element takes while it is combined with others, or sorted.
+const UNPACKED: u64 = 128;
+
+const TOO_MANY: CommandError = CommandError::refused(
+    "ERR this node has too little memory to combine or sort so many elements; raise `memory`",
+);
+
+const TOO_MUCH_PUBLISHED: CommandError =
+    CommandError::refused("ERR a script may publish at most twice `max_value`");
 
 pub(crate) struct Executor {
     pub(crate) txn: Transaction,
@@ -63,7 +73,13 @@ impl Executor {
                 self.follow(keyed.plan(Scope::Within(&self.txn))?, &keyed.args).await
             }
             Work::Publish(message) => {
-                self.published += message.size();
+                let published = self.published + message.size();
+                if self.is_stateful
+                    && published as u64 > max_value(self.txn.caller()).saturating_mul(2)
+                {
+                    return Err(TOO_MUCH_PUBLISHED);
+                }
+                self.published = published;
                 CommandError::check_room(self.txn.caller(), self.published)?;
                 self.messages.push(message.clone());
                 Ok(self.hub.receivers(message).into())
@@ -78,9 +94,12 @@ impl Executor {
     }
 
     pub(crate) async fn follow(&mut self, mut plan: Plan, args: &[Bytes]) -> Outcome {
+        // Elements that go straight into a reply stay packed.
+        let room = || self.txn.caller().budget().limit() as u64 / UNPACKED;
+        let mut elements = if plan.is_chain() { room() } else { u64::MAX };
         loop {
             let effects = if self.is_stepwise || plan.may_take_pages() {
-                Box::pin(self.one_by_one(plan.steps)).await?
+                Box::pin(self.one_by_one(plan.steps, &mut elements)).await?
             } else {
                 self.evaluate(plan.steps).await?
             };
@@ -105,11 +124,12 @@ impl Executor {
         Ok(effects)
     }
 
-    async fn one_by_one(&mut self, steps: Steps) -> Outcome<Effects> {
+    /// `elements` is how many more it may read.
+    async fn one_by_one(&mut self, steps: Steps, elements: &mut u64) -> Outcome<Effects> {
         let (mut effects, mut size) = (Effects::new(), 0);
         for step in steps {
             let effect = match long_read(&step) {
-                Some(selection) => self.read_pages(&step.key, selection).await?,
+                Some(selection) => self.read_pages(&step.key, selection, elements).await?,
                 None => self.evaluate_one(step).await?,
             };
             size += effect.size();
@@ -124,7 +144,12 @@ impl Executor {
     }
 
     /// The selected elements, however many pages they take. The key's lock keeps them still.
-    async fn read_pages(&mut self, key: &Bytes, selection: &Selection) -> Outcome<Effect> {
+    async fn read_pages(
+        &mut self,
+        key: &Bytes,
+        selection: &Selection,
+        elements: &mut u64,
+    ) -> Outcome<Effect> {
         let (mut rest, mut pages, mut size) =
             (Selection { tell: Tell::Page, ..selection.clone() }, Vec::new(), 0);
         loop {
@@ -136,6 +161,10 @@ impl Executor {
                 return Ok(page);
             };
             let count = found.elements.len() as u64;
+            *elements = elements
+                .checked_sub(count)
+                .filter(|_| found.selected <= *elements)
+                .ok_or(TOO_MANY)?;
             if count < found.selected {
                 (rest.offset, rest.limit) = (rest.offset + count, rest.limit - count);
                 pages.push(std::mem::take(&mut found.elements));

@@ -21,7 +21,7 @@ const MAX_GATED: usize = 512;
 #[derive(Default)]
 pub(super) struct Reads {
     pub(super) registered: Vec<Registration>,
-    /// Names of declared caches, each of which stands for many keys.
+    /// Names that are invalidated at once, such as a declared cache's, which stands for many keys.
     pub(super) untracked: Vec<Bytes>,
 }
 
@@ -44,13 +44,17 @@ pub(super) struct Gate {
 impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
     /// Registers the keys of a command whose reply its client may keep.
     pub(super) fn track(&mut self, command: &Command, args: &[Bytes], database: Database) {
-        let Some(tracking) = self.session.tracking.as_ref().filter(|it| it.keeps_next()) else {
+        let tracking = self.session.tracking.as_ref().filter(|it| it.keeps_next());
+        if tracking.is_none() && !self.multi.may_change_tracking {
             return;
-        };
+        }
         let is_script = matches!(command.run, Run::Control(Control::Eval | Control::EvalSha));
         if !(is_script || (matches!(command.run, Run::Keyed(_)) && !command.writes)) {
             return;
         }
+        let Some(tracking) = tracking.filter(|_| !self.multi.may_change_tracking) else {
+            return self.gate.reads.untracked.extend(command.keys.among(args).cloned());
+        };
         let server = &self.session.server;
         for mut key in command.keys.among(args).cloned() {
             if database == Database::default() && is_cache(&server.raw, &key) {

@@ -39,6 +39,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
         let next = match admitted {
             _ if self.quitting => return Ok(()),
             Ok(command) if self.multi.is_open() => {
+                self.multi.may_change_tracking |= is_client;
                 Some(self.in_multi(command, request.args).await?)
             }
             Ok(command) => self.outside_multi(command, request.args).await?,

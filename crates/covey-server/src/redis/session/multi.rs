@@ -39,6 +39,8 @@ pub(crate) struct Multi {
     watched: Watched,
     /// The database that a queued `SELECT` has chosen.
     pub(crate) selected: Option<Database>,
+    /// Whether a `CLIENT` command is queued. It runs at `EXEC`, too late for the reads after it to be registered.
+    pub(crate) may_change_tracking: bool,
     pub(crate) size: usize,
 }
 
