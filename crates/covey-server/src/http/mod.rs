@@ -2,7 +2,6 @@
 //! value.
 
 mod listener;
-mod metrics;
 
 use std::net::IpAddr;
 
@@ -33,7 +32,7 @@ pub(crate) async fn serve(listener: TcpListener, node: Node, leaving: Cancellati
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(async move |State(node)| readiness(&node, leaving.is_cancelled())))
         .route("/status", get(async |State::<Node>(node)| Json(status(&node))))
-        .route("/metrics", get(async |State::<Node>(node)| metrics::respond(status(&node))))
+        .route("/metrics", get(async |State::<Node>(node)| metrics(&node)))
         .layer(middleware::from_fn_with_state(is_private, guard))
         .with_state(node);
     listener::serve(listener, router).await;
@@ -48,6 +47,11 @@ fn status(node: &Node) -> Status {
     let mut status = node.status();
     status.tasks += Handle::current().metrics().num_alive_tasks();
     status
+}
+
+fn metrics(node: &Node) -> Response {
+    let kind = [(header::CONTENT_TYPE, Status::PROMETHEUS_CONTENT_TYPE)];
+    (kind, status(node).to_prometheus()).into_response()
 }
 
 fn readiness(node: &Node, is_leaving: bool) -> (StatusCode, String) {

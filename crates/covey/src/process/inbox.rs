@@ -16,10 +16,9 @@ use parking_lot::Mutex;
 use tokio::task::coop::consume_budget;
 use tokio::task::yield_now;
 
-use super::call::{Call, Queued, Wake};
+use super::call::{Call, CallStats, Queued, Wake, span};
 use super::large_calls::LargeCalls;
 use super::{busy_poll, clock};
-use crate::status::latency::Histogram;
 
 const MAX_CALLS: usize = 1 << 18;
 
@@ -38,8 +37,7 @@ pub(crate) struct Inbox {
     shards: Arc<Shards<Wake>>,
     queue: Mutex<Queue>,
     large: LargeCalls,
-    /// How long the calls took that had to wait.
-    pub(super) latency: Arc<Histogram>,
+    pub(super) stats: Arc<CallStats>,
 }
 
 impl Inbox {
@@ -48,21 +46,21 @@ impl Inbox {
             shards,
             queue: Mutex::default(),
             large: LargeCalls::new(timeout),
-            latency: Arc::default(),
+            stats: Arc::default(),
         }
     }
 
     /// Starts a call: here if this node owns its key, and otherwise on the driver's thread.
     pub(crate) fn submit(&self, now: Instant, new: NewCall) -> Call {
         let timed = !new.op.waits_for_others();
-        let size = new.size();
-        let pending = |permit| Call::pending(now, timed.then_some(&self.latency), permit);
+        let (size, kind) = (new.size(), span::kind(&new.op));
+        let pending = |permit| Call::pending(timed.then_some(now), self.stats.clone(), permit);
         // † Calls that wait for a lock have their turn here, so its holder must not need one.
         let is_large = size > LARGE && !new.op.holds_locks();
         let Ok(permit) = is_large.then(|| self.large.try_enter(size)).transpose() else {
             let (call, wake) = pending(None);
             self.large.wait(self.shards.clone(), Queued { new, wake });
-            return call;
+            return call.traced(kind);
         };
         if self.shards.is_local(&new.op) {
             let mut waiting = None;
@@ -71,21 +69,24 @@ impl Inbox {
                 waiting = Some(call);
                 Some(wake)
             });
-            return waiting.unwrap_or_else(|| Call::ended(result.unwrap_or(Err(Error::Stopped))));
+            return match waiting {
+                Some(call) => call.traced(kind),
+                None => self.stats.ended(result.unwrap_or(Err(Error::Stopped))),
+            };
         }
         let (call, wake) = pending(permit);
         let mut queue = self.queue.lock();
         if queue.closed {
-            return Call::ended(Err(Error::Stopped));
+            return self.stats.ended(Err(Error::Stopped));
         }
         if queue.calls.len() >= MAX_CALLS {
-            return Call::ended(Err(Error::Overloaded));
+            return self.stats.ended(Err(Error::Overloaded));
         }
         queue.calls.push_back(Queued { new, wake });
         let driver = queue.driver.take();
         drop(queue);
         driver.into_iter().for_each(Waker::wake);
-        call
+        call.traced(kind)
     }
 
     /// Starts the queued calls as they come, on the driver's thread.

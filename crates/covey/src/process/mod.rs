@@ -175,7 +175,7 @@ impl Process {
         status.memory.used += status.memory.near;
         status.memory.limit = self.config.node.memory;
         status.memory.in_flight = self.budget.used() as u64;
-        status.latency = self.inbox.latency.read();
+        self.inbox.stats.report(&mut status);
         status
     }
 }

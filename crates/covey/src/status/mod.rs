@@ -1,9 +1,11 @@
 //! What a process reports about itself and its cluster.
 
+pub(crate) mod failures;
 pub(crate) mod latency;
+mod metrics;
 pub(crate) mod obstacles;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::net::SocketAddr;
 
 pub use covey_core::{ByClass, CacheStats, ClassStats, Disagreement, Source};
@@ -56,6 +58,8 @@ pub struct Status {
     pub caches: Vec<CacheStats>,
     /// How long its own calls have taken.
     pub latency: Latency,
+    /// How many of its own calls have failed, by the kind of error, such as `timeout`.
+    pub failed_calls: BTreeMap<String, u64>,
 }
 
 /// Why there is no connection with an address.

@@ -1,5 +1,7 @@
 //! The two ends of a call that is under way: its caller's future, and what the core wakes it with.
 
+pub(super) mod span;
+
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -7,8 +9,37 @@ use std::task::{Context, Poll, ready};
 use covey_core::{Error, Instant, NewCall, Reply, Shards, Waiter};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
+use self::span::CallSpan;
+use crate::status::Status;
+use crate::status::failures::Failures;
 use crate::status::latency::Histogram;
 use crate::status::obstacles::Obstacles;
+
+/// How a process's calls have ended.
+#[derive(Debug, Default)]
+pub(super) struct CallStats {
+    latency: Histogram,
+    failures: Failures,
+}
+
+impl CallStats {
+    fn count(&self, result: &Result<Reply, Error>) {
+        if let Err(error) = result {
+            self.failures.record(error);
+        }
+    }
+
+    /// A call that ended without waiting.
+    pub(super) fn ended(&self, result: Result<Reply, Error>) -> Call {
+        self.count(&result);
+        Call::ended(result)
+    }
+
+    pub(super) fn report(&self, status: &mut Status) {
+        status.latency = self.latency.read();
+        status.failed_calls = self.failures.read();
+    }
+}
 
 /// The result of a call, now or later.
 #[derive(Debug)]
@@ -17,25 +48,30 @@ pub struct Call {
     pub(crate) waiting: Option<oneshot::Receiver<Result<Reply, Error>>>,
     /// The core cannot know why there is no link, so that is added to its error.
     pub(crate) unlinked: Option<Arc<Obstacles>>,
+    pub(crate) span: CallSpan,
 }
 
 impl Call {
     pub(crate) fn ended(result: Result<Reply, Error>) -> Self {
-        Self { ready: Some(result), waiting: None, unlinked: None }
+        Self { ready: Some(result), waiting: None, unlinked: None, span: CallSpan::default() }
     }
 
-    /// A call that has to wait, and what ends it. Its time counts in `latency`, if there is one.
+    /// A call that has to wait, and what ends it. It is timed from `began`, if that is given.
     pub(super) fn pending(
-        began: Instant,
-        latency: Option<&Arc<Histogram>>,
+        began: Option<Instant>,
+        stats: Arc<CallStats>,
         permit: Option<OwnedSemaphorePermit>,
     ) -> (Self, Wake) {
         let (sender, receiver) = oneshot::channel();
-        let timed = latency.map(|latency| (began, latency.clone()));
-        (
-            Self { ready: None, waiting: Some(receiver), unlinked: None },
-            Wake { sender, timed, permit },
-        )
+        let span = CallSpan::default();
+        let call = Self { ready: None, waiting: Some(receiver), unlinked: None, span };
+        (call, Wake { sender, began, stats, permit })
+    }
+
+    /// Opens its span. That runs a subscriber's code, so no lock may be held.
+    pub(super) fn traced(mut self, kind: &'static str) -> Self {
+        self.span = CallSpan::open(kind);
+        self
     }
 }
 
@@ -50,6 +86,7 @@ impl Future for Call {
             }
             (None, None) => Err(Error::Stopped),
         };
+        self.span.close(&result);
         Poll::Ready(match (result, &self.unlinked) {
             (Err(Error::Unavailable(why)), Some(obstacles)) => {
                 Err(Error::Unavailable(obstacles.explain(why)))
@@ -63,17 +100,19 @@ impl Future for Call {
 #[derive(Debug)]
 pub struct Wake {
     sender: oneshot::Sender<Result<Reply, Error>>,
-    /// When the call started, and where its time is counted.
-    timed: Option<(Instant, Arc<Histogram>)>,
+    /// When the call started, if it is timed.
+    began: Option<Instant>,
+    stats: Arc<CallStats>,
     /// A large call's share of the bytes that may be under way.
     pub(super) permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Waiter for Wake {
     fn finish(self, now: Instant, result: Result<Reply, Error>) {
-        if let Some((started, latency)) = self.timed {
-            latency.record(now - started);
+        if let Some(began) = self.began {
+            self.stats.latency.record(now - began);
         }
+        self.stats.count(&result);
         // The caller may have stopped waiting.
         let _ = self.sender.send(result);
     }
