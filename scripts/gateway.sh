@@ -12,7 +12,7 @@ if [[ ${1:-} == pay ]]; then
   signature=$(printf '%s\n%s\n%s\n%s' "$id" "$issued" "$key" "$order" |
     openssl dgst -sha256 -hmac key-of-acme -r)
   exec curl -s -w '\nHTTP %{http_code}\n' "127.0.0.1:$((base + gateway))/payments" \
-    -H 'Authorization: Bearer acme.pay' -H "Request-Id: $id" -H "Issued-At: $issued" \
+    -H 'Authorization: Bearer acme.carol' -H "Request-Id: $id" -H "Issued-At: $issued" \
     -H "Idempotency-Key: $key" -H "Signature: ${signature%% *}" --data-raw "$order"
 fi
 
@@ -30,11 +30,13 @@ done
 
 cat <<TRY
 
-Try these in another terminal, and kill -9 one gateway whenever you like. The bank prints each call.
+Try these in another terminal, and kill -9 one gateway whenever you like. The bank prints each call,
+and a gateway says when it becomes the leader.
 
-  curl -H 'Authorization: Bearer acme.1' 127.0.0.1:$((base + 1))/accounts           # slow: asks the bank
-  curl -H 'Authorization: Bearer acme.1' 127.0.0.1:$((base + 2))/accounts           # fast: cached
-  curl -H 'Authorization: Bearer acme.1' 127.0.0.1:$((base + 3))/token -X DELETE    # revoked everywhere
+  curl -H 'Authorization: Bearer acme.alice' 127.0.0.1:$((base + 1))/accounts           # slow: asks the bank
+  curl -H 'Authorization: Bearer acme.alice' 127.0.0.1:$((base + 2))/accounts           # fast: cached
+  curl -H 'Authorization: Bearer acme.alice' 127.0.0.1:$((base + 3))/token -X DELETE    # revoked everywhere
+  curl -H 'Authorization: Bearer acme.bob' 127.0.0.1:$((base + 3))/tokens -X DELETE     # all of bob's tokens
   $0 pay 1 id-1 rent '10 to bob'    # pays
   $0 pay 2 id-1 rent '10 to bob'    # a replay: refused
   $0 pay 3 id-2 rent '10 to bob'    # a retry: the same receipt

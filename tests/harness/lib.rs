@@ -21,6 +21,8 @@ mod manual {
     mod embedding {}
     #[doc = include_str!("../../docs/migrating.md")]
     mod migrating {}
+    #[doc = include_str!("../../docs/tower.md")]
+    mod tower {}
     #[doc = include_str!("../../README.md")]
     mod readme {}
 }

@@ -1,161 +1,120 @@
-//! The gateway's routes, and the caches behind them.
+//! The gateway's routes, and the layers in front of them.
 
-use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
-use axum::extract::State;
+use axum::extract::{Request, State};
+use axum::http::header::CONTENT_TYPE;
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::Response;
 use axum::routing::{delete, get, post};
-use axum::{Json, Router};
-use covey::{Cache, Claim, Node, Once, Outcome};
-use ring::hmac;
+use axum::{Extension, Json, Router};
+use covey::{Cache, Error, Node, Rate, Status};
+use covey_tower::{IdempotencyLayer, RateLimitLayer};
 
-use crate::bank::{Bank, Consent, Grant, Receipt};
+use crate::bank::{Bank, Consent, Receipt};
+use crate::refusal::{Refusal, unavailable};
+use crate::signatures::{self, Signatures};
+use crate::tokens::{self, Grant, Tokens};
 
-const MINUTE: Duration = Duration::from_secs(60);
-const HOUR: Duration = Duration::from_secs(60 * 60);
-const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-const CALLS_A_MINUTE: i64 = 100;
-/// How far a client's clock may be ahead of ours.
-const SKEW: Duration = Duration::from_secs(1);
+const CONSENT_TTL: Duration = Duration::from_secs(60 * 60);
+/// How long a repeated payment waits for the first one's receipt.
+const PATIENCE: Duration = Duration::from_secs(5);
 
-/// A client's name, and an id that it chose.
-type Scoped = (String, String);
-type Answer<T> = Result<T, (StatusCode, String)>;
-
+#[derive(Clone)]
 struct Gateway {
     bank: Bank,
-    tokens: Cache<String, Option<Grant>>,
-    consents: Cache<String, Consent>,
-    signing_keys: Cache<String, String>,
-    request_ids: Cache<Scoped, ()>,
-    payments: Cache<Scoped, Once<Option<Receipt>>>,
-    calls: Cache<String, i64>,
+    /// By client and user.
+    consents: Cache<(String, String), Consent>,
 }
 
-pub(crate) async fn routes(node: &Node, bank: Bank) -> Result<Router, covey::Error> {
-    let gateway = Gateway {
-        bank,
-        tokens: node.cache("tokens").ttl(15 * MINUTE).open().await?,
-        consents: node.cache("consents").ttl(HOUR).open().await?,
-        signing_keys: node.cache("signing-keys").ttl(HOUR).open().await?,
-        request_ids: node.cache("request-ids").open().await?,
-        payments: node.cache("payments").open().await?,
-        calls: node.cache("calls").ttl(MINUTE).open().await?,
-    };
-    let node = node.clone();
-    Ok(Router::new()
-        .route("/accounts", get(accounts))
+/// A request passes the layers from the last to the first.
+pub(crate) async fn routes(node: &Node, bank: Bank, rate: Rate) -> Result<Router, Error> {
+    let tokens = Tokens::open(node, bank.clone()).await?;
+    let signatures = Signatures::open(node, bank.clone()).await?;
+    let gateway = Gateway { bank, consents: node.cache("consents").ttl(CONSENT_TTL).open().await? };
+    let once = IdempotencyLayer::new(node.cache("payments").open().await?, client_and_user);
+
+    // The checks are outside `once`, so that a refusal is not stored as the payment's answer.
+    let payments = Router::new()
         .route("/payments", post(pay))
-        .route("/token", delete(revoke))
-        .route("/status", get(async move || Json(node.status())))
-        .with_state(Arc::new(gateway)))
+        .route_layer(once.patience(PATIENCE))
+        .route_layer(from_fn_with_state(gateway.clone(), may_pay))
+        .route_layer(from_fn_with_state(signatures, signatures::verify));
+    // A client that has used up its rate can still revoke.
+    let revocations = Router::new()
+        .route("/token", delete(tokens::revoke_token))
+        .route("/tokens", delete(tokens::revoke_user))
+        .with_state(tokens.clone());
+    Ok(payments
+        .route("/accounts", get(accounts))
+        .route_layer(RateLimitLayer::new(node.limiter("calls", rate).await?, client))
+        .with_state(gateway)
+        .merge(revocations)
+        .route_layer(from_fn_with_state(tokens, tokens::authenticate))
+        .merge(monitoring(node.clone())))
 }
 
-async fn accounts(gateway: State<Arc<Gateway>>, headers: HeaderMap) -> Answer<Json<Vec<String>>> {
-    let client = gateway.admit(&headers).await?;
-    Ok(Json(gateway.consent(&client).await?.accounts))
+/// These need no token and show the cluster's addresses, so keep them from the public.
+fn monitoring(node: Node) -> Router {
+    let metrics = async |State::<Node>(node)| {
+        ([(CONTENT_TYPE, Status::PROMETHEUS_CONTENT_TYPE)], node.status().to_prometheus())
+    };
+    Router::new()
+        .route("/status", get(async |State::<Node>(node)| Json(node.status())))
+        .route("/metrics", get(metrics))
+        .with_state(node)
 }
 
-async fn revoke(gateway: State<Arc<Gateway>>, headers: HeaderMap) -> Answer<StatusCode> {
-    let token = bearer(&headers)?;
-    // The bank first: a lookup that is running then sees the revocation, or is not stored.
-    gateway.bank.ask::<bool>("revoke", token).await.map_err(unavailable)?;
-    gateway.tokens.remove(token).await.map_err(unavailable)?;
-    Ok(StatusCode::NO_CONTENT)
+fn client(request: &Parts) -> String {
+    request.extensions.get::<Grant>().map(|grant| grant.client.clone()).unwrap_or_default()
+}
+
+/// A client acts for many users, and one's receipt must not go to another.
+fn client_and_user(request: &Parts) -> Option<String> {
+    let Grant { client, user, .. } = request.extensions.get()?;
+    serde_json::to_string(&[client, user]).ok()
+}
+
+async fn accounts(
+    State(gateway): State<Gateway>,
+    Extension(grant): Extension<Grant>,
+) -> Result<Json<Vec<String>>, Refusal> {
+    Ok(Json(gateway.consent(grant).await?.accounts))
+}
+
+async fn may_pay(
+    State(gateway): State<Gateway>,
+    Extension(grant): Extension<Grant>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
+    match gateway.consent(grant).await?.payments {
+        true => Ok(next.run(request).await),
+        false => Err(Refusal::InsufficientScope),
+    }
 }
 
 async fn pay(
-    gateway: State<Arc<Gateway>>,
+    State(gateway): State<Gateway>,
+    Extension(Grant { client, user, .. }): Extension<Grant>,
     headers: HeaderMap,
     order: String,
-) -> Answer<Json<Receipt>> {
-    let client = gateway.admit(&headers).await?;
-    gateway.check_signature(&client, &headers, &order).await?;
-    if !gateway.consent(&client).await?.payments {
-        return refuse(StatusCode::FORBIDDEN, "the consent does not cover payments");
-    }
-    let key = (client, header(&headers, "idempotency-key")?.into());
-    // In a task of its own, so that a caller who hangs up does not leave the payment in doubt.
-    let payment = tokio::spawn(async move {
-        let send = || async { gateway.bank.ask("pay", &order).await.ok() };
-        gateway.payments.once(&key, &order, DAY, send).await
-    });
-    match payment.await.map_err(unavailable)?.map_err(unavailable)? {
-        Outcome::Ran(Some(receipt)) | Outcome::Shared(Some(receipt)) => Ok(Json(receipt)),
-        Outcome::Conflict => {
-            refuse(StatusCode::UNPROCESSABLE_ENTITY, "the key was used for another order")
-        }
-        Outcome::Running => refuse(StatusCode::CONFLICT, "the payment is still being made"),
-        Outcome::Ran(None) | Outcome::Shared(None) | Outcome::InDoubt | Outcome::CannotTell => {
-            refuse(StatusCode::BAD_GATEWAY, "the payment may or may not have been made")
-        }
-    }
+) -> Result<Json<Receipt>, Refusal> {
+    // The bank gets the key too, because a cache can lose its record of a payment.
+    let key = headers.get("idempotency-key").and_then(|key| key.to_str().ok());
+    let receipt = gateway.bank.ask("pay", (client, user, key, order)).await;
+    let reason = "the payment may or may not have been made";
+    receipt.map(Json).map_err(|_| Refusal::Other(StatusCode::BAD_GATEWAY, reason))
 }
 
 impl Gateway {
-    /// Checks the token and the rate limit, and returns the client's name.
-    async fn admit(&self, headers: &HeaderMap) -> Answer<String> {
-        let token = bearer(headers)?;
-        let grant = self.tokens.get_or_load(token, || self.bank.ask("grant", token)).await;
-        let Some(Grant { client }) = grant.map_err(unavailable)? else {
-            return refuse(StatusCode::UNAUTHORIZED, "the token is not valid");
-        };
-        if self.calls.incr(&client, 1).await.map_err(unavailable)? > CALLS_A_MINUTE {
-            return refuse(StatusCode::TOO_MANY_REQUESTS, "too many calls this minute");
-        }
-        Ok(client)
+    async fn consent(&self, Grant { client, user, .. }: Grant) -> Result<Consent, Refusal> {
+        let key = (client, user);
+        self.consents
+            .get_or_load(&key, || self.bank.ask("consent", &key))
+            .await
+            .map_err(unavailable)
     }
-
-    async fn consent(&self, client: &str) -> Answer<Consent> {
-        let consent = self.consents.get_or_load(client, || self.bank.ask("consent", client));
-        consent.await.map_err(unavailable)
-    }
-
-    /// Accepts a request that the client signed, the first time that any gateway sees it.
-    async fn check_signature(&self, client: &str, headers: &HeaderMap, body: &str) -> Answer<()> {
-        let (id, issued) = (header(headers, "request-id")?, header(headers, "issued-at")?);
-        let signed = format!("{id}\n{issued}\n{}\n{body}", header(headers, "idempotency-key")?);
-        let signature = hex::decode(header(headers, "signature")?).unwrap_or_default();
-        let key = self.signing_keys.get_or_load(client, || self.bank.ask("signing-key", client));
-        let key = hmac::Key::new(hmac::HMAC_SHA256, key.await.map_err(unavailable)?.as_bytes());
-        if hmac::verify(&key, signed.as_bytes(), &signature).is_err() {
-            return refuse(StatusCode::UNAUTHORIZED, "the signature is wrong");
-        }
-        let Some(age) = greatest_age(issued) else {
-            return refuse(StatusCode::BAD_REQUEST, "issued-at is not a past Unix time");
-        };
-        let id = (client.into(), id.into());
-        match self.request_ids.claim(&id, age, 2 * MINUTE).await.map_err(unavailable)? {
-            Claim::First => Ok(()),
-            Claim::Repeat => refuse(StatusCode::FORBIDDEN, "the request is a replay"),
-            Claim::CannotTell => {
-                refuse(StatusCode::UNAUTHORIZED, "the request is too old; sign it again")
-            }
-        }
-    }
-}
-
-/// How long ago a request that bears this Unix time may have been signed.
-fn greatest_age(issued: &str) -> Option<Duration> {
-    let issued = UNIX_EPOCH.checked_add(Duration::from_secs(issued.parse().ok()?))?;
-    (SystemTime::now() + SKEW).duration_since(issued).ok()
-}
-
-fn bearer(headers: &HeaderMap) -> Answer<&str> {
-    let token = header(headers, "authorization").ok().and_then(|it| it.strip_prefix("Bearer "));
-    token.map_or_else(|| refuse(StatusCode::UNAUTHORIZED, "a bearer token is needed"), Ok)
-}
-
-fn header<'a>(headers: &'a HeaderMap, name: &str) -> Answer<&'a str> {
-    let value = headers.get(name).and_then(|value| value.to_str().ok());
-    value.ok_or_else(|| (StatusCode::BAD_REQUEST, format!("the {name} header is needed\n")))
-}
-
-fn refuse<T>(code: StatusCode, reason: &str) -> Answer<T> {
-    Err((code, format!("{reason}\n")))
-}
-
-fn unavailable(cause: impl std::fmt::Display) -> (StatusCode, String) {
-    (StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n"))
 }
