@@ -141,11 +141,7 @@ fn inflict(plan: Plan, rng: &mut Rng) -> (World, u64) {
         world.run(ms(rng.u64(..longest)));
     }
 
-    world.heal();
-    world.run_until(ms(30_000), |world| {
-        world.hosts.iter().filter_map(|host| host.process.as_ref()).all(|process| !process.leaving)
-    });
-    (0..hosts).for_each(|host| start_if_down(&mut world, host));
+    world.revive();
     world.run(ms(300));
     world.finish();
     (world, faults)
@@ -178,6 +174,20 @@ fn summary(world: &World) -> Summary {
 }
 
 const FAULT_KINDS: u8 = 13;
+
+impl World {
+    /// Inflicts a fault of any kind that [`explore`] knows.
+    pub fn inject_fault(&mut self, rng: &mut Rng) {
+        inject(self, rng.u8(..FAULT_KINDS), rng);
+    }
+
+    /// Heals the network, lets the hosts that are leaving go, and starts every host that is down.
+    pub fn revive(&mut self) {
+        self.heal();
+        self.run_until(ms(30_000), |world| world.up().all(|host| !world.process(host).leaving));
+        (0..self.hosts.len()).for_each(|host| start_if_down(self, host));
+    }
+}
 
 fn start_if_down(world: &mut World, host: usize) {
     if !world.is_up(host) {

@@ -82,7 +82,8 @@ impl SimCaller {
         self.start(NewCall::new(op, self.now())).await
     }
 
-    pub(crate) fn world_time(&self) -> Duration {
+    /// The true time, which no process knows. It is for checkers.
+    pub fn world_time(&self) -> Duration {
         self.runtime.now.get().0
     }
 }

@@ -237,6 +237,18 @@ impl World {
         self.now
     }
 
+    /// The time since the world began at which the host's clock shows `instant`.
+    pub fn time_at(&self, host: usize, instant: Instant) -> Duration {
+        let Host { clock_start, clock_rate, .. } = self.hosts[host];
+        (instant - (Instant::ZERO + clock_start)) * 1000 / clock_rate
+    }
+
+    /// Sets the wall clock of the host's process `ahead` of the true time.
+    pub fn set_wall_clock(&mut self, host: usize, ahead: Duration) {
+        let now = self.hosts[host].clock(self.now);
+        self.process(host).engine.shards().set_wall_clock(now, SINCE_1970 + self.now + ahead);
+    }
+
     pub(crate) fn note(&self, what: fmt::Arguments) {
         if self.plan.trace {
             println!("{:>9.4} {what}", self.now.as_secs_f64());
