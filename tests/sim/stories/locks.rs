@@ -350,3 +350,15 @@ fn neither_a_clear_nor_a_handover_frees_a_lock() {
         tasks.into_iter().for_each(|task| world.cancel(task));
     });
 }
+
+#[test]
+fn a_clear_whose_prefix_reaches_a_lock_is_refused() {
+    tell_of_a_lock(1, |world, history, _| {
+        let task = history.take(world, CLIENT);
+        for prefix in ["".into(), Database::INTERNAL.prefix(b"lo"), lock_key(NAME)] {
+            let outcome = world.call(CLIENT, Op::Clear { partition: PartitionId(0), prefix });
+            assert!(matches!(outcome, Err(Error::Invalid(_))), "{outcome:?}");
+        }
+        world.cancel(task);
+    });
+}

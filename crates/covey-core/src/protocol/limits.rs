@@ -4,6 +4,7 @@ use bytes::Bytes;
 
 use super::call::elements::FieldAction;
 use super::call::error::Error;
+use super::call::lock::covers_a_lock;
 use super::call::op::{MAX_KEY, Op};
 use super::call::step::{Action, Condition, Query, Step};
 use super::call::transaction::Then;
@@ -67,6 +68,9 @@ pub(crate) fn check(op: &Op, max_value: u64) -> Result<(), Error> {
     }
     if matches!(op, Op::Read(_)) && op.may_change() {
         return Err(invalid("a read can change nothing"));
+    }
+    if matches!(op, Op::Clear { prefix, .. } if covers_a_lock(prefix)) {
+        return Err(invalid("a clear may not reach the named locks"));
     }
     if matches!(op, Op::FailLoad { cause, .. } if cause.len() > MAX_CAUSE) {
         return Err(invalid("the cause of a failed load is too long"));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::database::Database;
+use crate::protocol::database::{Database, covers};
 
 /// How long a holder or a waiter keeps its claim without renewing it. It outlasts a failover.
 pub const LOCK_LEASE: Duration = Duration::from_secs(4);
@@ -41,4 +41,9 @@ pub fn lock_key(name: &str) -> Bytes {
 
 pub(crate) fn is_lock(key: &[u8]) -> bool {
     matches!(Database::split(key), (Database::INTERNAL, name) if name.starts_with(PREFIX))
+}
+
+/// Whether a call that names `prefix` means some lock too.
+pub(crate) fn covers_a_lock(prefix: &[u8]) -> bool {
+    is_lock(prefix) || covers(prefix, &lock_key(""))
 }
