@@ -312,6 +312,7 @@ fn a_cluster_that_starts_over_waits_out_a_holder_that_its_copy_may_not_know() {
             world.run(ms(5000));
             // The others go on without it, so what it has of the lock is out of date.
             world.split(&[survivor]);
+            world.run(ms(2000));
             world.set_wall_clock(owner, ms(2500));
             history.take(world, CLIENT);
             hosts.into_iter().filter(|&it| it != survivor).for_each(|it| world.power_off(it));

@@ -18,7 +18,7 @@ const ROUNDS: usize = 5;
 
 /// Tells `story` on a cluster of another shape for each seed. `STORM_SEEDS=100..400` picks the seeds.
 pub(crate) fn tell_of_storms(story: impl Fn(&mut Storm)) {
-    let seeds = std::env::var("STORM_SEEDS").unwrap_or("0..8".into());
+    let seeds = std::env::var("STORM_SEEDS").unwrap_or("0..32".into());
     let (first, end) = seeds.split_once("..").expect("STORM_SEEDS is a range");
     for seed in first.parse().unwrap()..end.parse().unwrap() {
         println!("seed {seed}");
