@@ -80,6 +80,19 @@ fn a_refusal_names_the_cache_that_holds_the_memory_and_is_counted() {
 }
 
 #[test]
+fn a_list_that_outgrows_the_node_is_not_blamed_on_a_small_cache() {
+    let settings = "node.memory = '16MiB'\ncaches.ids.when_full = 'reject'";
+    let cluster = Processes::start_with(crate::COVEY, 1, settings);
+    let (mut redis, item) = (cluster.redis(0), "v".repeat(10_000));
+    redis.flood("ids", 100, 2_000).unwrap();
+    let refusal = (0..2_000).find_map(|_| match redis.call(&["RPUSH", "list", &item]).unwrap() {
+        Answer::Error(refusal) => Some(refusal),
+        _ => None,
+    });
+    assert!(refusal.as_ref().unwrap().starts_with("ERR the value takes"), "{refusal:?}");
+}
+
+#[test]
 fn a_command_whose_reply_outgrows_its_room_runs_once_and_in_order() {
     let cluster = Processes::start(crate::COVEY, 3);
     let large = |letter: &str| letter.repeat(200_000);

@@ -130,7 +130,7 @@ impl Catalog {
             return Ok(());
         }
         cache.counters.refused_writes.add(1);
-        Err(if fits_cache && class == Class::Cached && bytes > self.budget / 2 {
+        Err(if fits_cache && class == Class::Cached && bytes > self.budget - self.budget / 8 {
             let limit = self.largest_cached().min(backups.cached);
             Error::ValueTooLarge { size: bytes, limit, setting: "memory".into() }
         } else if fits_cache {

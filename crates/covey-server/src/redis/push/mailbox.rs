@@ -148,6 +148,10 @@ impl Mailbox {
         let is_ready = |queue: &Queue| queue.urgent > 0 || !(is_full || queue.pushes.is_empty());
         while !is_ready(&self.queue.lock()) {
             self.arrived.notified().await;
+            // Other publishers get their turns first, so that their messages share one write.
+            if self.queue.lock().urgent == 0 {
+                tokio::task::yield_now().await;
+            }
         }
     }
 
