@@ -285,3 +285,17 @@ fn a_revocation_removes_what_a_transaction_has_committed_but_not_yet_applied() {
         assert_eq!((world.join(revocation), world.read(2, &key)), (Ok(1), None));
     });
 }
+
+#[test]
+fn a_revocation_that_found_nothing_in_a_cluster_that_loses_a_merge_still_holds() {
+    tell(Plan::of(3), |world| {
+        world.write(0, tagged(KEY, "old", &[RED]));
+        world.split(&[2]);
+        world.run(ms(3000));
+        world.start_over(2).unwrap();
+        assert_eq!(world.revoke(2, RED), 0);
+        world.heal();
+        world.settle();
+        assert_eq!(world.read(2, KEY), None);
+    });
+}

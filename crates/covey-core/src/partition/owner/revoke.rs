@@ -14,6 +14,8 @@ impl Owner<'_> {
         if let Err(answer) = self.check_once(cx, header) {
             return answer;
         }
+        // † A rival cluster may have entries with the tag. If it wins a merge, it must drop its copy.
+        self.replica.last_write = Some(cx.now);
         self.term.loads.revoke(tag);
         let keys = Vec::from_iter(self.replica.store.tagged(tag).take(MAX_REVOKED).cloned());
         self.term
