@@ -2,6 +2,7 @@
 //!
 //! It owns no socket, so the port is free once that thread has ended, whoever still holds a handle.
 
+#[cfg_attr(not(feature = "internal"), allow(dead_code))]
 pub(crate) mod budget;
 pub(crate) mod busy_poll;
 pub(crate) mod call;
