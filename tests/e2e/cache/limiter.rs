@@ -81,3 +81,17 @@ async fn a_rate_or_a_cost_that_can_never_be_met_is_an_error() -> Result<(), Erro
     assert!(matches!(limiter.check_cost("k", 6).await, Err(Error::Invalid(_))));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_slow_answer_does_not_shorten_the_next_refusal_s_wait() -> Result<(), Error> {
+    let cluster = Cluster::start(1).await;
+    let client = cluster.client().await;
+    let limiter = client.limiter("l", Rate::new(1, 2 * SECOND)).await?;
+    assert!(limiter.check("k").await?.allowed);
+    cluster.node(0).raw().runtime().spawn(async { std::thread::sleep(SECOND / 3) });
+    let [first, second] = [limiter.check("k").await?, limiter.check("k").await?];
+
+    tokio::time::sleep(second.retry_after).await;
+    assert!(first.allowed || second.allowed || limiter.check("k").await?.allowed);
+    Ok(())
+}

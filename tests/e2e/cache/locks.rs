@@ -2,8 +2,9 @@
 
 use std::sync::Mutex;
 
-use covey::Error;
+use covey::config::WhenFull;
 use covey::testing::Cluster;
+use covey::{Cache, Error};
 use covey_core::LOCK_LEASE;
 use futures_util::future::try_join_all;
 use tokio::time::timeout;
@@ -75,5 +76,20 @@ async fn a_cluster_that_starts_over_waits_for_the_old_holder_and_gives_a_higher_
 
     let second = cluster.node(0).lock("l").await?;
     assert!(!first.is_held() && second.token() > first.token());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_lock_can_be_taken_when_protected_entries_have_all_their_room() -> Result<(), Error> {
+    let cluster = Cluster::start_with(3, |_, config| config.node.memory = 16 << 20).await;
+    for name in ["ids", "payments"] {
+        let cache = cluster.node(0).cache(name).when_full(WhenFull::Reject);
+        let (cache, value): (Cache<u32, String>, _) = (cache.open().await?, "v".repeat(16_000));
+        for key in 0..900 {
+            _ = cache.put(&key, &value).await;
+        }
+        assert!(cache.len().await? < 900);
+    }
+    try_join_all((0..20).map(async |nth| cluster.node(1).lock(&nth.to_string()).await)).await?;
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Tags.
 
+use covey::config::WhenFull;
 use covey::testing::{Cluster, eventually};
 use covey::{Cache, Error, Loaded};
 
@@ -73,4 +74,37 @@ async fn too_many_tags_or_one_that_is_too_long_store_nothing() -> Result<(), Err
     }
     assert_eq!(cache.len().await?, 0);
     cache.with_tags(numbers(64)).put(&1, &1).await
+}
+
+#[tokio::test]
+async fn tags_take_room_as_part_of_their_entries() -> Result<(), Error> {
+    let cluster = Cluster::start_with(1, |_, config| config.node.memory = 16 << 20).await;
+    let (node, tags) = (cluster.node(0), (0..10).map(|tag| tag.to_string().repeat(1_000)));
+    for (name, when_full) in [("state", WhenFull::Evict), ("protected", WhenFull::Reject)] {
+        let cache: Cache<u32, u32> = node.cache(name).when_full(when_full).open().await?;
+        let (tagged, mut refused) = (cache.with_tags(tags.clone()), 0);
+        for key in 0..3_000 {
+            refused += usize::from(tagged.put_if_absent(&key, &0).await.is_err());
+        }
+        assert_eq!(refused > 0, name == "protected");
+        eventually("it fits", async || node.status().memory.used <= 16 << 20).await;
+        assert!(cache.stats().bytes > 1 << 20);
+        cache.clear().await?;
+        assert_eq!(cache.stats().bytes, 0);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_entry_that_a_transaction_removes_and_makes_again_has_no_tags() -> Result<(), Error> {
+    let cluster = Cluster::start(1).await;
+    let cache: Cache<u32, u32> = cluster.node(0).cache("c").open().await?;
+    cache.with_tags(["t"]).put(&1, &1).await?;
+    let replace = async |tx: covey::Transaction| {
+        tx.remove(&cache, &1)?;
+        tx.put(&cache, &1, &2)
+    };
+    cluster.node(0).transaction(replace).await?;
+    assert_eq!((cache.invalidate_tag("t").await?, cache.get(&1).await?), (0, Some(2)));
+    Ok(())
 }

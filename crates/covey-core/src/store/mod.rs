@@ -218,13 +218,12 @@ impl Store {
                     self.next_expiry = self.next_expiry.min(now + *left);
                 }
             }
-            Change::Tag { key, tags } if self.find(key).is_some() => self.tags.set(key, tags),
+            Change::Tag { key, tags } => self.tag(key, tags),
             Change::Used { key, retention } => self.set_retention(now, key, *retention),
             Change::Watermark { cache, age } => {
                 self.watermark.restart(cache.as_deref(), now - *age)
             }
-            Change::Tag { .. }
-            | Change::Dedup { .. }
+            Change::Dedup { .. }
             | Change::Prepare(..)
             | Change::Resolved(_)
             | Change::Decide(..)
@@ -267,6 +266,17 @@ impl Store {
         let old = bucket.map_or(0, |bucket| self.tables[table].entry(bucket).weight());
         let head = self.stamp(now, id, head, retention, weight.saturating_sub(old));
         self.tables[table].put(hash, bucket, key, head, value);
+        // Its class may have changed.
+        if let tags @ [_, ..] = self.tags.of(key) {
+            self.tag(key, &Box::<[Bytes]>::from(tags));
+        }
+    }
+
+    fn tag(&mut self, key: &[u8], tags: &[Bytes]) {
+        let Some(class) = self.get(key).map(Entry::class) else { return };
+        let cache = self.catalog.of(key);
+        let class = if cache.rejects() { Class::Protected } else { class };
+        self.tags.set(key, tags, &cache.counters, class);
     }
 
     fn edit(
@@ -316,7 +326,7 @@ impl Store {
     }
 
     fn remove(&mut self, key: &[u8]) {
-        self.tags.set(key, &[]);
+        self.tags.remove(key);
         if let Some((table, bucket)) = self.find(key) {
             self.tables[table].remove(bucket);
             if self.tables[table].len() == 0 {

@@ -140,6 +140,12 @@ impl Catalog {
         })
     }
 
+    /// Whether the cache `id`, which has the named locks, is still within the room that is kept for those.
+    /// That comes out of the eighth which other protected entries must leave.
+    pub(crate) fn has_reserve(&self, id: usize, bytes: u64) -> bool {
+        self.at(id).counters.tally.bytes().protected + bytes <= self.used.safe_budget.get() / 64
+    }
+
     /// † Protected entries take at most seven eighths of what would still fit with the largest
     /// member gone.
     fn free_for_protected(&self) -> u64 {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use covey_core::{Action, Error, Step};
+use covey_core::{Action, Error, Instant, Step};
 
 use super::cache::{Cache, CacheBuilder};
 use super::raw::Raw;
@@ -105,8 +105,8 @@ pub struct Limiter {
     cache: Cache<String, ()>,
     rate: Rate,
     interval: Duration,
-    /// For keys that were refused: a time before which their backlogs do not end.
-    refusals: Arc<Reminders>,
+    /// For keys that were refused: the earliest and the latest time at which their backlogs ended then.
+    refusals: Arc<Reminders<[Instant; 2]>>,
 }
 
 impl Limiter {
@@ -151,15 +151,15 @@ impl Limiter {
             reset_after: backlog,
         };
         // Only time shortens a backlog, so a flood needs no traffic.
-        let known = self.refusals.get(&key).map(|end| end - sent);
-        if let Some(backlog) = known.filter(|&backlog| backlog + cost > capacity) {
-            return Ok(verdict(false, backlog));
+        let known = self.refusals.get(&key).map(|ends| ends.map(|end| end - sent));
+        if let Some([_, most]) = known.filter(|&[least, _]| least + cost > capacity) {
+            return Ok(verdict(false, most));
         }
         let attempt =
             self.cache.write(Step::new(key.clone(), Action::Throttle { cost, capacity })).await?;
         let backlog = Duration::from_nanos(attempt.effect.number.max(0) as u64);
         if !attempt.applied {
-            self.refusals.set(&key, sent + backlog);
+            self.refusals.set(&key, [sent + backlog, clock::now() + backlog]);
         }
         Ok(verdict(attempt.applied, backlog))
     }

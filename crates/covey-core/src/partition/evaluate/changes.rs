@@ -3,6 +3,7 @@
 use super::Evaluator;
 use super::draft::{Draft, Held, Staged};
 use crate::protocol::call::error::Error;
+use crate::protocol::call::lock::is_lock;
 use crate::protocol::call::reply::EventKind;
 use crate::protocol::change::{Change, Changes};
 use crate::protocol::class::{Class, Headroom};
@@ -37,7 +38,8 @@ impl<'a> Evaluator<'a> {
         let mut room = Room { backups, protected: 0 };
         for (at, mut staged) in draft.keys.into_iter().enumerate() {
             let old = self.stored(at, &staged.key);
-            let tag = staged.tags.take().map(|tags| Change::Tag { key: staged.key.clone(), tags });
+            let tags = staged.tags.take().filter(|_| !matches!(staged.held, Held::Nothing));
+            let tag = tags.map(|tags| Change::Tag { key: staged.key.clone(), tags });
             changes.extend(self.change(staged, old, &mut room)?);
             changes.extend(tag);
         }
@@ -53,7 +55,9 @@ impl<'a> Evaluator<'a> {
         let (life, Staged { key, held, .. }) = (staged.new_life(self.now), staged);
         let mut admit = |class, weight| {
             let cache = self.store.catalog().id_of(&key);
-            self.check_room(self.store.catalog().at(cache), old, class, weight, room)?;
+            if !(is_lock(&key) && self.store.catalog().has_reserve(cache, weight)) {
+                self.check_room(self.store.catalog().at(cache), old, class, weight, room)?;
+            }
             Ok(self.store.retention_after_write(self.now, cache, &key, old, class))
         };
         Ok(match held {

@@ -145,7 +145,9 @@ impl Operand<'_> {
     }
 
     pub(super) fn remove(&mut self) {
-        (self.staged.held, self.staged.life, self.staged.tags) = (Held::Nothing, None, None);
+        // A later step may make the key again, and that entry must not inherit these.
+        let tags = (!self.store.tags_of(&self.staged.key).is_empty()).then(Tags::default);
+        (self.staged.held, self.staged.life, self.staged.tags) = (Held::Nothing, None, tags);
     }
 
     pub(super) fn replace(&mut self, now: Instant, held: Held, life: Life) {

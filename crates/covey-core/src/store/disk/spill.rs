@@ -121,7 +121,7 @@ impl Store {
             }
         };
         self.apply(now, &change);
-        self.tags.set(&key, tags);
+        self.tag(&key, tags);
         if let Some((spilled, (table, bucket))) = entry.spilled().zip(self.find(&entry.key)) {
             self.tables[table].swap_value(bucket, Payload::Spilled(spilled));
         }

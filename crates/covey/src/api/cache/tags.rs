@@ -10,6 +10,7 @@ use super::handle::{Cache, wrong_reply};
 impl<K, V> Cache<K, V> {
     /// A handle whose writes give their entries these tags, in place of any that they had. A write
     /// through a handle without tags leaves an entry's alone. An entry may have 64, of 1 KiB each.
+    /// Replay ids and `once` records get none.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), covey::Error> {

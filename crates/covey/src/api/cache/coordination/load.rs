@@ -84,7 +84,7 @@ impl<K, V: Value> Cache<K, V> {
     /// Reads a value or, if it is missing, runs `load` and stores what that returns.
     ///
     /// - One caller in the whole cluster loads, and the others wait for its value, for as long as
-    ///   their handle's [patience](Self::with_patience). If it fails, they all get [`Error::LoadFailed`]
+    ///   their handle's [patience](Self::with_patience). If it fails, they get [`Error::LoadFailed`]
     ///   with its message. If it is cancelled or its process dies, another takes over.
     /// - A stored value that no longer decodes counts as missing.
     /// - The loaded value is returned but not stored if the key was written or removed, or one of its tags invalidated, meanwhile,

@@ -15,7 +15,7 @@ impl<K: 'static, V: Value + Send + 'static> Cache<K, V> {
     /// Like [`get_or_load_with`](Self::get_or_load_with). And if the entry has less than `ahead` to live,
     /// it is returned while `load` runs as a task of the caller's Tokio runtime.
     ///
-    /// One process in the cluster refreshes it. If that fails, the entry stays and is tried again after a
+    /// One process in the cluster refreshes it. If that fails, the entry stays, and each process may try once in a
     /// quarter of `ahead`. An entry that is removed meanwhile does not come back.
     ///
     /// ```
@@ -24,8 +24,8 @@ impl<K: 'static, V: Value + Send + 'static> Cache<K, V> {
     /// # let keys: covey::Cache<String, String> = cluster.node(0).cache("keys").open().await?;
     /// # async fn fetch_keys() -> std::io::Result<String> { Ok("{}".into()) }
     /// let minute = std::time::Duration::from_secs(60);
-    /// let load = async move || fetch_keys().await.map(|keys| covey::Loaded::new(keys).ttl(10 * minute));
-    /// let jwks = keys.get_or_refresh("issuer", minute, move || load()).await?;
+    /// let load = move || async move { fetch_keys().await.map(|keys| covey::Loaded::new(keys).ttl(10 * minute)) };
+    /// let jwks = keys.get_or_refresh("issuer", minute, load).await?;
     /// # assert_eq!(jwks, "{}"); Ok(()) }
     /// ```
     pub async fn get_or_refresh<E, F>(
