@@ -1,5 +1,6 @@
 //! The `covey` command: a standalone node, and the tools to use and watch a cluster.
 
+mod allocator;
 mod cli;
 mod http;
 mod redis;
@@ -15,9 +16,6 @@ use tokio::runtime::Builder;
 use crate::cli::target;
 use crate::cli::target::Target;
 use crate::cli::{bench, entries, keygen, status};
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A peer-to-peer clustered cache that never serves a stale read.
 #[derive(Parser)]
@@ -48,7 +46,10 @@ enum Command {
 fn main() -> ExitCode {
     let command = Command::parse();
     let mut runtime = match command {
-        Command::Serve(_) => serve::runtime(),
+        Command::Serve(_) => {
+            allocator::return_memory_sooner();
+            serve::runtime()
+        }
         _ => Builder::new_current_thread(),
     };
     let runtime = runtime.enable_all().build().map_err(anyhow::Error::from);
