@@ -3,6 +3,7 @@
 
 use std::io::Read;
 use std::net::TcpStream;
+use std::process::Command;
 
 use covey_tests::processes::pressure::{Crowd, memory_of};
 use covey_tests::processes::{Answer, Frame, Processes, Redis, until};
@@ -72,6 +73,21 @@ fn crowds_of_large_reads_and_writes_stay_under_twice_the_memory_and_no_call_fail
     until("all room is given back", || {
         (cluster.status(0)?["memory"]["in_flight"] == 0).then_some(())
     });
+}
+
+#[test]
+fn the_kernel_holds_little_for_a_connection_beyond_the_first_few() {
+    let cluster = start(1);
+    let _first = [(); 16].map(|()| cluster.redis(0));
+    let mut redis = cluster.redis(0);
+    redis.flood("large", 4, 8 << 20).unwrap();
+    redis.call(&["GET", "large:3"]).unwrap();
+    let filter = format!("sport = :{}", cluster.site(0).redis.port());
+    let sockets = Command::new("ss").args(["-Htnm", &filter]).output().unwrap().stdout;
+    let sockets = String::from_utf8(sockets).unwrap();
+    let limits =
+        sockets.split(',').filter_map(|it| it.strip_prefix("rb").or(it.strip_prefix("tb")));
+    assert_eq!(limits.filter(|&limit| limit == "262144").count(), 2, "{sockets}");
 }
 
 #[test]

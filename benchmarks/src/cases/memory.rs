@@ -38,13 +38,15 @@ const FLOODS: [(&str, &str, &[Flood]); 9] = [
     ),
 ];
 
-const CROWDS: [(usize, usize, usize, bool); 6] = [
+const CROWDS: [(usize, usize, usize, bool); 8] = [
     (1000, 16, 100 << 10, false),
     (1000, 16, 100 << 10, true),
     (1000, 2, 1 << 20, false),
     (1000, 2, 1 << 20, true),
     (50, 2, 8 << 20, false),
     (50, 2, 8 << 20, true),
+    (200, 2, 16 << 20, false),
+    (200, 2, 16 << 20, true),
 ];
 
 pub(super) fn cases() -> Vec<Case> {

@@ -9,6 +9,7 @@ use anyhow::ensure;
 use covey::config::RedisConfig;
 use covey::raw::{Caller, Raw};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::task_tracker::TaskTrackerToken;
@@ -27,6 +28,13 @@ const HANDSHAKE: Duration = Duration::from_secs(10);
 
 /// How long a node that has left still tells cluster-mode clients where their keys are.
 const REDIRECT_FOR: Duration = Duration::from_secs(3);
+
+/// How many connections at a time have socket buffers that the kernel may grow to megabytes. Those of a
+/// crowd would use up its memory for TCP, and it would then drop segments for seconds.
+const ROOMY: usize = 16;
+
+/// What the others have in each direction. Linux doubles it.
+const SOCKET_BUFFER: usize = 128 * 1024;
 
 /// The Redis port's settings, checked and with their files read.
 pub(crate) struct Port {
@@ -130,6 +138,7 @@ async fn accept_all<Never>(
 ) -> Never {
     // Ids differ between nodes, so a client that is sent to another cannot name a stranger there.
     let mut id = fastrand::u64(..1 << 30);
+    let roomy = Arc::new(Semaphore::new(ROOMY));
     loop {
         let stream = accept(&listener).await;
         if all.open.len() >= server.max_clients {
@@ -142,9 +151,9 @@ async fn accept_all<Never>(
         server.stats.connections.fetch_add(1, Relaxed);
         id += 1;
         let signals = (all.serving.token(), all.closing.child_token());
-        let client = serve_client(stream, id, server.clone(), signals);
+        let (server, room) = (server.clone(), roomy.clone().try_acquire_owned());
         all.open.spawn(async move {
-            match client.await {
+            match serve_client(stream, room.is_ok(), id, server, signals).await {
                 Err(why) if why.kind() == DROPPED => {
                     tracing::warn!(id, "closed a Redis client's connection: {why}")
                 }
@@ -170,6 +179,7 @@ async fn accept(listener: &TcpListener) -> TcpStream {
 
 async fn serve_client(
     mut stream: TcpStream,
+    is_roomy: bool,
     id: u64,
     server: Arc<Server>,
     (serving, closing): (TaskTrackerToken, CancellationToken),
@@ -177,7 +187,12 @@ async fn serve_client(
     stream.set_nodelay(true)?;
     // A client whose host has gone would otherwise keep its place for ever.
     let keepalive = socket2::TcpKeepalive::new().with_time(Duration::from_secs(300));
-    socket2::SockRef::from(&stream).set_tcp_keepalive(&keepalive)?;
+    let options = socket2::SockRef::from(&stream);
+    options.set_tcp_keepalive(&keepalive)?;
+    if !is_roomy {
+        options.set_recv_buffer_size(SOCKET_BUFFER)?;
+        options.set_send_buffer_size(SOCKET_BUFFER)?;
+    }
     let tls = server.credentials.tls();
     let session = Session::new(server, id, stream.local_addr()?, stream.peer_addr()?);
     let mailbox = session.client.mailbox.clone();
