@@ -104,3 +104,26 @@ fn a_pipeline_of_one_key_s_writes_keeps_its_order_beyond_the_window() {
         assert!((1..).zip(replies).all(|(count, reply)| reply.to_string() == count.to_string()));
     }
 }
+
+#[test]
+fn a_script_that_strays_for_the_first_time_keeps_its_place_or_changes_nothing() {
+    let cluster = Processes::start(COVEY, 3);
+    let mut redis = cluster.redis(0);
+    for nth in 0..30 {
+        let append = |name: &str| {
+            let body = format!("return ARGV[1] and redis.call('APPEND', ARGV[1], 's') --{name}");
+            format!("EVAL \"{body}\" 1 {name}-own")
+        };
+        let (after, before) = (format!("after{nth}"), format!("before{nth}"));
+        redis.expect(&[(&append(&after), "nil"), (&append(&before), "nil")]);
+
+        let mut commands = vec![format!("APPEND {after} x"); 100];
+        commands.push(format!("{} {after}", append(&after)));
+        assert_eq!(redis.pipeline(&commands)[100].to_string(), "101");
+
+        let commands = [format!("{} {before}", append(&before)), format!("APPEND {before} x")];
+        let reply = redis.pipeline(&commands)[0].to_string();
+        let expected = if reply.starts_with("TRYAGAIN") { "x" } else { "sx" };
+        assert_eq!(redis.say(&format!("GET {before}")), expected);
+    }
+}

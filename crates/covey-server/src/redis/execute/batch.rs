@@ -97,9 +97,15 @@ impl Batch {
         self.items.iter().any(|item| matches!(item, Item::Script(_) | Item::Work(Work::Publish(_))))
     }
 
+    pub(crate) fn scripts(&self) -> impl Iterator<Item = &Arc<Script>> {
+        self.items
+            .iter()
+            .filter_map(|item| if let Item::Script(it) = item { Some(it) } else { None })
+    }
+
     /// Whether one of its scripts has ever touched a key that it did not declare.
     pub(crate) fn has_stray_script(&self) -> bool {
-        self.items.iter().any(|item| matches!(item, Item::Script(script) if script.has_strayed()))
+        self.scripts().any(|script| script.has_strayed())
     }
 
     /// `raw` says how much room the batch has.

@@ -2,6 +2,7 @@
 
 pub(crate) mod batch;
 pub(crate) mod executor;
+pub(crate) mod footprint;
 pub(crate) mod plan;
 pub(crate) mod survey;
 pub(crate) mod work;

@@ -1,7 +1,7 @@
 //! One use of a script, and what this node has learned from the script's earlier runs.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use ahash::RandomState;
@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::library::{Sha, UNKNOWN};
 use crate::redis::error::{CommandError, Outcome};
+use crate::redis::execute::footprint::Footprint;
 use crate::redis::resp::argument::integer;
 
 /// Past this many scripts, the least recently used is forgotten.
@@ -41,6 +42,10 @@ pub(crate) struct Script {
     /// Its declared keys, as they are stored.
     pub(crate) keys: Vec<Bytes>,
     pub(super) profile: Arc<Profile>,
+    /// Whether it runs beside its pipeline's commands on other keys, since it has always kept to its own.
+    pub(crate) is_confined: bool,
+    /// Set once it is [released](Self::release).
+    pub(super) overtakers: OnceLock<Arc<[Footprint]>>,
 }
 
 #[derive(Default)]
@@ -109,7 +114,9 @@ impl Script {
             if eval.by_sha { Sha::parse(script).ok_or(UNKNOWN)? } else { Sha::of_script(script)? };
         let database = Database::new(eval.database.into()).unwrap_or_default();
         keys.iter_mut().for_each(|key| database.qualify(key));
-        Ok(Self { eval, sha, database, keys, profile: profiles.of(sha) })
+        let profile = profiles.of(sha);
+        let is_confined = profile.has_run.load(Relaxed) && !profile.has_strayed();
+        Ok(Self { eval, sha, database, keys, profile, is_confined, overtakers: OnceLock::new() })
     }
 
     pub(crate) fn writes(&self) -> bool {
@@ -134,9 +141,24 @@ impl Script {
         self.profile.has_strayed()
     }
 
-    /// Whether it has run through this node, and has always touched only the keys that it declared.
-    pub(crate) fn keeps_to_its_keys(&self) -> bool {
-        self.profile.has_run.load(Relaxed) && !self.profile.has_strayed()
+    /// Lets it touch any key, now that the commands before it have finished, except those of the later
+    /// ones that have started.
+    pub(crate) fn release(&self, overtakers: Arc<[Footprint]>) {
+        _ = self.overtakers.set(overtakers);
+    }
+
+    /// Fails unless it may touch `footprint`, which it has not declared.
+    #[cfg(feature = "lua")]
+    pub(super) fn check_stray(&self, footprint: &Footprint) -> Outcome<()> {
+        const OVERTAKEN: CommandError = CommandError::aborted(
+            "TRYAGAIN a later command has touched a key that the script needs; declare it in KEYS",
+        );
+        match self.overtakers.get() {
+            // Its pipeline runs it again, in its turn.
+            None if self.is_confined => Err(CommandError::Oversized(0)),
+            Some(later) if later.iter().any(|it| it.overlaps(footprint)) => Err(OVERTAKEN),
+            _ => Ok(()),
+        }
     }
 }
 

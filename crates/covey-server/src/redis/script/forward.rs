@@ -35,12 +35,13 @@ pub(super) fn should_forward(raw: &Raw, script: &Script) -> bool {
         view.member(owner)?.profile.redis.as_ref().map(drop)
     };
     let key = script.keys.first().filter(|key| !raw.owns(key));
-    is_small(raw, script) && key.and_then(owner_has_a_port).is_some()
+    let is_overtaken = script.overtakers.get().is_some();
+    is_small(raw, script) && !is_overtaken && key.and_then(owner_has_a_port).is_some()
 }
 
 /// Makes one attempt at the owner. It gives `None` if that runs no Lua.
 pub(super) async fn forward(txn: &Transaction, script: &Script) -> Option<Outcome<Committed>> {
-    let request = postcard::to_stdvec(&script.eval).ok()?;
+    let request = postcard::to_stdvec(&(&script.eval, script.is_confined)).ok()?;
     Some(match txn.forward(&script.keys, request.into()).await {
         Ok(Reply::Again) => return None,
         Ok(Reply::Ran(ran)) => match postcard::from_bytes(&ran) {
@@ -73,8 +74,9 @@ impl Scripts {
     async fn run_job(self: Arc<Self>, mut raw: Raw, job: Job) {
         raw.room = job.room;
         let mut executor = Executor::new(Transaction::take_over(raw, &job), &self.hub);
-        let eval = postcard::from_bytes(&job.request).map_err(|_| CommandError::UNEXPECTED);
-        let Ok(script) = eval.and_then(|eval| self.prepare(eval)).map(Arc::new) else { return };
+        let Ok((eval, is_confined)) = postcard::from_bytes(&job.request) else { return };
+        let Ok(script) = self.prepare(eval) else { return };
+        let script = Arc::new(Script { is_confined, ..script });
         let encode = |(outcome, messages): &Committed| {
             let reply = match outcome {
                 Err(CommandError::Oversized(size)) => Err(*size),

@@ -5,7 +5,6 @@ mod caching;
 pub(crate) mod connection;
 mod control;
 mod flow;
-mod footprint;
 mod leaving;
 mod listening;
 mod mail;

@@ -15,10 +15,10 @@ use futures_util::FutureExt as _;
 use futures_util::future::BoxFuture;
 use tokio::task::JoinHandle;
 
-use super::footprint::Footprint;
 use super::reply_sizes::ReplySizes;
 use crate::redis::error::{CommandError, Outcome};
 use crate::redis::execute::batch::{Batch, Item};
+use crate::redis::execute::footprint::Footprint;
 use crate::redis::execute::plan::{Finish, Plan, Scope, as_op, effects_of};
 use crate::redis::execute::survey::Survey;
 use crate::redis::execute::work::{Keyed, Work};
@@ -48,7 +48,6 @@ pub(crate) struct Pipeline {
     /// How many entries have left, which is also the number of the first that remains.
     answered: u64,
     blocked: usize,
-    hasher: ahash::RandomState,
     /// The last that a call was given. It starts at random, so that no other connection's match.
     label: u64,
 }
@@ -89,7 +88,6 @@ impl Pipeline {
             entries: VecDeque::new(),
             answered: 0,
             blocked: 0,
-            hasher: ahash::RandomState::new(),
             label: ahash::RandomState::new().hash_one(0) >> 1,
         }
     }
@@ -125,10 +123,10 @@ impl Pipeline {
         let (footprint, state) = if self.is_empty() {
             match self.start(task, room) {
                 State::Done(outcome) => return Some(self.reply(outcome)),
-                state => (self.footprint_of(&state), state),
+                state => (state.footprint(), state),
             }
         } else {
-            let footprint = self.footprint(&task);
+            let footprint = task.footprint();
             let state = self.place(task, room, self.last_overlap(self.entries.len(), &footprint));
             (footprint, state)
         };
@@ -193,9 +191,17 @@ impl Pipeline {
     }
 
     pub(crate) fn retry_oldest(&mut self, room: usize) {
-        if let Some(Entry { footprint, state: State::Oversized(task, _), chances, .. }) =
+        if let Some(Entry { mut footprint, state: State::Oversized(task, _), chances, .. }) =
             self.entries.pop_front()
         {
+            if let Task::Batch(batch) = &task
+                && batch.has_stray_script()
+            {
+                footprint = Footprint::Everything;
+                let started = self.entries.iter().filter(|it| it.state.has_started());
+                let started = Arc::from_iter(started.map(|it| it.footprint.clone()));
+                batch.scripts().for_each(|script| script.release(Arc::clone(&started)));
+            }
             let state = self.start(task, room);
             self.rooms += room;
             self.entries.push_front(Entry { footprint, room, state, chances });
@@ -252,25 +258,6 @@ impl Pipeline {
     fn reply(&mut self, outcome: Outcome) -> Value {
         self.sizes.note(outcome.as_ref().map_or(0, Value::size));
         outcome.into()
-    }
-
-    fn footprint(&self, task: &Task) -> Footprint {
-        match task {
-            Task::Work(Work::Keyed(keyed)) => Footprint::of_command(&self.hasher, keyed),
-            Task::Work(_) => Footprint::Everything,
-            Task::Batch(batch) => Footprint::of_batch(&self.hasher, batch),
-            Task::Settled(_) => Footprint::Nothing,
-        }
-    }
-
-    fn footprint_of(&self, state: &State) -> Footprint {
-        match state {
-            State::Calling(keyed, ..) => Footprint::of_command(&self.hasher, keyed),
-            State::Blocked(_, task) | State::Running(task, _) | State::Oversized(task, _) => {
-                self.footprint(task)
-            }
-            State::Done(_) => Footprint::Nothing,
-        }
     }
 
     /// The number of the last unfinished entry `before` a place that `footprint` must follow. If that is a write, and to
@@ -373,7 +360,31 @@ impl Pipeline {
     }
 }
 
+impl Task {
+    fn footprint(&self) -> Footprint {
+        match self {
+            Self::Work(work) => Footprint::of_work(work),
+            Self::Batch(batch) => Footprint::of_batch(batch),
+            Self::Settled(_) => Footprint::Nothing,
+        }
+    }
+}
+
 impl State {
+    fn footprint(&self) -> Footprint {
+        match self {
+            Self::Calling(keyed, ..) => Footprint::of_command(keyed),
+            Self::Blocked(_, task) | Self::Running(task, _) | Self::Oversized(task, _) => {
+                task.footprint()
+            }
+            Self::Done(_) => Footprint::Nothing,
+        }
+    }
+
+    fn has_started(&self) -> bool {
+        !matches!(self, Self::Blocked(..) | Self::Oversized(..))
+    }
+
     fn after(task: Task, outcome: Outcome) -> Self {
         match outcome {
             Err(CommandError::Oversized(size)) => Self::Oversized(task, size),

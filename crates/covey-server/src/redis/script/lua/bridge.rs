@@ -19,6 +19,7 @@ use crate::redis::commands::command::{Command, Control, Run};
 use crate::redis::commands::server::connection::database;
 use crate::redis::error::{CommandError, Outcome};
 use crate::redis::execute::executor::Executor;
+use crate::redis::execute::footprint::Footprint;
 use crate::redis::execute::work::{Caches, Work};
 use crate::redis::resp::argument::digits;
 use crate::redis::resp::request::{Args, Request};
@@ -90,11 +91,15 @@ impl Context {
         let work = self.caches.bind(raw, self.database, command, request.args).await?;
         let few = self.script.keys.iter().take(FEW_KEYS);
         let is_declared = |key| few.clone().any(|it| it == key) || self.declared.contains(key);
-        self.has_strayed |= match &work {
+        let strays = match &work {
             Work::Keyed(keyed) => keyed.may_stray || !keyed.keys().all(is_declared),
             Work::Wide(..) => true,
             Work::Publish(_) => false,
         };
+        if strays {
+            self.has_strayed = true;
+            self.script.check_stray(&Footprint::of_work(&work))?;
+        }
         self.executor.run(&work).await
     }
 }

@@ -1,13 +1,21 @@
 //! What a command touches, so that a pipeline's commands on different keys can run side by side.
 
+use std::sync::LazyLock;
+
 use ahash::{AHashSet, RandomState};
 use bytes::Bytes;
 
-use crate::redis::execute::batch::{Batch, Item};
-use crate::redis::execute::work::{Keyed, Work};
+use super::batch::{Batch, Item};
+use super::work::{Keyed, Work};
+
+fn hash(bytes: &Bytes) -> u64 {
+    static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    HASHER.hash_one(bytes)
+}
 
 /// Keys and fields are known by their hashes.
-pub(super) enum Footprint {
+#[derive(Clone)]
+pub(crate) enum Footprint {
     Nothing,
     /// One key and, if that is all that matters, one field of it.
     Key(u64, Option<u64>),
@@ -16,8 +24,14 @@ pub(super) enum Footprint {
 }
 
 impl Footprint {
-    pub(super) fn of_command(hasher: &RandomState, keyed: &Keyed) -> Self {
-        let hash = |bytes: &Bytes| hasher.hash_one(bytes);
+    pub(crate) fn of_work(work: &Work) -> Self {
+        match work {
+            Work::Keyed(keyed) => Self::of_command(keyed),
+            Work::Wide(..) | Work::Publish(_) => Self::Everything,
+        }
+    }
+
+    pub(crate) fn of_command(keyed: &Keyed) -> Self {
         let mut keys = keyed.keys().map(hash);
         match keys.len() {
             _ if keyed.may_stray => Self::Everything,
@@ -28,29 +42,29 @@ impl Footprint {
         }
     }
 
-    pub(super) fn of_batch(hasher: &RandomState, batch: &Batch) -> Self {
+    pub(crate) fn of_batch(batch: &Batch) -> Self {
         let mut keys = Vec::from_iter(batch.watched.iter().flat_map(|watched| watched.keys()));
         for item in &batch.items {
             match item {
                 Item::Work(Work::Keyed(keyed)) if !keyed.may_stray => keys.extend(keyed.keys()),
-                Item::Script(script) if script.keeps_to_its_keys() => keys.extend(&script.keys),
+                Item::Script(script) if script.is_confined => keys.extend(&script.keys),
                 Item::Settled(_) | Item::Work(Work::Publish(_)) => {}
                 Item::Work(_) | Item::Script(_) => return Self::Everything,
             }
         }
         match keys[..] {
-            [key] => Self::Key(hasher.hash_one(key), None),
-            _ => Self::Keys(keys.into_iter().map(|key| hasher.hash_one(key)).collect()),
+            [key] => Self::Key(hash(key), None),
+            _ => Self::Keys(keys.into_iter().map(hash).collect()),
         }
     }
 
     /// Whether all that overlaps the one key or field `other` overlaps this too.
-    pub(super) fn covers(&self, other: &Self) -> bool {
+    pub(crate) fn covers(&self, other: &Self) -> bool {
         matches!((self, other), (Self::Key(a, field), Self::Key(b, other))
             if a == b && (field.is_none() || field == other))
     }
 
-    pub(super) fn overlaps(&self, other: &Self) -> bool {
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Nothing, _) | (_, Self::Nothing) => false,
             (Self::Everything, _) | (_, Self::Everything) => true,
