@@ -93,6 +93,12 @@ impl CommandError {
         matches!(self, Self::Failed(error) if **error == Error::OutcomeUnknown)
     }
 
+    /// For a command of which a part has run. `TRYAGAIN` would tell the client that none has.
+    pub(crate) fn after_a_part(self) -> Self {
+        let Self::Failed(error) = self else { return self };
+        Self::Aborted(format!("UNCERTAIN the command ran on only some of its keys: {error}").into())
+    }
+
     /// The error's text, starting with its code.
     pub(crate) fn into_text(self) -> Cow<'static, str> {
         match self {

@@ -114,10 +114,12 @@ pub(crate) async fn del(all: Survey, args: Args) -> Outcome {
     if all.staged.is_some() {
         return Err(FLUSH_IN_TRANSACTION);
     }
-    let mut count = 0_u64;
-    for (key, entry) in args.iter().zip(own_entries(&all, &args, remove).await?) {
-        let is_emptied = !entry.existed && is_cache(&all.raw, key);
-        count += u64::from(entry.existed || (is_emptied && all.clear(prefix_of(key)).await? > 0));
+    let entries = args.iter().zip(own_entries(&all, &args, remove).await?);
+    let (removed, others): (Vec<_>, Vec<_>) = entries.partition(|(_, entry)| entry.existed);
+    let mut count = removed.len() as u64;
+    for (name, _) in others.into_iter().filter(|(name, _)| is_cache(&all.raw, name)) {
+        let cleared = all.clear(prefix_of(name)).await;
+        count += cleared.map_err(|it| if count > 0 { it.after_a_part() } else { it })?.min(1);
     }
     Ok(count.into())
 }

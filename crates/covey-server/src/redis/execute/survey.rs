@@ -126,10 +126,9 @@ fn total(counts: &[Result<Reply, Error>], is_write: bool) -> Outcome<u64> {
     let one = |count: &Result<Reply, Error>| match count {
         Ok(Reply::Count(count)) => Ok(*count),
         Ok(other) => Err(CommandError::instead(other)),
-        // `TRYAGAIN` would tell the client that none of the command ran.
-        Err(error) if is_write && counts.iter().any(may_have_run) => Err(CommandError::Aborted(
-            format!("UNCERTAIN the command ran on only some of its keys: {error}").into(),
-        )),
+        Err(error) if is_write && counts.iter().any(may_have_run) => {
+            Err(CommandError::from(error.clone()).after_a_part())
+        }
         Err(error) => Err(error.clone().into()),
     };
     counts.iter().map(one).sum()
