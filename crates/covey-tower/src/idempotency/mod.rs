@@ -25,7 +25,7 @@ use self::problems::{
     CANNOT_TELL, IN_DOUBT, NO_AGE, NO_CALLER, NO_KEY, OVER_QUOTA, REUSED, RUNNING, TOO_LARGE,
     UNREADABLE,
 };
-use self::quota::{Quota, record_size};
+use self::quota::Quota;
 use self::record::StoredResponse;
 use crate::ResponseBody;
 use crate::problem::Problem;
@@ -168,9 +168,7 @@ impl IdempotencyLayer {
                     inner.call(Request::from_parts(head, body.into())).await?.into_parts();
                 Ok(Response::from_parts(head, ResponseBody::read(body, self.max_body).await))
             };
-            // The record is counted first, since it stays even if the handler panics.
-            let (_, answer) = tokio::join!(quota.charge(&key, record_size(&key)), answer);
-            let stored = StoredResponse::of(own.insert(answer));
+            let stored = StoredResponse::of(own.insert(answer.await));
             if quota.charge(&key, stored.size()).await { stored } else { StoredResponse::NOTHING }
         };
         let outcome = match age {

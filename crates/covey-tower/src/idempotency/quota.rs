@@ -30,21 +30,30 @@ impl Quota {
     }
 
     /// How long until the request may go on, if not now. A new key needs room for a response of
-    /// `largest` bytes, and a repeat needs none.
+    /// `largest` bytes, and its record is counted here. A repeat needs none.
     pub(super) async fn wait(
         &self,
         key: &(String, String),
         largest: usize,
     ) -> Result<Option<Duration>, Error> {
-        let left = match self.limiter.check(&self.account(key)).await {
+        let account = self.account(key);
+        let (verdict, is_repeat) =
+            tokio::join!(self.limiter.check(&account), self.records.contains(key));
+        let left = match verdict {
+            _ if is_repeat? => return Ok(None),
             Ok(verdict) => verdict.remaining,
             // A full cache still replays, and refuses new keys by itself.
             Err(Error::Full | Error::OutOfMemory { .. }) => return Ok(None),
             Err(error) => return Err(error),
         };
-        let lacking = self.cost(record_size(key).saturating_add(largest)).saturating_sub(left);
-        let must_wait = lacking > 0 && !self.records.contains(key).await?;
-        Ok(must_wait.then(|| self.limiter.rate().period() * lacking / PARTS))
+        let needed = self.cost(record_size(key).saturating_add(largest));
+        let lacking = match needed.saturating_sub(left) {
+            0 if self.charge(key, record_size(key)).await => return Ok(None),
+            // Requests that came with it have taken what was left.
+            0 => needed,
+            lacking => lacking,
+        };
+        Ok(Some(self.limiter.rate().period() * lacking / PARTS))
     }
 
     /// Counts `size` bytes, and tells whether they may be stored. An outage is not the
@@ -69,6 +78,6 @@ impl Quota {
 }
 
 /// What a record takes beside its response.
-pub(super) fn record_size((caller, key): &(String, String)) -> usize {
+fn record_size((caller, key): &(String, String)) -> usize {
     OVERHEAD + caller.len() + key.len()
 }

@@ -8,6 +8,7 @@ use axum::body::Body;
 use axum::routing::any;
 use covey::testing::{Cluster, eventually};
 use covey_tower::IdempotencyLayer;
+use futures_util::future::join_all;
 use futures_util::stream;
 use http::{Request, Response, StatusCode};
 use tokio::sync::Notify;
@@ -221,6 +222,14 @@ async fn one_caller_cannot_fill_the_cache() {
     for app in &shop.apps {
         assert_eq!(send(app, order("other", "k", "large")).await.status(), 201);
     }
+}
+
+#[tokio::test]
+async fn requests_that_come_together_stay_within_the_quota() {
+    let shop = Shop::open(|layer| layer.quota(10_000).max_body(100)).await;
+    let keys = Vec::from_iter((0..400).map(|key| key.to_string()));
+    join_all(keys.iter().map(|key| shop.post(0, key, "tea"))).await;
+    assert!((1..=10_000 / 256).contains(&shop.runs()), "{}", shop.runs());
 }
 
 #[tokio::test]
