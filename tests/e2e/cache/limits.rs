@@ -5,6 +5,7 @@ use std::time::Duration;
 use covey::config::WhenFull;
 use covey::testing::{Cluster, eventually};
 use covey::{Cache, Error};
+use futures_util::FutureExt as _;
 
 use super::{HOUR, SECOND, on_each_node};
 
@@ -159,4 +160,14 @@ async fn a_scan_that_finds_nothing_ends_by_the_deadline_unless_its_handle_is_pat
         }
     }
     panic!("no scan timed out");
+}
+
+#[tokio::test]
+async fn the_time_for_which_its_reader_is_away_does_not_end_a_scan() {
+    let cluster = Cluster::start_with(1, |_, config| config.cluster.timeout = SECOND).await;
+    let cache: Cache<u32, ()> = cluster.client().await.cache("c").open().await.unwrap();
+    let mut keys = cache.keys("*");
+    assert_eq!(keys.next().now_or_never(), None);
+    tokio::time::sleep(SECOND * 3 / 2).await;
+    assert_eq!(keys.next().await, None);
 }

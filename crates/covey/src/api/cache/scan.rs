@@ -1,13 +1,16 @@
 //! Listing a cache's entries, a page at a time.
 
 use std::collections::{HashSet, VecDeque};
+use std::future::poll_fn;
 use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 use std::vec;
 
 use bytes::Bytes;
-use covey_core::{Detail, Error, Kind, Listed, Op, PARTITIONS, PartitionId, Reply};
-use futures_util::{StreamExt as _, stream};
+use covey_core::{Detail, Error, Instant, Kind, Listed, Op, PARTITIONS, PartitionId, Reply};
+use futures_util::{FutureExt as _, StreamExt as _, stream};
 
 use super::handle::{Cache, wrong_reply};
 use crate::api::feed::Feed;
@@ -112,13 +115,13 @@ struct Progress {
 
 impl Walk {
     async fn next(&mut self) -> Result<Option<Listed>, Error> {
+        if let Some(listed) = self.page.next() {
+            return Ok(Some(listed));
+        }
         let read_ahead = if self.values { READ_AHEAD_OF_VALUES } else { READ_AHEAD_OF_KEYS };
-        let mut deadline = None;
+        let mut deadline = clock::now() + self.patience;
         loop {
-            if let Some(listed) = self.page.next() {
-                return Ok(Some(listed));
-            }
-            if clock::now() > *deadline.get_or_insert_with(|| clock::now() + self.patience) {
+            if clock::now() > deadline {
                 return Err(Error::Timeout);
             }
             while self.requested.len() < read_ahead
@@ -127,9 +130,9 @@ impl Walk {
                 self.request(Progress { partition, listed: HashSet::default() }, 0);
             }
             let Some((mut progress, call)) = self.requested.pop_front() else { return Ok(None) };
-            let Reply::Page { mut entries, cursor } = call.await? else {
-                return Err(wrong_reply());
-            };
+            let (reply, unattended) = with_time_unattended(call).await;
+            deadline = deadline + unattended;
+            let Reply::Page { mut entries, cursor } = reply? else { return Err(wrong_reply()) };
             entries.retain(|Listed { key, .. }| {
                 self.glob.matches(key.get(self.name_len + 1..).unwrap_or_default())
                     && progress.listed.insert(key.clone())
@@ -137,6 +140,9 @@ impl Walk {
             self.page = entries.into_iter();
             if cursor != 0 {
                 self.request(progress, cursor);
+            }
+            if let Some(listed) = self.page.next() {
+                return Ok(Some(listed));
             }
         }
     }
@@ -147,4 +153,23 @@ impl Walk {
         let call = self.raw.call(Op::Scan { partition, prefix, cursor, limit: PAGE, detail });
         self.requested.push_back((progress, call));
     }
+}
+
+/// Also tells how long the answer lay ready, as it does while a feed's reader has cancelled its `next`.
+async fn with_time_unattended(mut call: Call) -> (Result<Reply, Error>, Duration) {
+    struct Alarm(Waker, OnceLock<Instant>);
+    impl Wake for Alarm {
+        fn wake(self: Arc<Self>) {
+            self.1.get_or_init(clock::now);
+            self.0.wake_by_ref();
+        }
+    }
+    let (mut last, mut unattended) = (None::<Arc<Alarm>>, Duration::ZERO);
+    let reply = poll_fn(|cx| {
+        let alarm = Arc::new(Alarm(cx.waker().clone(), OnceLock::new()));
+        let rang = last.replace(alarm.clone()).and_then(|last| last.1.get().copied());
+        unattended += rang.map_or(Duration::ZERO, |rang| clock::now() - rang);
+        call.poll_unpin(&mut Context::from_waker(&alarm.into()))
+    });
+    (reply.await, unattended)
 }
