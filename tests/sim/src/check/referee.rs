@@ -49,6 +49,8 @@ pub(crate) struct Referee {
     pub(crate) told_to_start_over: BTreeSet<NodeId>,
     /// The ids whose process has taken another.
     pub(crate) rejoined: BTreeSet<NodeId>,
+    /// For each id that such a process took, the clusters that it had been a member of.
+    pub(crate) came_from: BTreeMap<NodeId, BTreeSet<ClusterId>>,
 }
 
 impl Referee {
@@ -70,7 +72,7 @@ impl Referee {
             }
             later = earlier;
         }
-        (0, failures)
+        (1, failures)
     }
 }
 
@@ -218,20 +220,23 @@ impl World {
     /// over from another cluster. Either way the view counts it.
     fn check_losses(&mut self, last: &View, view: &View) {
         let comes_over = |member: &Member| {
-            let process = self.hosts[host_at(member.profile.address)].process.as_ref();
-            process.is_none_or(|process| process.clusters.iter().any(|&was| was != view.cluster))
+            let earlier = self.referee.came_from.get(&member.id);
+            earlier.into_iter().flatten().any(|&was| was != view.cluster)
         };
-        let merged = self.referee.clusters.len() > 1 && dropped(view, last).any(comes_over);
+        let merged = dropped(view, last).any(comes_over);
         let mut lost = 0;
         for (partition, _) in
             view.partitions().filter(|(_, placement)| placement.incarnation == view.epoch)
         {
             let (copies, failures) = self.referee.copies_and_failures(view, partition);
+            let holders = &last.placements[partition.index()].replicas;
             assert!(
-                merged || failures >= copies,
+                merged || holders.is_empty() || failures >= copies,
                 "{partition:?} had {copies} copies, and was lost after {failures} failures"
             );
-            lost += u64::from(last.placements[partition.index()].owner().is_some());
+            let is_kept = holders.iter().any(|&holder| view.has(holder));
+            assert!(merged || !is_kept, "{partition:?} was lost although a holder stays");
+            lost += u64::from(!holders.is_empty());
             self.referee.losses.push(Loss { cluster: view.cluster, partition, at: self.now });
         }
         assert!(view.lost >= last.lost + lost, "a loss was not counted");

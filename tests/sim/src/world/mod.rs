@@ -364,10 +364,10 @@ impl World {
                 Notice::Rejoining => {
                     self.note(format_args!("host {host} rejoins with a new id"));
                     self.referee.rejoined.insert(self.id(host));
-                    self.hosts[host]
-                        .process
-                        .iter_mut()
-                        .for_each(|process| process.id = process.engine.id());
+                    if let Some(process) = &mut self.hosts[host].process {
+                        process.id = process.engine.id();
+                        self.referee.came_from.insert(process.id, process.clusters.clone());
+                    }
                 }
                 Notice::View(view) => {
                     self.note_heir(host, &view);
