@@ -46,11 +46,13 @@ fn bench_names_what_is_wrong_with_its_options_or_its_cluster() {
         ("--keys", "0", "--keys"),
         ("--zipf", "NaN", "from 0 to 10"),
         ("--duration", "0s", "over 0"),
-        ("--value-size", "1GiB", "max_value"),
         ("--cache", "a:b", "a:b"),
-        ("--keys", "1", "cannot write the keys"),
+        ("--keys", "1", "no server answers"),
     ] {
         let mut bench = covey(&["bench", "--node", &address, option, value]);
         bench.env("COVEY_CLUSTER__TIMEOUT", "500ms").fails_with(&[cause]);
     }
+    let cluster = Processes::start_with(COVEY, 1, "cluster.max_value = '1KiB'");
+    let address = cluster.site(0).cluster.to_string();
+    covey(&["bench", "--node", &address, "--value-size", "2KiB"]).fails_with(&["allows 1.0 KiB"]);
 }

@@ -130,7 +130,7 @@ fn refused_writes_and_evicted_state_are_amber_on_every_node() {
     until("both members count", || alerts()?.find("2 members had no room"));
     cluster.kill(1);
     let (alerts, _) = once_it_is(&cluster, 0, "amber", "crashed");
-    assert_has(&alerts, &["No partition was lost, but the others are full"]);
+    assert_has(&alerts, &["No partition was lost, but the others may evict"]);
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! `covey export` and `covey import`.
 
 use std::fs;
+use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -173,15 +175,24 @@ fn entries_without_room_are_listed_and_the_rest_arrive() {
     let target = Processes::start_with(COVEY, 1, settings);
     let writes =
         (0..300).flat_map(|n| [format!("SET ids:{{a}}{n} v"), format!("SET other:{{a}}{n} v")]);
-    let others = [format!("SET large:{{a}} {}", "v".repeat(2000)), "HSET ids f v".into()];
+    let others = [format!("SET large:{{a}} {}", "v".repeat(2000))];
     source.redis(0).pipeline(&Vec::from_iter(writes.chain(others)));
     let url = format!("redis://{}", source.site(0).redis);
     let said = String::from_utf8(target.command(0, &["import", &url]).exits(2).stdout).unwrap();
-    assert_has(
-        &said,
-        &["no room for them. ids:{a}", "`max_value` allows. large:{a}", "such a hash. ids"],
-    );
+    assert_has(&said, &["no room for them. ids:{a}", "`max_value` allows. large:{a}"]);
     assert_eq!(items(&target.redis(0).pipeline(&["KEYS other:*"])[0]).len(), 300);
+
+    let (_, nobody_reads) = std::io::pipe().unwrap();
+    target.command(0, &["import", &url]).stdout(nobody_reads).exits(2);
+}
+
+#[test]
+fn a_hash_with_a_declared_caches_name_becomes_its_entries() {
+    let source = Processes::start(COVEY, 1);
+    let target = Processes::start_with(COVEY, 1, "caches.H = {}\ncaches.hash = {}");
+    fill(&mut source.redis(0));
+    target.command(0, &["import", &format!("redis://{}", source.site(0).redis)]).exits(0);
+    target.redis(0).expect(&[("HLEN H", &MANY.to_string()), ("MGET H:7 hash:g", "[7, 2]")]);
 }
 
 #[test]
@@ -263,9 +274,7 @@ fn a_follower_brings_changes_renewals_and_logouts_and_leaves_what_the_applicatio
     let Some(valkey) = Valkey::start(&[]) else { return };
     let (cluster, mut old) = (Processes::start(COVEY, 2), valkey.connect());
     old.pipeline(&["SET cart 1", "SET renewed v EX 100", "SET logout v EX 3600", "HSET hash a 1"]);
-    let (url, log) = (format!("redis://{}", valkey.address), cluster.file("import.log"));
-    let mut import = Daemon::spawn(&mut cluster.command(0, &["import", &url, "--follow"]), &log);
-    until("it follows", || fs::read_to_string(&log).unwrap().find("Changes follow"));
+    let (mut import, _) = follow(&cluster, valkey.address);
 
     let mut new = cluster.redis(1);
     old.say("SET moved old EX 3");
@@ -284,6 +293,51 @@ fn a_follower_brings_changes_renewals_and_logouts_and_leaves_what_the_applicatio
     assert!(new.say("TTL renewed").parse::<u32>().unwrap() > 3000);
 }
 
+/// Starts `covey import --follow`, and waits until it has copied every key.
+fn follow(cluster: &Processes, source: SocketAddr) -> (Daemon, PathBuf) {
+    let (url, log) = (format!("redis://{source}"), cluster.file("import.log"));
+    let import = Daemon::spawn(&mut cluster.command(0, &["import", &url, "--follow"]), &log);
+    until("it follows", || fs::read_to_string(&log).unwrap().find("Changes follow"));
+    (import, log)
+}
+
+#[test]
+fn a_follower_keeps_databases_apart_and_names_what_it_cannot_copy() {
+    let Some(valkey) = Valkey::start(&[]) else { return };
+    let (cluster, mut old) = (Processes::start(COVEY, 1), valkey.connect());
+    old.pipeline(&["SET a 1", "SELECT 1", "SET b 1"]);
+    let (mut import, log) = follow(&cluster, valkey.address);
+    cluster.redis(0).say("SET shared ours");
+    old.pipeline(&["SET shared theirs", "HSETEX timed EX 99 FIELDS 1 f v", "SELECT 2", "SET c 1"]);
+    import.signal(Signal::INT);
+    assert_eq!(import.wait().code(), Some(2));
+    assert_has(&fs::read_to_string(&log).unwrap(), &["database 2 was empty", "a hash's fields"]);
+    cluster.redis(0).expect(&[
+        ("GET shared", "ours"),
+        ("SELECT 1", "OK"),
+        ("GET shared", "theirs"),
+    ]);
+}
+
+#[test]
+fn a_follower_keeps_the_copy_of_a_collection_that_is_too_busy_to_read() {
+    let Some(valkey) = Valkey::start(&[]) else { return };
+    let (cluster, mut old) = (Processes::start(COVEY, 1), valkey.connect());
+    old.pipeline(&Vec::from_iter((0..4 * MANY).map(|n| format!("RPUSH ring {n}"))));
+    let (mut import, _) = follow(&cluster, valkey.address);
+    let mut new = cluster.redis(0);
+    for round in (0..5).map(|round| round.to_string()) {
+        old.say(&format!("SET round {round}"));
+        while new.say("GET round") != round {
+            old.say("LMOVE ring ring LEFT RIGHT");
+            new.expect(&[("EXISTS ring", "1")]);
+        }
+    }
+    import.signal(Signal::INT);
+    assert!(import.wait().success());
+    assert_eq!(new.say("LINDEX ring 0"), old.say("LINDEX ring 0"));
+}
+
 #[test]
 fn a_collection_that_keeps_changing_comes_as_it_once_was_or_is_named() {
     let (source, target) = (Processes::start(COVEY, 1), Processes::start(COVEY, 1));
@@ -297,6 +351,8 @@ fn a_collection_that_keeps_changing_comes_as_it_once_was_or_is_named() {
         let is_named = String::from_utf8(output.stdout).unwrap().contains("were read.\n  ring");
         (ring.len(), output.status.code(), is_named)
     };
+    let older = format!("{file}.older");
+    source.command(0, &["export", &older]).exits(0);
     let outcomes = std::thread::scope(|scope| {
         scope.spawn(|| {
             while !is_over.load(Relaxed) {
@@ -305,7 +361,10 @@ fn a_collection_that_keeps_changing_comes_as_it_once_was_or_is_named() {
         });
         let imported = target.command(0, &["import", &url]).output();
         let exported = source.command(0, &["export", &file]).output();
+        let repeated = source.command(0, &["export", &older]).output();
         is_over.store(true, Relaxed);
+        let is_whole = repeated.unwrap().status.success();
+        assert_ne!(fs::exists(format!("{older}.partial")).unwrap(), is_whole);
         let imported = ensure_whole(imported.unwrap());
         target.redis(0).say("DEL ring");
         target.command(0, &["import", &file]).exits(0);
@@ -315,6 +374,7 @@ fn a_collection_that_keeps_changing_comes_as_it_once_was_or_is_named() {
         assert!([(4 * MANY, Some(0), false), (0, Some(2), true)].contains(&outcome), "{outcome:?}");
     }
     assert_eq!(items(&target.redis(0).pipeline(&["KEYS ring.*"])[0]).len(), 0);
+    assert_has(&target.command(0, &["import", &older, "--overwrite"]).prints(), &["Imported 1 "]);
 }
 
 #[test]
@@ -337,12 +397,11 @@ fn an_import_fails_if_the_cluster_loses_or_evicts_entries_meanwhile() {
     let mut target =
         Processes::start_with(COVEY, 3, "cluster.backups = 0\ncaches.a.max_size = '8KiB'");
     source.redis(0).pipeline(&Vec::from_iter((0..2000).map(|n| format!("SET a:{n} v"))));
-    let (url, log) = (format!("redis://{}", source.site(0).redis), target.file("import.log"));
+    let url = format!("redis://{}", source.site(0).redis);
     target.command(0, &["import", &url]).fails_with(&["it evicted"]);
 
     source.redis(0).say("FLUSHALL");
-    let mut import = Daemon::spawn(&mut target.command(0, &["import", &url, "--follow"]), &log);
-    until("it follows", || fs::read_to_string(&log).unwrap().find("Changes follow"));
+    let (mut import, log) = follow(&target, source.site(0).redis);
     target.kill(2);
     import.signal(Signal::INT);
     assert_eq!(import.wait().code(), Some(2));

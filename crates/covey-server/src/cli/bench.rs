@@ -1,6 +1,5 @@
 //! `covey bench`: puts a running cluster under load, as a remote client.
 
-use std::io::{self, Write};
 use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
@@ -12,7 +11,8 @@ use covey_load::{Load, Plan, Report};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use serde_json::json;
 
-use super::target::Target;
+use super::target::{Target, learn_max_value};
+use super::terminal::tell;
 
 /// How long entries outlive the run. They expire, so that a benchmark leaves nothing behind.
 const AFTERLIFE: Duration = Duration::from_secs(3600);
@@ -74,15 +74,13 @@ fn exponent(text: &str) -> Result<f64> {
 
 pub(crate) async fn run(args: Args) -> Result<()> {
     let config = args.target.config()?;
-    let (size, limit) = (args.value_size, ByteSize(config.cluster.max_value));
-    ensure!(size <= limit, "--value-size is {size}, and `cluster.max_value` allows {limit}");
     let client =
         if args.near { Client::connect(config).await? } else { Client::visit(config).await? };
     let report = measure(&args, &client).await;
     client.shutdown().await?;
     let report = report?;
 
-    writeln!(io::stdout(), "{}", if args.json { as_json(&report) } else { as_text(&report) })?;
+    tell(if args.json { as_json(&report) } else { as_text(&report) } + "\n");
     match report.error {
         Some(cause) => bail!("{} calls failed, for example: {cause}", report.errors),
         None => Ok(()),
@@ -90,6 +88,9 @@ pub(crate) async fn run(args: Args) -> Result<()> {
 }
 
 async fn measure(args: &Args, client: &Client) -> Result<Report> {
+    let cache = client.cache(&args.cache).attach()?;
+    let (size, limit) = (args.value_size, ByteSize(learn_max_value(&client.raw()).await?));
+    ensure!(size <= limit, "--value-size is {size}, and `cluster.max_value` allows {limit}");
     let load = Load {
         keys: args.keys,
         remote_only: false,
@@ -100,7 +101,6 @@ async fn measure(args: &Args, client: &Client) -> Result<Report> {
         rate: args.rate,
         time_every: NonZeroU32::MIN,
     };
-    let cache = client.cache(&args.cache).attach()?;
     let plan = Plan::new(Expiring { cache, ttl: args.duration + AFTERLIFE }, load)?;
 
     let filled = || (plan.progress(), format!("{} keys", HumanCount(plan.progress())));

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use covey::raw::{PARTITIONS, PartitionId, partition_of, slot_of};
 use covey::{Cache, Client, Error, Key};
 
-use super::target::{Target, visit};
+use super::target::{Target, learn_max_value, visit};
 use super::terminal::{as_json, printable, readable, table};
 
 #[derive(clap::Subcommand)]
@@ -134,11 +134,7 @@ async fn put(
     let cache = cache.on(client)?;
     let value = match value.filter(|value| value != "-") {
         Some(value) => value.into_vec().into(),
-        None => {
-            // After one answer, the client knows the cluster's limit.
-            cache.holders(&key).await?;
-            read_input(client.raw().view().ok_or(Error::Timeout)?.settings.max_value)?
-        }
+        None => read_input(learn_max_value(&client.raw()).await?)?,
     };
     match ttl {
         Some(ttl) => cache.put_with_ttl(&key, &value, ttl).await?,

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{anyhow, ensure};
 use covey::config::{ClusterConfig, DEFAULT_ADDRESS, Discovery, TlsConfig};
+use covey::raw::{Op, PartitionId, Raw};
 use covey::{Client, Config, Error};
 
 /// Where settings come from.
@@ -89,6 +90,12 @@ pub(crate) async fn visit<T>(
     // The outcome stands whether or not the goodbye gets through.
     let _ = client.shutdown().await;
     result
+}
+
+/// After one answer, a client knows the cluster's members, caches and limits.
+pub(crate) async fn learn_max_value(raw: &Raw) -> Result<u64, Error> {
+    raw.call(Op::Ping { partition: PartitionId(0) }).await?;
+    Ok(crate::redis::max_value(raw))
 }
 
 /// Where the node that runs with these settings is found from its own host. `None` if they only

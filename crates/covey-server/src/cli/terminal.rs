@@ -89,3 +89,8 @@ pub(crate) fn readable(value: &[u8]) -> String {
         Err(_) => as_json(value).unwrap_or_else(|| value.escape_ascii().to_string()),
     }
 }
+
+/// Prints a report on work whose exit code must stand, even if nobody reads on.
+pub(crate) fn tell(report: impl std::fmt::Display) {
+    _ = write!(io::stdout(), "{report}");
+}

@@ -1,6 +1,6 @@
 //! What an import's source has read, on its way to the thread that loads it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -15,8 +15,8 @@ use super::report::Skipped;
 
 /// About the bytes of records that are loaded together. The more, the more share each call.
 const BATCH: usize = 8 << 20;
-/// The most lifetimes that a follower remembers. They take about 64 MB.
-const MAX_LIFETIMES: usize = 3_500_000;
+/// The most keys that a follower remembers. They take about 64 MB.
+const MAX_KEYS: usize = 3_500_000;
 
 /// No key is in one twice, unless a scan has repeated it.
 #[derive(Default)]
@@ -38,8 +38,12 @@ pub(super) struct Batches {
     has_all_keys: bool,
     /// The changed keys that have given no entry yet.
     expected: HashSet<Bytes>,
-    /// While following: when each key ends at the source, by its hash.
+    /// The keys that changed each time that they were last read.
+    changing: BTreeSet<Bytes>,
+    /// While following: when each of the source's keys ends, by its hash.
     ends: Option<HashMap<u64, u64>>,
+    /// Whether that has had no room for one.
+    has_forgotten: bool,
 }
 
 impl Batches {
@@ -58,7 +62,9 @@ impl Batches {
             size: 0,
             has_all_keys: false,
             expected: HashSet::new(),
+            changing: BTreeSet::new(),
             ends: follow.then(HashMap::new),
+            has_forgotten: false,
         }
     }
 
@@ -72,7 +78,11 @@ impl Batches {
             let key = record.stored_key();
             let hash = all.hasher().hash_one(&key);
             all.remove(&hash);
-            all.extend(record.ends.filter(|_| all.len() < MAX_LIFETIMES).map(|ends| (hash, ends)));
+            if all.len() < MAX_KEYS {
+                all.insert(hash, record.ends.unwrap_or(u64::MAX));
+            } else {
+                self.has_forgotten = true;
+            }
             self.expected.remove(&key);
         }
         self.size += record.size();
@@ -81,14 +91,30 @@ impl Batches {
     }
 
     pub(super) fn expect(&mut self, keys: impl Iterator<Item = Bytes>) {
-        self.expected.extend(keys);
+        for key in keys {
+            self.changing.remove(&key);
+            self.expected.insert(key);
+        }
+    }
+
+    /// Notes a key that could not be read whole. Its copy stays, and a follower hears of it again.
+    pub(super) fn changing(&mut self, key: Bytes) {
+        self.expected.remove(&key);
+        self.changing.insert(key);
+    }
+
+    pub(super) fn into_skipped(mut self) -> Skipped {
+        self.changing.iter().for_each(|key| self.skipped.changing(key));
+        self.skipped
     }
 
     /// A key that has only expired stays: its copy expires too, unless the application has renewed that.
+    /// So does one that the source never had, since a change does not name its database.
     pub(super) fn remove_missing(&mut self) {
         let (now, Some(all)) = (millis_in(Duration::ZERO), &mut self.ends) else { return };
-        let was_removed =
-            |key: &Bytes| all.remove(&all.hasher().hash_one(key)).is_none_or(|ends| now < ends);
+        let was_removed = |key: &Bytes| {
+            all.remove(&all.hasher().hash_one(key)).map_or(self.has_forgotten, |ends| now < ends)
+        };
         self.batch.removed.extend(self.expected.drain().filter(was_removed));
     }
 

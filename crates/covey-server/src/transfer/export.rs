@@ -1,6 +1,5 @@
 //! `covey export`: scans every partition into a file.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -20,6 +19,7 @@ use super::report::Skipped;
 use super::{TRIES, losses, persist, progress, stop_signal};
 use crate::cli::caches::count;
 use crate::cli::target::{Target, visit};
+use crate::cli::terminal::tell;
 
 /// How many partitions are read at once.
 const WIDTH: u16 = 8;
@@ -60,13 +60,19 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         Ok(export)
     });
     // To end in order removes the unfinished file.
-    let Export { writer, entries, skipped, .. } = tokio::select! {
+    let Export { mut writer, entries, skipped, .. } = tokio::select! {
         export = work => export?,
         () = stop => bail!("stopped; nothing was saved"),
     };
+    let mut outcome = skipped.ensure_none_changed();
+    if outcome.is_err() && args.file.exists() {
+        let partial = args.file.with_added_extension("partial");
+        outcome = outcome.with_context(|| format!("the new export is {}", partial.display()));
+        writer.redirect(partial).with_context(cannot_write)?;
+    }
     let size = ByteSize(writer.finish().with_context(cannot_write)?);
-    write!(io::stdout(), "Exported {entries} entries, in {size}.\n{skipped}")?;
-    skipped.ensure_none_changed()
+    tell(format_args!("Exported {entries} entries, in {size}.\n{skipped}"));
+    outcome
 }
 
 impl Export {

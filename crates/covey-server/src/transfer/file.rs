@@ -28,14 +28,19 @@ pub(super) struct Writer {
     block: Vec<u8>,
 }
 
+fn ensure_replaceable(path: &Path) -> anyhow::Result<()> {
+    if let Ok(old) = path.metadata() {
+        let mut start = Vec::new();
+        ensure!(old.is_file(), "it is not a file");
+        File::open(path)?.take(MAGIC.len() as u64).read_to_end(&mut start)?;
+        ensure!(MAGIC.starts_with(&start), "it exists, and is not an export; remove it first");
+    }
+    Ok(())
+}
+
 impl Writer {
     pub(super) fn create(path: &Path) -> anyhow::Result<Self> {
-        if let Ok(old) = path.metadata() {
-            let mut start = Vec::new();
-            ensure!(old.is_file(), "it is not a file");
-            File::open(path)?.take(MAGIC.len() as u64).read_to_end(&mut start)?;
-            ensure!(MAGIC.starts_with(&start), "it exists, and is not an export; remove it first");
-        }
+        ensure_replaceable(path)?;
         let folder = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(".".as_ref());
         // Only its owner may read it.
         let file = tempfile::Builder::new().prefix(".covey-export-").tempfile_in(folder)?;
@@ -43,6 +48,11 @@ impl Writer {
             Self { file, path: path.into(), checksum: Hasher::new(), block: Vec::new() };
         writer.write(&[&MAGIC[..], &FORMAT.to_le_bytes()].concat())?;
         Ok(writer)
+    }
+
+    /// Gives it another destination in the same folder.
+    pub(super) fn redirect(&mut self, path: PathBuf) -> anyhow::Result<()> {
+        ensure_replaceable(&path).map(|()| self.path = path)
     }
 
     fn write(&mut self, bytes: &[u8]) -> io::Result<()> {

@@ -1,13 +1,13 @@
 //! `covey import`: one thread reads the source, and another loads what it has read.
 
-use std::io::{self, Write};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, ensure};
-use covey::raw::{Op, PARTITIONS, PartitionId, Raw};
-use covey::{Config, admin};
+use covey::raw::{NodeId, Op, PARTITIONS, PartitionId, Raw};
+use covey::{Config, Status, admin};
 use futures_util::FutureExt;
 use futures_util::future::{join_all, try_join_all};
 use tokio::sync::mpsc;
@@ -18,7 +18,8 @@ use super::file::Checked;
 use super::load::Loader;
 use super::server::Server;
 use super::{losses, persist, progress, stop_signal};
-use crate::cli::target::{Target, visit};
+use crate::cli::target::{Target, learn_max_value, visit};
+use crate::cli::terminal::tell;
 use crate::redis::credentials::passwords_in;
 
 #[derive(clap::Args)]
@@ -70,9 +71,7 @@ fn read_password(path: &Path) -> anyhow::Result<String> {
 }
 
 async fn load(source: Source, raw: Raw, config: &Config, args: &Args) -> anyhow::Result<()> {
-    // After one answer, the client knows the cluster's members, caches and limits.
-    let ping = |partition| Op::Ping { partition: PartitionId(partition) };
-    raw.call(ping(0)).await?;
+    let max_value = learn_max_value(&raw).await?;
     let (evicted_before, lost_before) = (evictions(&raw, config).await, losses(&raw));
     let bar = progress(match &source {
         Source::File(file) => file.entries,
@@ -80,8 +79,7 @@ async fn load(source: Source, raw: Raw, config: &Config, args: &Args) -> anyhow:
     })?;
     let (is_stopped, stop) = (Arc::new(AtomicBool::new(false)), stop_signal()?);
     let (sender, mut read) = mpsc::channel(1);
-    let mut batches =
-        Batches::new(sender, is_stopped.clone(), crate::redis::max_value(&raw), args.follow);
+    let mut batches = Batches::new(sender, is_stopped.clone(), max_value, args.follow);
     tokio::spawn(stop.map(move |()| is_stopped.store(true, Relaxed)));
     let follow = args.follow;
     let reader = spawn_blocking(move || {
@@ -89,10 +87,10 @@ async fn load(source: Source, raw: Raw, config: &Config, args: &Args) -> anyhow:
             Source::File(file) => file.read(|record| batches.add(record)),
             Source::Server(server) => server.read(follow, &mut batches),
         };
-        (read.and(batches.send()), batches.skipped)
+        (read.and(batches.send()), batches.into_skipped())
     });
 
-    let (mut loader, mut out) = (Loader::new(raw.clone(), args.overwrite), io::stdout());
+    let mut loader = Loader::new(raw.clone(), args.overwrite, follow);
     let ensure_no_loss = || {
         ensure!(losses(&raw) == lost_before, "the cluster lost partitions meanwhile");
         Ok(())
@@ -106,25 +104,28 @@ async fn load(source: Source, raw: Raw, config: &Config, args: &Args) -> anyhow:
             if batch.ends_round && !bar.is_finished() {
                 bar.finish_and_clear();
                 loader.overwrite();
-                writeln!(out, "Every key is copied. Changes follow until Ctrl-C.")?;
+                tell("Every key is copied. Changes follow until Ctrl-C.\n");
             }
         }
         // A loss is known only once the partition has its next owner.
-        try_join_all((0..PARTITIONS).map(|at| persist(&raw, move || ping(at)))).await?;
+        let ping = |at| persist(&raw, move || Op::Ping { partition: PartitionId(at) });
+        try_join_all((0..PARTITIONS).map(ping)).await?;
         ensure_no_loss()
     }
     .await;
     drop((read, bar));
     let abandoned = loader.abandon().await;
-    write!(out, "Imported {} entries.\n{}", loader.written, loader.skipped)?;
+    tell(format_args!("Imported {} entries.\n{}", loader.written, loader.skipped));
     let unfinished = "the import is unfinished, and can be run again";
     loaded.and(abandoned.map_err(Into::into)).context(unfinished)?;
     let (was_read, unread) = reader.await?;
-    write!(out, "{unread}")?;
+    tell(&unread);
     was_read.context(unfinished)?;
 
     ensure!(loader.refused == 0, "the cluster had no room for {} entries", loader.refused);
-    let evicted = evictions(&raw, config).await.saturating_sub(evicted_before);
+    let since =
+        |(id, count): (_, u64)| count.saturating_sub(*evicted_before.get(&id).unwrap_or(&0));
+    let evicted: u64 = evictions(&raw, config).await.into_iter().map(since).sum();
     ensure!(
         evicted == 0,
         "the cluster is full: it evicted {evicted} entries meanwhile, perhaps of these"
@@ -132,10 +133,11 @@ async fn load(source: Source, raw: Raw, config: &Config, args: &Args) -> anyhow:
     unread.ensure_none_changed()
 }
 
-/// How many entries the members that answer have evicted.
-async fn evictions(raw: &Raw, config: &Config) -> u64 {
+/// How many entries each member that answers has evicted.
+async fn evictions(raw: &Raw, config: &Config) -> BTreeMap<NodeId, u64> {
     let members = raw.view().map(|view| view.members.clone()).unwrap_or_default();
     let addresses = Vec::from_iter(members.iter().map(|member| member.profile.address.to_string()));
     let all = join_all(addresses.iter().map(|address| admin::status(config, address))).await;
-    all.iter().flatten().flat_map(|status| &status.caches).map(|cache| cache.evictions).sum()
+    let sum = |status: Status| status.caches.iter().map(|cache| cache.evictions).sum();
+    members.iter().zip(all).filter_map(|(member, it)| Some((member.id, sum(it.ok()?)))).collect()
 }

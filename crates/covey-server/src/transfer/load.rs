@@ -31,6 +31,8 @@ const ENDED: &str = "their lifetimes have ended";
 pub(super) struct Loader {
     raw: Raw,
     when: Condition,
+    /// Whether a hash with a declared cache's name gives that cache its fields as entries.
+    spreads: bool,
     /// The collection that is being built, while its parts are wanted.
     staged: Option<Staged>,
     pub(super) written: u64,
@@ -43,12 +45,23 @@ struct Staged {
     key: Bytes,
     /// How many items it has, if it is a list.
     len: u64,
+    /// A scan's first pages can be empty, and those make no key.
+    exists: bool,
 }
 
 impl Loader {
-    pub(super) fn new(raw: Raw, overwrite: bool) -> Self {
+    pub(super) fn new(raw: Raw, overwrite: bool, follow: bool) -> Self {
         let when = if overwrite { Condition::Always } else { Condition::Missing };
-        Self { raw, when, staged: None, written: 0, refused: 0, skipped: Skipped::default() }
+        // A follower is not told which fields have gone.
+        Self {
+            raw,
+            when,
+            spreads: !follow,
+            staged: None,
+            written: 0,
+            refused: 0,
+            skipped: Skipped::default(),
+        }
     }
 
     /// From now on, replaces what keys hold.
@@ -71,7 +84,7 @@ impl Loader {
         // For each partition, its calls and their sizes.
         let mut calls = BTreeMap::<_, Vec<(usize, Vec<Record>)>>::new();
         let now = millis_in(Duration::ZERO);
-        for record in records {
+        for record in Vec::from_iter(records.into_iter().flat_map(|it| self.spread(it))) {
             if record.is_first {
                 if self.staged.is_some() {
                     self.abandon().await?;
@@ -99,12 +112,28 @@ impl Loader {
         self.call_all(refused.into_iter().map(|record| vec![record])).await.map(drop)
     }
 
+    fn spread(&self, mut record: Record) -> impl Iterator<Item = Record> + use<> {
+        let is_a_cache = self.spreads && self.is_hidden(&record);
+        let fields = match &mut record.value {
+            Value::Hash(fields) if is_a_cache => std::mem::take(fields),
+            _ => Vec::new(),
+        };
+        let (name, ends) = (record.key.clone(), record.ends);
+        let entry = move |(field, value): (Bytes, Bytes)| {
+            let key = [&name[..], b":", &field].concat().into();
+            Record { ends, ..Record::new(0, key, Value::Plain(value)) }
+        };
+        fields.into_iter().map(entry).chain((!is_a_cache).then_some(record))
+    }
+
+    fn is_hidden(&self, record: &Record) -> bool {
+        matches!(record.value, Value::Hash(_)) && self.raw.is_declared(&record.stored_key())
+    }
+
     fn is_wanted(&mut self, record: &Record, now: u64) -> bool {
         if record.has_ended(now) {
             self.skipped.count(ENDED, 1);
-        } else if matches!(record.value, Value::Hash(_))
-            && self.raw.is_declared(&record.stored_key())
-        {
+        } else if self.is_hidden(record) {
             self.skipped
                 .list("a declared cache of the same name would hide such a hash", &record.key);
         } else {
@@ -181,7 +210,7 @@ impl Loader {
                 self.note(false);
                 return Ok(false);
             }
-            self.staged = Some(Staged { key: beside(&key), len: 0 });
+            self.staged = Some(Staged { key: beside(&key), len: 0, exists: false });
         }
         let Some(staged) = &mut self.staged else { return Ok(false) };
         staged.add(&self.raw, record).await?;
@@ -211,11 +240,14 @@ impl Loader {
 impl Staged {
     /// It is `Full` if the earlier parts have been evicted.
     async fn add(&mut self, raw: &Raw, record: &Record) -> Result<(), Error> {
+        if record.value.is_empty() {
+            return Ok(());
+        }
         let step = |action| Step {
             stateful: record.class == Class::State,
             ..Step::new(self.key.clone(), action)
         };
-        let mut when = if record.is_first { Condition::Always } else { Condition::Present };
+        let mut when = if self.exists { Condition::Present } else { Condition::Always };
         // † Items must not be pushed twice, so a list's part runs only on the version that it follows.
         let len = if let Value::List(items) = &record.value {
             Some(self.len + items.len() as u64)
@@ -245,6 +277,7 @@ impl Staged {
             }
         }
         self.len = len.unwrap_or(0);
+        self.exists = true;
         Ok(())
     }
 }
@@ -322,5 +355,24 @@ fn life(raw: &Raw, record: &Record) -> Life {
             Idle::Never => Limit::Never,
             Idle::After { limit, .. } => Limit::After(Duration::from_millis(limit)),
         },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_collection_whose_first_page_is_empty_arrives() {
+        let cluster = covey::testing::Cluster::start(1).await;
+        let mut loader = Loader::new(cluster.node(0).raw(), false, false);
+        let part = |members: &[Bytes], is_first, is_last| {
+            let record = Record::new(0, "set".into(), Value::Set(members.into()));
+            Record { is_first, is_last, ..record }
+        };
+        let member = ["m".into()];
+        let parts = [part(&[], true, false), part(&member, false, false), part(&[], false, true)];
+        loader.load(parts.into()).await.unwrap();
+        assert_eq!((loader.written, loader.refused), (1, 0));
     }
 }

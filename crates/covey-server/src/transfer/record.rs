@@ -92,6 +92,16 @@ impl Record {
 }
 
 impl Value {
+    /// Whether it is a part of a collection with no elements.
+    pub(super) fn is_empty(&self) -> bool {
+        match self {
+            Self::Plain(_) => false,
+            Self::Hash(fields) => fields.is_empty(),
+            Self::Set(all) | Self::List(all) => all.is_empty(),
+            Self::SortedSet(members) => members.is_empty(),
+        }
+    }
+
     pub(super) fn of(kind: Kind, elements: &Packed) -> Self {
         match kind {
             Kind::Hash => Self::Hash(elements.iter().collect()),

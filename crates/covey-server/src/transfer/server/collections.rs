@@ -55,7 +55,7 @@ impl Reader {
                 return Ok(());
             }
         }
-        to.skipped.changing(&self.stored(key));
+        to.changing(self.stored(key));
         Ok(())
     }
 
@@ -101,8 +101,8 @@ impl Reader {
         {
             let names = Vec::from_iter(fields.iter().map(|(name, _)| &name[..]));
             let ask = on_key("HPTTL", &record.key).arg("FIELDS").arg(names.len()).arg(names).take();
-            if parse::<Vec<i64>>(self.connection.req_command(&ask)?)?.iter().any(|&left| left >= 0)
-            {
+            let reply = self.connection.req_command(&ask)?;
+            if !is_wrong_type(&reply) && parse::<Vec<i64>>(reply)?.iter().any(|&left| left >= 0) {
                 to.skipped.list("Covey has no lifetimes for a hash's fields", &record.stored_key());
                 return Ok(false);
             }

@@ -7,7 +7,7 @@ mod reader;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use bytes::Bytes;
 use covey::raw::DATABASES;
 use redis::{
@@ -29,6 +29,8 @@ type Reply = redis::Value;
 /// One server, or each primary of a Redis Cluster.
 pub(super) struct Server {
     primaries: Vec<Primary>,
+    /// The database that the URL names.
+    only: Option<i64>,
     /// How an error begins.
     context: String,
 }
@@ -60,7 +62,7 @@ impl Server {
         let context = format!("cannot read {}", server.addr());
         let primary = |server| Ok(Primary { databases: databases(&server, only)?, server });
         let primaries = primaries(&server).and_then(|all| all.into_iter().map(primary).collect());
-        Ok(Self { primaries: primaries.map_err(plainly).context(context.clone())?, context })
+        Ok(Self { primaries: primaries.map_err(plainly).context(context.clone())?, only, context })
     }
 
     pub(super) fn entries(&self) -> u64 {
@@ -104,11 +106,24 @@ impl Server {
                 has_changed |= !keys.is_empty();
             }
             match (has_changed, is_last_round) {
-                (_, true) => return Ok(()),
+                (_, true) => return self.ensure_no_new_database(),
                 (true, _) => to.end_round()?,
                 (false, _) => std::thread::sleep(REST),
             }
         }
+    }
+
+    fn ensure_no_new_database(&self) -> anyhow::Result<()> {
+        for Primary { server, databases: followed } in &self.primaries {
+            for Database { number, .. } in databases(server, self.only)? {
+                let is_followed = followed.iter().any(|it| it.number == number);
+                ensure!(
+                    is_followed,
+                    "its database {number} was empty at the start, and is not copied"
+                );
+            }
+        }
+        Ok(())
     }
 }
 

@@ -16,7 +16,9 @@ const FIRST_BYTES: usize = 16 << 10;
 
 pub(super) struct Reader {
     pub(super) connection: Connection,
+    /// Whether a hash that it reads may have fields with lifetimes, and whether one that changes may.
     pub(super) has_expiring_fields: bool,
+    knows_expiring_fields: bool,
     target: covey::raw::Database,
 }
 
@@ -35,11 +37,12 @@ pub(super) fn on_key(name: &str, key: &[u8]) -> Cmd {
 
 impl Reader {
     pub(super) fn new(
-        connection: Connection,
-        database: &Database,
+        mut connection: Connection,
+        &Database { has_expiring_fields, .. }: &Database,
         target: covey::raw::Database,
     ) -> Self {
-        Self { connection, has_expiring_fields: database.has_expiring_fields, target }
+        let probe = cmd("HPTTL").arg(&["", "FIELDS", "1", ""]).exec(&mut connection);
+        Self { connection, has_expiring_fields, knows_expiring_fields: probe.is_ok(), target }
     }
 
     pub(super) fn ask(
@@ -104,6 +107,7 @@ impl Reader {
 
     /// Reads keys that have changed. Those that give no entry are to be removed.
     pub(super) fn read_again(&mut self, keys: &[Bytes], to: &mut Batches) -> anyhow::Result<()> {
+        self.has_expiring_fields = self.knows_expiring_fields;
         for keys in keys.chunks(KEYS) {
             to.expect(keys.iter().map(|key| self.stored(key)));
             self.read_keys(keys, to)?;
@@ -161,7 +165,7 @@ impl Reader {
             }
             Some((reply, _)) if !is_wrong_type(&reply) => parse::<Reply>(reply).map(drop),
             _ => {
-                to.skipped.changing(&self.stored(key));
+                to.changing(self.stored(key));
                 Ok(())
             }
         }

@@ -76,7 +76,7 @@ fn losses(view: &View, now: u64) -> impl Iterator<Item = Alert> {
             Cause::StartOver | Cause::Refounded => "With more members, more can fail at once.",
         };
         let advice = "Expect misses and ended sessions while the caches refill. If you have an export, \
-                      `covey import` brings its entries back.";
+                      `covey import` brings its entries back, even those that were removed since.";
         after(events::loss(loss), &format!("{advice} {prevention}"))
     })
 }
@@ -101,7 +101,9 @@ fn missing_members(view: &View, told: &[Told], now: u64) -> impl Iterator<Item =
         let mut told = events::happening(event.at.as_secs(), &event.what);
         if view.losses.iter().all(|loss| loss.epoch < event.epoch) {
             told.text += match evicts {
-                true => " No partition was lost, but the others are full, and evict entries to hold its share.",
+                true => {
+                    " No partition was lost, but the others may evict entries to hold its share."
+                }
                 false => " No entry was lost.",
             };
         }
