@@ -3,7 +3,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [covey.yaml]
 images:
-  - { name: covey, newName: registry.example.com/covey, newTag: 0.1.0 }
+  - { name: covey, newName: registry.example.com/covey, newTag: 0.2.0 }
 configMapGenerator:
   - name: covey
     files: [covey.toml]
