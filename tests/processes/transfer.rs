@@ -182,6 +182,7 @@ fn entries_without_room_are_listed_and_the_rest_arrive() {
     assert_has(&said, &["no room for them. ids:{a}", "`max_value` allows. large:{a}"]);
     assert_eq!(items(&target.redis(0).pipeline(&["KEYS other:*"])[0]).len(), 300);
 
+    target.command(0, &["import", &url, "--follow"]).fails_with(&["no room for"]);
     let (_, nobody_reads) = std::io::pipe().unwrap();
     target.command(0, &["import", &url]).stdout(nobody_reads).exits(2);
 }

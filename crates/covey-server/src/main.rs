@@ -1,4 +1,5 @@
 //! The `covey` command: a standalone node, and the tools to use and watch a cluster.
+#![cfg_attr(not(feature = "lua"), allow(dead_code))]
 
 mod allocator;
 mod cli;

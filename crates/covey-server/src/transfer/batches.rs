@@ -12,6 +12,7 @@ use tokio::sync::mpsc::Sender;
 
 use super::record::{Record, millis_in};
 use super::report::Skipped;
+use crate::cli::terminal::{short_key, tell};
 
 /// About the bytes of records that are loaded together. The more, the more share each call.
 const BATCH: usize = 8 << 20;
@@ -24,8 +25,8 @@ pub(super) struct Batch {
     pub(super) records: Vec<Record>,
     /// Stored keys that the source has removed.
     pub(super) removed: Vec<Bytes>,
-    /// Whether every key has now been read. What follows are changes.
-    pub(super) ends_round: bool,
+    /// What was left out, once every key has been read. What follows are changes.
+    pub(super) ends_first_round: Option<Skipped>,
 }
 
 pub(super) struct Batches {
@@ -99,13 +100,16 @@ impl Batches {
 
     /// Notes a key that could not be read whole. Its copy stays, and a follower hears of it again.
     pub(super) fn changing(&mut self, key: Bytes) {
-        self.expected.remove(&key);
+        if self.expected.remove(&key) {
+            tell(format_args!("{} changes too often to be copied just now.\n", short_key(&key)));
+        }
         self.changing.insert(key);
     }
 
-    pub(super) fn into_skipped(mut self) -> Skipped {
-        self.changing.iter().for_each(|key| self.skipped.changing(key));
-        self.skipped
+    pub(super) fn unread(&self) -> Skipped {
+        let mut unread = self.skipped.clone();
+        self.changing.iter().for_each(|key| unread.changing(key));
+        unread
     }
 
     /// A key that has only expired stays: its copy expires too, unless the application has renewed that.
@@ -118,8 +122,8 @@ impl Batches {
         self.batch.removed.extend(self.expected.drain().filter(was_removed));
     }
 
-    pub(super) fn end_round(&mut self) -> anyhow::Result<()> {
-        (self.has_all_keys, self.batch.ends_round) = (true, true);
+    pub(super) fn end_first_round(&mut self) -> anyhow::Result<()> {
+        (self.has_all_keys, self.batch.ends_first_round) = (true, Some(self.unread()));
         self.send()
     }
 

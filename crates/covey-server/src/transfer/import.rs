@@ -87,7 +87,7 @@ async fn load(source: Source, raw: Raw, config: &Config, args: &Args) -> anyhow:
             Source::File(file) => file.read(|record| batches.add(record)),
             Source::Server(server) => server.read(follow, &mut batches),
         };
-        (read.and(batches.send()), batches.into_skipped())
+        (read.and(batches.send()), batches.unread())
     });
 
     let mut loader = Loader::new(raw.clone(), args.overwrite, follow);
@@ -101,10 +101,15 @@ async fn load(source: Source, raw: Raw, config: &Config, args: &Args) -> anyhow:
             loader.load(batch.records).await?;
             loader.remove(batch.removed).await?;
             ensure_no_loss()?;
-            if batch.ends_round && !bar.is_finished() {
+            if let Some(unread) = batch.ends_first_round {
                 bar.finish_and_clear();
-                loader.overwrite();
-                tell("Every key is copied. Changes follow until Ctrl-C.\n");
+                loader.follow();
+                ensure_room(&loader)?;
+                let skipped = format!("{}{unread}", loader.skipped);
+                let which = if skipped.is_empty() { "Every" } else { "Every other" };
+                tell(format_args!(
+                    "{skipped}{which} key is copied. Changes follow until Ctrl-C.\n"
+                ));
             }
         }
         // A loss is known only once the partition has its next owner.
@@ -122,7 +127,7 @@ async fn load(source: Source, raw: Raw, config: &Config, args: &Args) -> anyhow:
     tell(&unread);
     was_read.context(unfinished)?;
 
-    ensure!(loader.refused == 0, "the cluster had no room for {} entries", loader.refused);
+    ensure_room(&loader)?;
     let since =
         |(id, count): (_, u64)| count.saturating_sub(*evicted_before.get(&id).unwrap_or(&0));
     let evicted: u64 = evictions(&raw, config).await.into_iter().map(since).sum();
@@ -131,6 +136,11 @@ async fn load(source: Source, raw: Raw, config: &Config, args: &Args) -> anyhow:
         "the cluster is full: it evicted {evicted} entries meanwhile, perhaps of these"
     );
     unread.ensure_none_changed()
+}
+
+fn ensure_room(loader: &Loader) -> anyhow::Result<()> {
+    ensure!(loader.refused == 0, "the cluster had no room for {} entries", loader.refused);
+    Ok(())
 }
 
 /// How many entries each member that answers has evicted.

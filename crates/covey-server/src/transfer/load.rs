@@ -33,6 +33,8 @@ pub(super) struct Loader {
     when: Condition,
     /// Whether a hash with a declared cache's name gives that cache its fields as entries.
     spreads: bool,
+    /// While it follows changes: the keys whose new entries it has skipped, and whose old ones must go.
+    outdated: Option<Vec<Bytes>>,
     /// The collection that is being built, while its parts are wanted.
     staged: Option<Staged>,
     pub(super) written: u64,
@@ -57,6 +59,7 @@ impl Loader {
             raw,
             when,
             spreads: !follow,
+            outdated: None,
             staged: None,
             written: 0,
             refused: 0,
@@ -64,9 +67,9 @@ impl Loader {
         }
     }
 
-    /// From now on, replaces what keys hold.
-    pub(super) fn overwrite(&mut self) {
-        self.when = Condition::Always;
+    /// From now on, each record is a change, which ends what its key holds.
+    pub(super) fn follow(&mut self) {
+        (self.when, self.outdated) = (Condition::Always, Some(Vec::new()));
     }
 
     pub(super) async fn remove(&self, keys: Vec<Bytes>) -> Result<(), Error> {
@@ -109,7 +112,9 @@ impl Loader {
             }
         }
         let refused = self.call_all(calls.into_values().flatten().map(|(_, call)| call)).await?;
-        self.call_all(refused.into_iter().map(|record| vec![record])).await.map(drop)
+        self.call_all(refused.into_iter().map(|record| vec![record])).await?;
+        let outdated = self.outdated.as_mut().map(std::mem::take);
+        self.remove(outdated.unwrap_or_default()).await
     }
 
     fn spread(&self, mut record: Record) -> impl Iterator<Item = Record> + use<> {
@@ -139,6 +144,7 @@ impl Loader {
         } else {
             return true;
         }
+        self.outdated.iter_mut().for_each(|all| all.push(record.stored_key()));
         false
     }
 
@@ -188,6 +194,7 @@ impl Loader {
             _ => matches!(error, Error::Full | Error::OutOfMemory { .. }),
         });
         self.skipped.list(&reason, &record.stored_key());
+        self.outdated.iter_mut().for_each(|all| all.push(record.stored_key()));
         Ok(())
     }
 
@@ -374,5 +381,17 @@ mod tests {
         let parts = [part(&[], true, false), part(&member, false, false), part(&[], false, true)];
         loader.load(parts.into()).await.unwrap();
         assert_eq!((loader.written, loader.refused), (1, 0));
+    }
+
+    #[tokio::test]
+    async fn a_change_whose_lifetime_has_ended_on_the_way_removes_the_old_copy() {
+        let cluster = covey::testing::Cluster::start(1).await;
+        let raw = cluster.node(0).raw();
+        let mut loader = Loader::new(raw.clone(), false, true);
+        let old = Record::new(0, "key".into(), Value::Plain("old".into()));
+        loader.load(vec![old.clone()]).await.unwrap();
+        loader.follow();
+        loader.load(vec![Record { ends: Some(1), ..old }]).await.unwrap();
+        assert_eq!(raw.call(Op::Get { key: "key".into() }).await, Ok(Reply::Value(None)));
     }
 }

@@ -12,7 +12,7 @@ const MAX_REASONS: usize = 32;
 
 const CHANGING: &str = "they changed each time that they were read";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Skipped(BTreeMap<String, (u64, Vec<String>)>);
 
 impl Skipped {

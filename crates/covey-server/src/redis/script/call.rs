@@ -128,7 +128,6 @@ impl Script {
     }
 
     /// `KEYS` and `ARGV`.
-    #[cfg(feature = "lua")]
     pub(super) fn arguments(&self) -> (&[Bytes], &[Bytes]) {
         self.eval.args[2..].split_at(self.keys.len())
     }
@@ -148,7 +147,6 @@ impl Script {
     }
 
     /// Fails unless it may touch `footprint`, which it has not declared.
-    #[cfg(feature = "lua")]
     pub(super) fn check_stray(&self, footprint: &Footprint) -> Outcome<()> {
         const OVERTAKEN: CommandError = CommandError::aborted(
             "TRYAGAIN a later command has touched a key that the script needs; declare it in KEYS",

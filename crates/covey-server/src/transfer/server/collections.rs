@@ -1,5 +1,7 @@
 //! Reads hashes, sets, sorted sets and lists, each as it was at one time.
 
+use std::time::Instant;
+
 use anyhow::Context;
 use bytes::Bytes;
 use covey::raw::Kind;
@@ -46,7 +48,12 @@ impl Reader {
                 }
             }
         }
-        large.into_iter().try_for_each(|(key, kind)| self.read_large(key, kind, to))
+        for (key, kind) in large {
+            let began = Instant::now();
+            self.read_large(key, kind, to)?;
+            self.rests.begin(key, began);
+        }
+        Ok(())
     }
 
     fn read_large(&mut self, key: &Bytes, kind: Kind, to: &mut Batches) -> anyhow::Result<()> {

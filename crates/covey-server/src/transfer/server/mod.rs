@@ -3,6 +3,7 @@
 mod changes;
 mod collections;
 mod reader;
+mod rests;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -97,17 +98,20 @@ impl Server {
         if !follow {
             return Ok(());
         }
-        to.end_round()?;
+        to.end_first_round()?;
         loop {
             let (is_last_round, mut has_changed) = (to.is_stopped(), false);
             for (readers, changes) in &mut sources {
                 let keys: Vec<Bytes> = changes.as_mut().map_or(Ok(Vec::new()), Changes::take)?;
-                readers.iter_mut().try_for_each(|reader| reader.read_again(&keys, to))?;
-                has_changed |= !keys.is_empty();
+                for reader in readers {
+                    let due = reader.rests.due(&keys, is_last_round);
+                    reader.read_again(&due, to)?;
+                    has_changed |= !due.is_empty();
+                }
             }
             match (has_changed, is_last_round) {
                 (_, true) => return self.ensure_no_new_database(),
-                (true, _) => to.end_round()?,
+                (true, _) => to.send()?,
                 (false, _) => std::thread::sleep(REST),
             }
         }

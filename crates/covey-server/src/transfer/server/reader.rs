@@ -8,6 +8,7 @@ use redis::{Cmd, Connection, ConnectionLike, cmd};
 
 use super::super::batches::Batches;
 use super::super::record::{Record, Value, millis_in};
+use super::rests::Rests;
 use super::{Database, Reply, parse};
 
 /// How many keys are asked for at once, and how many of each one's first bytes.
@@ -19,6 +20,7 @@ pub(super) struct Reader {
     /// Whether a hash that it reads may have fields with lifetimes, and whether one that changes may.
     pub(super) has_expiring_fields: bool,
     knows_expiring_fields: bool,
+    pub(super) rests: Rests,
     target: covey::raw::Database,
 }
 
@@ -42,7 +44,8 @@ impl Reader {
         target: covey::raw::Database,
     ) -> Self {
         let probe = cmd("HPTTL").arg(&["", "FIELDS", "1", ""]).exec(&mut connection);
-        Self { connection, has_expiring_fields, knows_expiring_fields: probe.is_ok(), target }
+        let (knows_expiring_fields, rests) = (probe.is_ok(), Rests::default());
+        Self { connection, has_expiring_fields, knows_expiring_fields, rests, target }
     }
 
     pub(super) fn ask(
