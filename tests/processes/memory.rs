@@ -75,6 +75,32 @@ fn crowds_of_large_reads_and_writes_stay_under_twice_the_memory_and_no_call_fail
     });
 }
 
+/// The node's ends of its Redis connections. Each begins with its unread and its unsent bytes.
+fn sockets(cluster: &Processes) -> Option<String> {
+    let filter = format!("sport = :{}", cluster.site(0).redis.port());
+    let listed = Command::new("ss").args(["-Htnm", "state", "established", &filter]).output();
+    let listed = listed.inspect_err(|_| covey_tests::skip("iproute2 is not installed")).ok()?;
+    String::from_utf8(listed.stdout).ok()
+}
+
+#[test]
+fn a_command_that_comes_while_a_reply_is_stuck_is_answered() {
+    let cluster = start(1);
+    let (mut redis, Some(_)) = (cluster.redis(0), sockets(&cluster)) else { return };
+    let is_stuck_with_all_read = || {
+        let sockets = sockets(&cluster)?;
+        let mut queues = sockets.split_whitespace();
+        (queues.next()? == "0" && queues.next()?.len() > 4).then_some(())
+    };
+    redis.flood("page", 1, 15 << 20).unwrap();
+    for command in [&["GET", "page:0"][..], &["PING"]] {
+        redis.send(&Redis::encode(command)).unwrap();
+        until("the node has read it", is_stuck_with_all_read);
+    }
+    redis.receive().unwrap();
+    assert_eq!(redis.receive().unwrap().to_string(), "PONG");
+}
+
 #[test]
 fn the_kernel_holds_little_for_a_connection_beyond_the_first_few() {
     let cluster = start(1);
@@ -82,9 +108,7 @@ fn the_kernel_holds_little_for_a_connection_beyond_the_first_few() {
     let mut redis = cluster.redis(0);
     redis.flood("large", 4, 8 << 20).unwrap();
     redis.call(&["GET", "large:3"]).unwrap();
-    let filter = format!("sport = :{}", cluster.site(0).redis.port());
-    let sockets = Command::new("ss").args(["-Htnm", &filter]).output().unwrap().stdout;
-    let sockets = String::from_utf8(sockets).unwrap();
+    let Some(sockets) = sockets(&cluster) else { return };
     let limits =
         sockets.split(',').filter_map(|it| it.strip_prefix("rb").or(it.strip_prefix("tb")));
     assert_eq!(limits.filter(|&limit| limit == "262144").count(), 2, "{sockets}");

@@ -19,7 +19,7 @@ use crate::redis::push::topics::Message;
 const UNPACKED: u64 = 128;
 
 const TOO_MANY: CommandError = CommandError::refused(
-    "ERR this node has too little memory to combine, sort or copy so many elements; raise `memory`",
+    "ERR this node has too little memory to combine, sort, copy or rename so many elements; raise `memory`",
 );
 
 const TOO_MUCH_PUBLISHED: CommandError =

@@ -73,6 +73,9 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
     pub(super) async fn exchange(&mut self) -> io::Result<bool> {
         self.make_room_to_read().await?;
         self.socket.deliver(MAX_UNSENT).await?;
+        if mem::take(&mut self.socket.has_read_ahead) {
+            return Ok(true);
+        }
         let awaited = self.parser.awaited;
         if awaited > BUFFER {
             // The room for the rest of a word is given back while its sender pauses.

@@ -34,13 +34,15 @@ pub(crate) struct Socket<R, W> {
     /// Whether the client has stopped reading, and whether the input has grown since.
     is_blocked: bool,
     has_grown: bool,
+    /// Whether input has come while it was sending, and may not have been parsed.
+    pub(super) has_read_ahead: bool,
 }
 
 impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Socket<R, W> {
     pub(crate) fn new(reader: R, writer: W, mailbox: Arc<Mailbox>) -> Self {
-        let (input, output, protocol) = Default::default();
+        let (input, output, protocol, is_blocked, has_grown, has_read_ahead) = Default::default();
         let mail = Mail { mailbox, protocol, is_subscribed: false };
-        Self { reader, writer, input, output, mail, is_blocked: false, has_grown: false }
+        Self { reader, writer, input, output, mail, is_blocked, has_grown, has_read_ahead }
     }
 
     /// The bytes that it holds.
@@ -121,13 +123,16 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Socket<R, W> {
                 && !has_ended
                 && self.input.len() < read_ahead
                 && allowance.try_cover(other + self.size() + BUFFER);
-            let Self { reader, writer, input, output, is_blocked, has_grown, mail } = self;
+            let Self { reader, writer, input, output, is_blocked, has_grown, has_read_ahead, mail } =
+                self;
             input.reserve(if reads { BUFFER } else { 0 });
             let mut reader = reader.take(BUFFER as u64);
             tokio::select! {
                 biased;
                 sent = send_some(writer, output) => *is_blocked = sent.map(|()| false)?,
-                read = reader.read_buf(input), if reads => (has_ended, *has_grown) = (read? == 0, true),
+                read = reader.read_buf(input), if reads => {
+                    (has_ended, *has_grown, *has_read_ahead) = (read? == 0, true, true)
+                }
                 () = mail.arrival(MAX_UNSENT) => Box::pin(self.deliver(0)).await?,
                 () = sleep(BLOCKED), if !*is_blocked => *is_blocked = true,
                 () = sleep(STALL), if !reads => return Err(stalled(allowance)),
