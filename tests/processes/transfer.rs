@@ -393,6 +393,17 @@ fn large_elements_come_in_parts_that_fit() {
 }
 
 #[test]
+fn evictions_from_other_caches_do_not_fail_an_import() {
+    let source = Processes::start(COVEY, 1);
+    let target = Processes::start_with(COVEY, 1, "caches.pages.max_size = '8KiB'");
+    source.redis(0).say("SET session v");
+    let (mut import, _) = follow(&target, source.site(0).redis);
+    target.redis(0).flood("pages", 2000, 10).unwrap();
+    import.signal(Signal::INT);
+    assert!(import.wait().success());
+}
+
+#[test]
 fn an_import_fails_if_the_cluster_loses_or_evicts_entries_meanwhile() {
     let source = Processes::start(COVEY, 1);
     let mut target =

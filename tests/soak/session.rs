@@ -134,7 +134,8 @@ impl<'a> Session<'a> {
             record.errors.add(code, 1);
             let is_no_room = matches!(code, "OOM" | "Full") && request.contains(" full:");
             if !(is_no_room || was_hit && SYMPTOMS.contains(&code)) {
-                record.broken("a failover fails no call", format!("{}: {text}", call()));
+                let rule = format!("a failover fails no call with {code}");
+                record.broken(&rule, format!("{}: {text}", call()));
             }
         }
         reply

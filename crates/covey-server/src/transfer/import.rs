@@ -129,8 +129,9 @@ async fn load(source: Source, raw: Raw, config: &Config, args: &Args) -> anyhow:
 
     ensure_room(&loader)?;
     let since =
-        |(id, count): (_, u64)| count.saturating_sub(*evicted_before.get(&id).unwrap_or(&0));
-    let evicted: u64 = evictions(&raw, config).await.into_iter().map(since).sum();
+        |(at, count): (_, u64)| count.saturating_sub(*evicted_before.get(&at).unwrap_or(&0));
+    let all = evictions(&raw, config).await.into_iter();
+    let evicted: u64 = all.filter(|((_, cache), _)| loader.caches.contains(cache)).map(since).sum();
     ensure!(
         evicted == 0,
         "the cluster is full: it evicted {evicted} entries meanwhile, perhaps of these"
@@ -143,11 +144,14 @@ fn ensure_room(loader: &Loader) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// How many entries each member that answers has evicted.
-async fn evictions(raw: &Raw, config: &Config) -> BTreeMap<NodeId, u64> {
+/// How many entries each member that answers has evicted from each cache.
+async fn evictions(raw: &Raw, config: &Config) -> BTreeMap<(NodeId, String), u64> {
     let members = raw.view().map(|view| view.members.clone()).unwrap_or_default();
     let addresses = Vec::from_iter(members.iter().map(|member| member.profile.address.to_string()));
     let all = join_all(addresses.iter().map(|address| admin::status(config, address))).await;
-    let sum = |status: Status| status.caches.iter().map(|cache| cache.evictions).sum();
-    members.iter().zip(all).filter_map(|(member, it)| Some((member.id, sum(it.ok()?)))).collect()
+    let answered = members.iter().zip(all).filter_map(|(member, it)| Some((member.id, it.ok()?)));
+    let by_cache = |(id, status): (NodeId, Status)| {
+        status.caches.into_iter().map(move |cache| ((id, cache.name), cache.evictions))
+    };
+    answered.flat_map(by_cache).collect()
 }

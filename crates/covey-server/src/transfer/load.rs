@@ -3,7 +3,8 @@
 //! Each entry appears whole or not at all. A large collection is built under another key of its partition,
 //! and then moved into place.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -38,6 +39,8 @@ pub(super) struct Loader {
     /// The collection that is being built, while its parts are wanted.
     staged: Option<Staged>,
     pub(super) written: u64,
+    /// The caches that it has had records for, as a status names them.
+    pub(super) caches: BTreeSet<String>,
     /// Those of the skipped entries for which there was no room.
     pub(super) refused: u64,
     pub(super) skipped: Skipped,
@@ -62,6 +65,7 @@ impl Loader {
             outdated: None,
             staged: None,
             written: 0,
+            caches: BTreeSet::new(),
             refused: 0,
             skipped: Skipped::default(),
         }
@@ -95,6 +99,7 @@ impl Loader {
                 if !self.is_wanted(&record, now) {
                     continue;
                 }
+                self.note_cache(&record);
             }
             if !(record.is_first && record.is_last) {
                 self.load_part(&record).await?;
@@ -129,6 +134,17 @@ impl Loader {
             Record { ends, ..Record::new(0, key, Value::Plain(value)) }
         };
         fields.into_iter().map(entry).chain((!is_a_cache).then_some(record))
+    }
+
+    fn note_cache(&mut self, Record { database, key, .. }: &Record) {
+        let name = memchr::memchr(b':', key).map(|colon| &key[..colon]);
+        let name = match (database, name.filter(|name| self.raw.is_declared(name))) {
+            (0, name) => String::from_utf8_lossy(name.unwrap_or_default()),
+            _ => Cow::Owned(format!("(database {database})")),
+        };
+        if !self.caches.contains(&*name) {
+            self.caches.insert(name.into());
+        }
     }
 
     fn is_hidden(&self, record: &Record) -> bool {
