@@ -348,6 +348,7 @@ impl<W> Calls<W> {
             let limit =
                 self.route.as_ref().filter(|_| call.id.attempt == 0).map(|route| route.max_value);
             let too_large = limit.and_then(|limit| limits::check(&call.op, limit).err());
+            let refusal = refusal.filter(|refusal| call.op.is_ended_by(refusal));
             too_large.or_else(|| refusal.cloned()).or_else(|| {
                 late.then(|| match trouble {
                     _ if call.busy => Error::Overloaded,

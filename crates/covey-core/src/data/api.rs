@@ -182,6 +182,7 @@ impl<W: Waiter> Shards<W> {
         }
         if self.refusing.load(Relaxed)
             && let Some(refusal) = &self.common.availability.read().refusal
+            && call.op.is_ended_by(refusal)
         {
             shard.partition.catalog.count_error(&call.op, refusal);
             return Some(Err(refusal.clone()));

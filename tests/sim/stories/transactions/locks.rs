@@ -33,6 +33,26 @@ fn the_lock_of_a_dead_holder_ends() {
 }
 
 #[test]
+fn a_request_that_arrives_after_its_caller_has_given_up_leaves_no_lock() {
+    tell_of_two(|world, a, _| {
+        for split in (1000..3200).step_by(200).map(ms) {
+            world.split(&[CLIENT]);
+            let locked = world.spawn(CLIENT, async move |caller| {
+                Transaction::new(caller, Mode::Exclusive).lock(&[a.into()]).await.map(drop)
+            });
+            world.run(split);
+            world.heal();
+            world.run(ms(200));
+            let began = world.now();
+            world.write(2, put(a, "other"));
+            assert!(world.now() - began < ms(500), "after {split:?}");
+            _ = world.join(locked);
+            world.run(ms(2000));
+        }
+    });
+}
+
+#[test]
 fn the_lock_of_a_living_holder_lasts_until_its_deadline() {
     for holder in [0, 1, CLIENT] {
         tell_of_two(|world, a, _| {

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use smallvec::smallvec;
 
+use super::error::Error;
 use super::lock::Claimant;
 use super::step::{Action, Condition, Query, Step, Steps, Ticket};
 use super::transaction::{Decider, Mode, Part, Then, TxnId, Verdict};
@@ -123,6 +124,13 @@ impl Op {
     /// Whether its sender may hold locks while it waits.
     pub fn holds_locks(&self) -> bool {
         matches!(self, Self::Part(part) if part.holds_others)
+    }
+
+    /// Whether it fails while its process refuses calls. † An abort is sent anyway: a link may outlive the
+    /// outage, and then deliver a request for locks that its sender has given up.
+    pub(crate) fn is_ended_by(&self, refusal: &Error) -> bool {
+        *refusal == Error::Stopped
+            || !matches!(self, Self::Resolve { verdict: Verdict::Aborted, .. })
     }
 
     /// Whether its sender acts for the cluster, as no remote client may.
