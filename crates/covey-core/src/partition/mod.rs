@@ -209,8 +209,10 @@ impl Partition {
     }
 
     fn tick_transactions(&mut self, cx: &mut Context, effort: &mut usize) -> Instant {
-        let PartitionRole::Owner(term, replica) = &self.role else { return Instant::NEVER };
+        self.role.replicas_mut().for_each(|replica| replica.transactions.shrink());
+        let PartitionRole::Owner(term, replica) = &mut self.role else { return Instant::NEVER };
         if term.transactions.is_empty() && replica.transactions.is_empty() {
+            term.transactions.shrink();
             return Instant::NEVER;
         }
         self.owner(cx).into_iter().for_each(|mut owner| owner.tick_transactions(cx, effort));

@@ -63,6 +63,13 @@ impl TransactionLog {
         self.intents.is_empty() && self.decisions.is_empty()
     }
 
+    /// A map that has been emptied keeps a node, which is large beside a quiet partition.
+    pub(crate) fn shrink(&mut self) {
+        if self.is_empty() {
+            *self = Self::default();
+        }
+    }
+
     pub(crate) fn apply(&mut self, now: Instant, catalog: &Catalog, change: &Change) {
         match change {
             Change::Prepare(intent, age) => {

@@ -84,6 +84,11 @@ impl Transactions {
         self.locks.is_empty() && self.open.is_empty() && self.blocked.is_empty()
     }
 
+    /// Gives back the room of its tables, which are empty.
+    pub(crate) fn shrink(&mut self) {
+        *self = Self { last_number: self.last_number, ..Self::default() };
+    }
+
     /// † Such a key's value must stay in memory: a later slice cannot wait for the disk.
     pub(crate) fn is_paused_on(&self, key: &[u8]) -> bool {
         self.locks.holders(key).any(|txn| self.open.get(&txn).is_some_and(|it| it.paused.is_some()))
