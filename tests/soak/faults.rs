@@ -1,6 +1,7 @@
 //! Random faults and operations, one at a time. The cluster recovers from each before the next, so that one
 //! backup is enough and nothing may be lost.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{self, sleep};
 use std::time::Duration;
 
@@ -26,6 +27,15 @@ enum Fault {
     Scaling,
     Rotation,
     Override,
+}
+
+impl Fault {
+    /// Whether it can end a link between two nodes without a farewell.
+    fn may_lose_messages(self, hit: &[usize]) -> bool {
+        let is_orderly =
+            matches!(self, Self::Leave | Self::RollingRestart | Self::Scaling | Self::Override);
+        !is_orderly && hit.iter().all(|&host| is_node(host))
+    }
 }
 
 const DISTURBED_NODES: &[usize] = &[ENDURING_NODE, 2, 3, 4, WITNESS];
@@ -85,6 +95,8 @@ pub(crate) fn inflict(
         soak.record.faults.add(&format!("{fault:?}{kind}"), 1);
         let plights = || hit.iter().map(|&host| soak.hosts[host].plight.lock().unwrap());
         plights().for_each(|mut plight| (plight.hits, plight.is_hit) = (plight.hits + 1, true));
+        let may_lose_messages = u32::from(fault.may_lose_messages(&hit));
+        soak.gaps.fetch_add(may_lose_messages, SeqCst);
         match fault {
             Fault::RollingRestart => operations::restart_in_turn(cluster, &hit),
             Fault::Scaling => operations::scale(cluster, hold),
@@ -94,6 +106,7 @@ pub(crate) fn inflict(
         }
         await_recovery(cluster);
         plights().for_each(|mut plight| plight.is_hit = false);
+        soak.gaps.fetch_add(may_lose_messages, SeqCst);
     }
     sleep_until(length);
 }

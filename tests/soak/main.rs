@@ -25,6 +25,7 @@ mod session;
 mod stories;
 
 use std::path::Path;
+use std::sync::atomic::AtomicU32;
 use std::sync::{Condvar, Mutex};
 use std::thread::{self, Scope};
 use std::time::Duration;
@@ -72,6 +73,8 @@ const CACHES: &str = "
 struct Soak {
     hosts: Vec<Host>,
     record: Record,
+    /// It rises as each fault that may lose a message begins and ends, so it is odd during one.
+    gaps: AtomicU32,
     /// Seeds each job.
     rng: Mutex<Rng>,
     is_over: Mutex<bool>,
@@ -125,6 +128,7 @@ fn no_promise_is_broken_and_resources_level_off() {
     let soak = Soak {
         hosts: (0..=SPARE_NODE).map(|host| Host::new(&cluster, host)).collect(),
         record: Record::new(),
+        gaps: AtomicU32::new(0),
         rng: Mutex::new(Rng::with_seed(seed)),
         is_over: Mutex::new(false),
         ending: Condvar::new(),

@@ -1,6 +1,7 @@
 //! What the steady node's Redis port sends unasked: invalidations and messages.
 
 use std::io::ErrorKind;
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread::Scope;
 use std::time::Duration;
 
@@ -53,16 +54,21 @@ fn track(writer: &mut Session) -> Option<()> {
     Some(())
 }
 
-/// A subscriber gets the message, or is disconnected.
+/// A subscriber gets the message, or is disconnected by a fault that may have lost it.
 fn subscribe(publisher: &mut Session) -> Option<()> {
     let (record, channel) = (&publisher.soak.record, unused_value());
+    let gaps = publisher.soak.gaps.load(SeqCst);
     let mut subscriber = listener(publisher.soak, &format!("SUBSCRIBE {channel}"))?;
     publisher.ask(&format!("PUBLISH {channel} hello")).ok()?;
     match subscriber.receive() {
         Ok(frame) if frame.to_string() == format!("[message, {channel}, hello]") => {
             _ = record.calls.add("messages", 1)
         }
-        Err(error) if error.kind() != ErrorKind::WouldBlock => {}
+        Err(error) if error.kind() != ErrorKind::WouldBlock => {
+            if gaps.is_multiple_of(2) && gaps == publisher.soak.gaps.load(SeqCst) {
+                record.broken("only a gap disconnects a subscriber", error);
+            }
+        }
         other => record.broken("no message is missed in silence", format!("{other:?}")),
     }
     Some(())

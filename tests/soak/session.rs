@@ -133,9 +133,7 @@ impl<'a> Session<'a> {
             let code = text.split(' ').next().unwrap();
             record.errors.add(code, 1);
             let is_no_room = matches!(code, "OOM" | "Full") && request.contains(" full:");
-            // A subscriber that may have missed a message is disconnected, even before its confirmation.
-            let is_gap = code == "DISCONNECTED" && request.starts_with("SUBSCRIBE ");
-            if !(is_no_room || is_gap || was_hit && SYMPTOMS.contains(&code)) {
+            if !(is_no_room || was_hit && SYMPTOMS.contains(&code)) {
                 let rule = format!("a failover fails no call with {code}");
                 record.broken(&rule, format!("{}: {text}", call()));
             }

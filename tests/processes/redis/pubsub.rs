@@ -77,6 +77,20 @@ fn a_subscriber_stays_through_a_restart_and_is_disconnected_by_a_crash() {
 }
 
 #[test]
+fn a_crash_while_a_first_subscription_awaits_its_confirmation_only_delays_that() {
+    let mut cluster = Processes::start(COVEY, 3);
+    let (mut subscriber, mut other) = (cluster.redis(0), cluster.redis(0));
+    cluster.pause(2);
+    subscriber.send(&Redis::encode(&["SUBSCRIBE", "news"])).unwrap();
+    until("it waits", || (other.say("PUBSUB NUMSUB news") == "[news, 1]").then_some(()));
+    other.expect(&[("PUBLISH news early", "1")]);
+    cluster.kill(2);
+    assert_eq!(subscriber.hear(), "[subscribe, news, 1]");
+    cluster.redis(1).expect(&[("PUBLISH news late", "1")]);
+    assert_eq!(subscriber.hear(), "[message, news, late]");
+}
+
+#[test]
 fn a_subscriber_that_reads_nothing_is_disconnected_and_holds_nobody_up() {
     let cluster = Processes::start(COVEY, 2);
     let [mut slow, mut quick] = [(); 2].map(|()| subscriber(&cluster, 1, "SUBSCRIBE news"));

@@ -102,6 +102,8 @@ struct Queue {
     bytes: usize,
     /// How many of them a write may wait for.
     urgent: usize,
+    /// While its only subscriptions await their confirmation: whether there has been a gap meanwhile.
+    unconfirmed: Option<bool>,
 }
 
 impl Mailbox {
@@ -153,6 +155,32 @@ impl Mailbox {
                 tokio::task::yield_now().await;
             }
         }
+    }
+
+    /// Its client has no subscription yet, so it is owed no message until [`confirm`](Self::confirm).
+    pub(crate) fn await_confirmation(&self) {
+        self.queue.lock().unconfirmed = Some(false);
+    }
+
+    /// Tells whether it is now owed every message. After a gap, it has to settle again first.
+    pub(super) fn confirm(&self) -> bool {
+        let unconfirmed = &mut self.queue.lock().unconfirmed;
+        *unconfirmed = unconfirmed.filter(|&had_gap| had_gap).map(|_| false);
+        unconfirmed.is_none()
+    }
+
+    /// Closes the connection, and tells so, unless it is owed no message. Then its messages begin anew.
+    pub(super) fn note_gap(&self) -> bool {
+        let mut queue = self.queue.lock();
+        if queue.unconfirmed.is_none() {
+            drop(queue);
+            self.close(Closure::Gap);
+            return true;
+        }
+        queue.unconfirmed = Some(true);
+        queue.pushes.retain(|push| push.is_urgent());
+        queue.bytes = queue.pushes.iter().map(|push| push.room.bytes()).sum();
+        false
     }
 
     /// Ends the client's connection at once, so that it knows that it may have missed something.

@@ -145,7 +145,18 @@ impl Hub {
     }
 
     /// Waits until every member knows this node's subscriptions, of which `topics` are the new ones.
-    pub(crate) async fn settle(&self, topics: &[Topic]) -> Result<(), Error> {
+    pub(crate) async fn settle(&self, topics: &[Topic], mailbox: &Mailbox) -> Result<(), Error> {
+        let deadline = Instant::now() + self.raw.timeout();
+        while Instant::now() < deadline {
+            self.announce(topics).await?;
+            if mailbox.confirm() {
+                return Ok(());
+            }
+        }
+        Err(Error::Timeout)
+    }
+
+    async fn announce(&self, topics: &[Topic]) -> Result<(), Error> {
         let round = self.state.write().peers.begin_round(&self.raw);
         self.until(|state| state.peers.have_heard(round).then_some(())).await?;
         if topics.iter().any(keyspace::may_concern) {

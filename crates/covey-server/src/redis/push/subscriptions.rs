@@ -7,7 +7,7 @@ use bytes::Bytes;
 use covey::raw::{Budget, MAX_KEY};
 use indexmap::IndexMap;
 
-use super::mailbox::{Body, Closure, Mailbox, Push};
+use super::mailbox::{Body, Mailbox, Push};
 use super::topics::{Message, Scheme, Topic, Topics};
 use crate::redis::error::{CommandError, Outcome};
 use crate::redis::resp::value::Value;
@@ -106,7 +106,7 @@ impl Subscriptions {
         let affected = self.topics.all().filter(|(topic, _)| has_gap(topic));
         let open =
             affected.flat_map(|(_, all)| all.values()).filter(|mailbox| !mailbox.is_closed());
-        if let count @ 1.. = open.map(|mailbox| mailbox.close(Closure::Gap)).count() {
+        if let count @ 1.. = open.filter(|mailbox| mailbox.note_gap()).count() {
             tracing::info!(count, "disconnected the subscribers that may have missed a message");
         }
     }

@@ -16,6 +16,10 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
     pub(super) async fn subscribe(&mut self, scheme: Scheme, names: &[Bytes]) -> Vec<Value> {
         // Messages stay in the mailbox meanwhile, so none comes before its subscription is confirmed.
         let (hub, mut new, mut replies) = (self.session.server.hub.clone(), Vec::new(), Vec::new());
+        let mailbox = self.session.client.mailbox.clone();
+        if !self.session.is_subscribed() {
+            mailbox.await_confirmation();
+        }
         let added: Outcome<()> = names.iter().try_for_each(|name| {
             let topic = Topic { scheme, name: name.clone() };
             new.extend(self.session.subscribe(&topic)?.then_some(topic));
@@ -23,7 +27,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
             Ok(())
         });
         let settled = match added {
-            Ok(()) => hub.settle(&new).await.map_err(CommandError::from),
+            Ok(()) => hub.settle(&new, &mailbox).await.map_err(CommandError::from),
             error => error,
         };
         if let Err(error) = settled {
