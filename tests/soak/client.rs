@@ -14,8 +14,15 @@ use covey_tests::processes::{Frame, Redis, Site};
 use futures_util::{TryStreamExt, future};
 use serde::{Deserialize, Serialize};
 
-/// The least that is allowed, since copies of old keys fill it slowly and look like a leak.
-const NEAR_MEMORY: u64 = 1 << 20;
+use crate::MEMORY;
+
+/// The allocator of `covey serve`. glibc's keeps what each short-lived client has freed, in every one
+/// of its arenas, and a leak could grow in that room unseen.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// As much as a node has for near copies.
+const NEAR_MEMORY: u64 = MEMORY / 8;
 const CONFIG_VARIABLE: &str = "SOAK_CLIENT";
 /// Longer than any call, even of a frozen client.
 const REMEMBER: Duration = Duration::from_secs(60);

@@ -8,13 +8,13 @@ use fastrand::Rng;
 
 use crate::session::{Session, is_node};
 use crate::stories::filler;
-use crate::{MEMORY, NODES, STEADY_CLIENT, STEADY_NODE, Soak};
+use crate::{ENDURING_NODE, MEMORY, NODES, STEADY_CLIENT, STEADY_NODE, Soak};
 
 /// Values take from 100 bytes to this many.
 const LARGEST: u64 = 8_000;
 /// Each writer's host and cache. There are several, so that slow calls hardly slow the flood.
 const WRITERS: [(usize, &str); 4] =
-    [(STEADY_NODE, "a"), (STEADY_NODE, "b"), (STEADY_NODE, "c"), (STEADY_CLIENT, "pages")];
+    [(STEADY_NODE, "a"), (STEADY_NODE, "b"), (ENDURING_NODE, "c"), (STEADY_CLIENT, "pages")];
 /// For each writer.
 const KEYS: u64 = 10 * MEMORY * NODES.len() as u64 / (LARGEST / 2) / WRITERS.len() as u64;
 const BATCH: u64 = 24;
@@ -28,8 +28,11 @@ pub(crate) fn start<'a>(soak: &'a Soak, scope: &'a Scope<'a, '_>) {
         soak.repeat(scope, PAUSE, move |rng| {
             if write_batch(&mut session, cache, written) {
                 written += BATCH;
-                let nth = rng.u64(written.saturating_sub(LOOK_BACK)..written);
-                session.expect(&format!("GET {cache}:{}", nth % KEYS), &[&value(nth), "nil"]);
+                let old = rng.u64(written.saturating_sub(LOOK_BACK)..written);
+                // A second read makes a near copy, so the near caches are soon full too.
+                for nth in [old, written - 1, written - 1] {
+                    session.expect(&format!("GET {cache}:{}", nth % KEYS), &[&value(nth), "nil"]);
+                }
             }
         });
     }

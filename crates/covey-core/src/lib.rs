@@ -17,6 +17,7 @@ mod link;
 mod partition;
 mod prefetch;
 mod protocol;
+mod shrink;
 mod signal;
 mod store;
 mod time;

@@ -25,6 +25,7 @@ use crate::protocol::change::CallerId;
 use crate::protocol::id::PartitionId;
 use crate::protocol::message::{Answer, Message, Request, TryId};
 use crate::protocol::view::View;
+use crate::shrink::Shrink;
 use crate::store::catalog::Catalog;
 use crate::time::Instant;
 
@@ -207,6 +208,7 @@ impl<W: Waiter> Shard<W> {
     /// Ends the calls that cannot go on, and tries the others again when they are due.
     pub(crate) fn retry(&mut self, now: Instant, common: &Common) {
         if self.calls.is_empty() {
+            self.answers.shrink();
             return self.calls.shrink();
         }
         let availability = common.availability.read();

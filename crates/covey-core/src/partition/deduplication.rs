@@ -8,6 +8,7 @@ use smallvec::smallvec;
 use crate::prefetch::{Depth, prefetch_front, prefetch_whole};
 use crate::protocol::call::reply::{Effect, Reply};
 use crate::protocol::change::{CallerId, Change};
+use crate::shrink::Shrink;
 use crate::time::{Instant, at_least};
 
 /// The most callers that one partition remembers, and the most replies for each.
@@ -120,6 +121,8 @@ impl DedupTable {
             self.callers.shrink_to_fit();
             return Instant::NEVER;
         }
+        self.callers.shrink();
+        self.callers.iter_mut().for_each(|caller| caller.replies.shrink());
         now + Duration::from_secs(1)
     }
 

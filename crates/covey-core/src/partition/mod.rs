@@ -212,7 +212,6 @@ impl Partition {
         self.role.replicas_mut().for_each(|replica| replica.transactions.shrink());
         let PartitionRole::Owner(term, replica) = &mut self.role else { return Instant::NEVER };
         if term.transactions.is_empty() && replica.transactions.is_empty() {
-            term.transactions.shrink();
             return Instant::NEVER;
         }
         self.owner(cx).into_iter().for_each(|mut owner| owner.tick_transactions(cx, effort));

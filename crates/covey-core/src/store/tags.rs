@@ -10,6 +10,7 @@ use super::counters::{Counters, Totals, Usage};
 use crate::protocol::class::{ByClass, Class};
 use crate::protocol::database::covers;
 use crate::protocol::slot::cache_of;
+use crate::shrink::Shrink;
 
 /// About what a tagged key takes beside its bytes, and each of its tags.
 const KEY: usize = 160;
@@ -125,6 +126,7 @@ impl Tags {
         tags.into_iter().for_each(|tag| _ = index.by_tag.remove(&(tag, key.clone())));
         if index.by_key.is_empty() {
             self.caches.remove(start_of(&key));
+            self.caches.shrink();
         }
     }
 
@@ -141,6 +143,7 @@ impl Tags {
     pub(super) fn clear(&mut self, prefix: &[u8]) {
         Vec::from_iter(self.some_under(prefix).cloned()).iter().for_each(|key| self.remove(key));
         self.caches.retain(|start, _| !covers(prefix, start));
+        self.caches.shrink();
     }
 }
 

@@ -13,6 +13,7 @@ use crate::partition::context::Context;
 use crate::protocol::change::Change;
 use crate::protocol::database::covers;
 use crate::protocol::message::Near;
+use crate::shrink::Shrink;
 use crate::time::Instant;
 
 /// What a key, and each of its readers, takes in the table.
@@ -201,6 +202,8 @@ impl Readers {
         if self.purge_at <= cx.now {
             self.purge(cx);
         }
+        self.waits.shrink();
+        self.by_key.shrink();
     }
 
     fn purge(&mut self, cx: &Context) {

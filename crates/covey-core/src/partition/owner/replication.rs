@@ -17,6 +17,7 @@ use crate::protocol::change::{CHUNK, Change, Changes, in_chunks};
 use crate::protocol::class::Headroom;
 use crate::protocol::id::{ClusterId, Epoch, NodeId};
 use crate::protocol::message::{Commits, Message, Position, Replication, StreamId};
+use crate::shrink::Shrink;
 use crate::store::disk::{Then, size_of_wanted};
 use crate::store::walk::Snapshot;
 use crate::time::Instant;
@@ -448,6 +449,7 @@ impl Replicator {
     }
 
     pub(crate) fn tick(&mut self, cx: &Context) {
+        self.log.shrink();
         for at in 0..self.all.len() {
             let follower = &mut self.all[at];
             follower.owing_since =

@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use crate::shrink::Shrink;
+
 /// How many it keeps. A load that outlasts more may store no value that has any tag.
 const MAX_KEPT: usize = 16_384;
 
@@ -38,9 +40,7 @@ impl Revocations {
         let first = number.clamp(self.first, self.end());
         self.hashes.drain(..(first - self.first) as usize);
         self.first = first;
-        if self.hashes.is_empty() {
-            self.hashes.shrink_to_fit();
-        }
+        self.hashes.shrink();
     }
 }
 

@@ -22,6 +22,7 @@ use crate::protocol::change::{Change, in_chunks};
 use crate::protocol::database::covers;
 use crate::protocol::message::{Answer, Header, TryId};
 use crate::protocol::slot::cache_of;
+use crate::shrink::Shrink;
 use crate::store::Store;
 use crate::time::Instant;
 
@@ -291,5 +292,7 @@ impl Loads {
         });
         let needed = self.keys.values().filter_map(|it| it.load.as_ref()?.first_revocation);
         self.revocations.forget_before(needed.min().unwrap_or(u64::MAX));
+        self.keys.shrink();
+        self.back_offs.shrink();
     }
 }

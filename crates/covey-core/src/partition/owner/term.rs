@@ -21,6 +21,7 @@ use crate::protocol::change::Changes;
 use crate::protocol::id::{ClusterId, Epoch, NodeId};
 use crate::protocol::message::{Answer, Commits, LARGE, Message, Replication, TryId};
 use crate::protocol::view::Placement;
+use crate::shrink::Shrink;
 use crate::store::catalog::Catalog;
 use crate::time::Instant;
 
@@ -298,6 +299,9 @@ impl Term {
             self.replicator.grant_reads(cx);
         }
         self.loads.tick(cx);
+        self.deferred.shrink();
+        self.errands.shrink();
+        self.transactions.shrink();
     }
 
     /// When it next needs a tick.

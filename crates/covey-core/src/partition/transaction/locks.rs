@@ -9,6 +9,7 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 use crate::protocol::call::transaction::{Mode, TxnId};
+use crate::shrink::Shrink;
 
 /// Distinct keys, each with the mode in which it is wanted.
 pub(crate) type Wants = SmallVec<[(Bytes, Mode); 1]>;
@@ -55,6 +56,11 @@ pub(crate) struct LockTable {
 impl LockTable {
     pub(crate) fn is_empty(&self) -> bool {
         self.keys.is_empty()
+    }
+
+    pub(crate) fn shrink(&mut self) {
+        self.keys.shrink();
+        self.stirred.shrink();
     }
 
     fn claims(&self, key: &[u8]) -> &[Claim] {

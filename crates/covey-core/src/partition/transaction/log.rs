@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::protocol::call::transaction::TxnId;
 use crate::protocol::change::{Change, Changes, Intent, Progress};
 use crate::protocol::id::PartitionId;
+use crate::shrink::Shrink;
 use crate::store::catalog::Catalog;
 use crate::store::reserved::Reserved;
 use crate::time::Instant;
@@ -63,11 +64,9 @@ impl TransactionLog {
         self.intents.is_empty() && self.decisions.is_empty()
     }
 
-    /// A map that has been emptied keeps a node, which is large beside a quiet partition.
     pub(crate) fn shrink(&mut self) {
-        if self.is_empty() {
-            *self = Self::default();
-        }
+        self.intents.shrink();
+        self.decisions.shrink();
     }
 
     pub(crate) fn apply(&mut self, now: Instant, catalog: &Catalog, change: &Change) {

@@ -13,6 +13,7 @@ use crate::protocol::call::op::Op;
 use crate::protocol::call::reply::Reply;
 use crate::protocol::call::transaction::TxnId;
 use crate::protocol::message::{Answer, Header};
+use crate::shrink::Shrink;
 use crate::store::reserved::Reserved;
 use crate::time::Instant;
 
@@ -84,9 +85,11 @@ impl Transactions {
         self.locks.is_empty() && self.open.is_empty() && self.blocked.is_empty()
     }
 
-    /// Gives back the room of its tables, which are empty.
     pub(crate) fn shrink(&mut self) {
-        *self = Self { last_number: self.last_number, ..Self::default() };
+        self.locks.shrink();
+        self.open.shrink();
+        self.queued.shrink();
+        self.blocked.shrink();
     }
 
     /// † Such a key's value must stay in memory: a later slice cannot wait for the disk.
