@@ -55,4 +55,16 @@ fn bench_names_what_is_wrong_with_its_options_or_its_cluster() {
     let cluster = Processes::start_with(COVEY, 1, "cluster.max_value = '1KiB'");
     let address = cluster.site(0).cluster.to_string();
     covey(&["bench", "--node", &address, "--value-size", "2KiB"]).fails_with(&["allows 1.0 KiB"]);
+    cluster.command(0, &["cache", "set", "tiny", "max_size=1KiB", "when_full=reject"]).exits(0);
+    let mut bench = cluster.command(0, &["bench", "--cache", "tiny", "--keys", "1000"]);
+    bench.fails_with(&["cannot write the keys", "max_size"]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_report_that_cannot_be_saved_is_a_failure() {
+    let cluster = Processes::start(COVEY, 1);
+    let mut bench = cluster.command(0, &["bench", "--keys", "1", "--duration", "10ms", "--json"]);
+    let full_disk = std::fs::File::create("/dev/full").unwrap();
+    bench.stdout(full_disk).fails_with(&["cannot print the report", "No space"]);
 }

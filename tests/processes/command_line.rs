@@ -42,7 +42,8 @@ fn caches_are_listed_scanned_and_cleared_one_at_a_time() {
     for key in ["fruit:pear", "fruit:plum", "fruit:\x1b[2J", "other:pear"] {
         cluster.redis(1).call(&["SET", key, "two\nlines"]).unwrap();
     }
-    assert_has(&run(&["caches"]), &["fruit ttl 15m (file) 3", "(undeclared) 1"]);
+    run(&["cache", "set", "(odd)", "near=false"]);
+    assert_has(&run(&["caches"]), &["(odd) near", "fruit ttl 15m (file) 3", "(undeclared) 1"]);
     assert_eq!(scan(&["scan", "fruit"]), [r"\u{1b}[2J", "pear", "plum"]);
     assert_eq!(scan(&["scan", "fruit", "pe*", "--values"]), ["pear\ttwo\\nlines"]);
 

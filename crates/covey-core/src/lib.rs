@@ -72,7 +72,6 @@ pub use crate::protocol::view::history::{ClusterEvent, Departure, Happening};
 pub use crate::protocol::view::loss::{Cause, Loss};
 pub use crate::protocol::view::{HostPort, Member, Nodes, Placement, Profile, Role, View};
 pub use crate::signal::{Invalidation, Signal};
-pub use crate::store::catalog::INTERNAL_CACHE;
 pub use crate::store::counters::{CacheStats, ClassStats};
 pub use crate::store::disk::saved::{Saved, SavedEntry, Saving};
 pub use crate::store::disk::{Charge, Disk, DiskJob, DiskSetup, Fetch};

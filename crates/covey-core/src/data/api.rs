@@ -225,6 +225,12 @@ impl<W: Waiter> Shards<W> {
         shard.lock().partition.catalog.knows(name)
     }
 
+    /// The name under which the figures count `key`.
+    pub fn cache_name(&self, key: &[u8]) -> String {
+        let shard = &self.all[partition_of(key, self.partitions()).index()];
+        shard.lock().partition.catalog.of(key).name.clone()
+    }
+
     /// The largest value that a frame to or from this process may carry. It only rises.
     pub fn largest_value(&self) -> Arc<AtomicU64> {
         self.largest_value.clone()

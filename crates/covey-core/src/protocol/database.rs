@@ -35,6 +35,20 @@ impl Database {
         self.0
     }
 
+    /// Each, and then the internal one.
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..=DATABASES).map(Self)
+    }
+
+    /// What the figures call it. The first has no name, and there stands for its undeclared caches.
+    pub fn name(self) -> String {
+        match self {
+            Self(0) => String::new(),
+            Self::INTERNAL => "(internal)".into(),
+            Self(number) => format!("(database {number})"),
+        }
+    }
+
     /// The database of a stored key, and the key as its client knows it.
     pub fn split(stored: &[u8]) -> (Self, &[u8]) {
         match stored {
@@ -85,14 +99,13 @@ mod tests {
 
     #[test]
     fn no_key_reaches_another_database_or_another_slot() {
-        let all = || (0..=DATABASES).map(Database);
         for key in [&b""[..], b"a:b", b"x{t}", MARK, FIRST, b"\xff\xfe\xfdb:k", b"\xff"] {
-            for database in all() {
+            for database in Database::all() {
                 let mut stored = Bytes::from_static(key);
                 database.qualify(&mut stored);
                 assert_eq!(Database::split(&stored), (database, key));
                 assert_eq!(covers(Database::ALL, &stored), database != Database::INTERNAL);
-                for other in all() {
+                for other in Database::all() {
                     assert_eq!(covers(&other.prefix(b""), &stored), other == database);
                     assert_eq!(covers(&other.prefix(key), &stored), other == database);
                 }

@@ -21,9 +21,6 @@ use crate::time::Instant;
 /// The id of the one cache that stands for every undeclared prefix.
 pub(crate) const UNDECLARED: usize = 0;
 
-/// What the figures call the entries that Covey keeps for itself: named locks and scripts.
-pub const INTERNAL_CACHE: &str = "(internal)";
-
 /// Each other database counts as one cache, whose id is its number. The declared ones follow.
 const FIRST_DECLARED: usize = DATABASES as usize + 1;
 
@@ -72,18 +69,13 @@ impl Catalog {
             let counters = known.unwrap_or_else(|| Arc::new(Counters::new(self.used.clone())));
             CacheInfo { name: name.into(), settings, imposed, counters }
         };
-        let mut caches =
-            vec![cache("", Some(UNDECLARED), declarations.defaults(), CacheSettings::default())];
-        let unset = CacheSettings::default();
-        for id in 1..DATABASES.into() {
-            caches.push(cache(
-                &format!("(database {id})"),
-                Some(id),
-                declarations.defaults(),
-                unset,
-            ));
-        }
-        caches.push(cache(INTERNAL_CACHE, Some(DATABASES.into()), unset, unset));
+        let of_database = |database: Database| {
+            let unset = CacheSettings::default();
+            let settings =
+                if database == Database::INTERNAL { unset } else { declarations.defaults() };
+            cache(&database.name(), Some(database.number().into()), settings, unset)
+        };
+        let mut caches = Vec::from_iter(Database::all().map(of_database));
         let mut ids = HashMap::with_hasher(self.hasher.clone());
         for declared in &declarations.caches {
             let name = declared.name.as_bytes();
@@ -141,8 +133,7 @@ impl Catalog {
     }
 
     pub(super) fn database_of(id: usize) -> Database {
-        let other = || (id == usize::from(DATABASES)).then_some(Database::INTERNAL);
-        Database::new(id as i64).or_else(other).unwrap_or_default()
+        Database::all().nth(id).unwrap_or_default()
     }
 
     pub(crate) fn at(&self, id: usize) -> &CacheInfo {

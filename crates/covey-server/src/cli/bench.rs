@@ -80,7 +80,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     client.shutdown().await?;
     let report = report?;
 
-    tell(if args.json { as_json(&report) } else { as_text(&report) } + "\n");
+    tell(if args.json { as_json(&report) } else { as_text(&report) } + "\n")?;
     match report.error {
         Some(cause) => bail!("{} calls failed, for example: {cause}", report.errors),
         None => Ok(()),

@@ -90,7 +90,7 @@ async fn ensure_no_hash(config: &Config, name: &str) -> anyhow::Result<()> {
 /// The entries are counted now, not taken from gossip.
 pub(crate) async fn list(config: &Config) -> anyhow::Result<()> {
     let mut caches = ask(config, admin::cluster_status).await?.caches;
-    caches.retain(|cache| !cache.name.starts_with('('));
+    caches.retain(|cache| Database::all().skip(1).all(|it| it.name() != cache.name));
     caches.sort_by_key(|cache| (cache.name.is_empty(), cache.name.clone()));
     let rows = async |client: &Client| {
         let (mut rest, mut rows) = (count(&client.raw(), Database::ALL).await?, Vec::new());

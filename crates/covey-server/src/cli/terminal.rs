@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
+use anyhow::Context;
 use comfy_table::{CellAlignment, Table, presets};
 use console::{Term, style};
 use covey::raw::{Database, unpack};
@@ -53,11 +54,7 @@ pub(crate) async fn show(
 pub(crate) fn shown_key(stored: &[u8]) -> String {
     let (database, key) = Database::split(stored);
     let key = str::from_utf8(key).map_or_else(|_| key.escape_ascii().to_string(), printable);
-    match database {
-        Database::INTERNAL => format!("(internal) {key}"),
-        _ if database == Database::default() => key,
-        _ => format!("(database {}) {key}", database.number()),
-    }
+    if database == Database::default() { key } else { format!("{} {key}", database.name()) }
 }
 
 /// The same, cut short to fit a line.
@@ -91,6 +88,9 @@ pub(crate) fn readable(value: &[u8]) -> String {
 }
 
 /// Prints a report on work whose exit code must stand, even if nobody reads on.
-pub(crate) fn tell(report: impl std::fmt::Display) {
-    _ = write!(io::stdout(), "{report}");
+pub(crate) fn tell(report: impl std::fmt::Display) -> anyhow::Result<()> {
+    match write!(io::stdout(), "{report}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot print the report"),
+    }
 }

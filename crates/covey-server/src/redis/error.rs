@@ -38,6 +38,9 @@ impl CommandError {
     pub(crate) const UNEXPECTED: Self =
         Self::aborted("ERR the key's owner gave an unexpected reply");
 
+    /// It needs no more room, but runs again once the commands before it have finished.
+    pub(crate) const OUT_OF_TURN: Self = Self::Oversized(0);
+
     pub(crate) const fn refused(text: &'static str) -> Self {
         Self::Refused(Cow::Borrowed(text))
     }

@@ -101,7 +101,8 @@ impl Batches {
     /// Notes a key that could not be read whole. Its copy stays, and a follower hears of it again.
     pub(super) fn changing(&mut self, key: Bytes) {
         if self.expected.remove(&key) {
-            tell(format_args!("{} changes too often to be copied just now.\n", short_key(&key)));
+            // The last report names it again.
+            _ = tell(short_key(&key) + " changes too often to be copied just now.\n");
         }
         self.changing.insert(key);
     }

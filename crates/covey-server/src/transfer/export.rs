@@ -18,7 +18,7 @@ use super::record::{Class, Idle, Record, Value, millis_in};
 use super::report::Skipped;
 use super::{TRIES, losses, persist, progress, stop_signal};
 use crate::cli::caches::count;
-use crate::cli::target::{Target, visit};
+use crate::cli::target::{Target, learn_max_value, visit};
 use crate::cli::terminal::tell;
 
 /// How many partitions are read at once.
@@ -71,15 +71,18 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         writer.redirect(partial).with_context(cannot_write)?;
     }
     let size = ByteSize(writer.finish().with_context(cannot_write)?);
-    tell(format_args!("Exported {entries} entries, in {size}.\n{skipped}"));
+    tell(format_args!("Exported {entries} entries, in {size}.\n{skipped}"))?;
     outcome
 }
 
 impl Export {
     async fn scan(&mut self, prefix: Bytes) -> anyhow::Result<()> {
         let (raw, prefix) = (&self.raw.clone(), &prefix);
-        let bar = progress(count(raw, prefix).await?)?;
-        let before = losses(raw);
+        learn_max_value(raw).await?;
+        let (bar, before) = (progress(0)?, losses(raw));
+        if !bar.is_hidden() {
+            bar.set_length(count(raw, prefix).await.unwrap_or(0));
+        }
         let page = |partition, cursor| async move {
             let (partition, detail) = (PartitionId(partition), Detail::Whole);
             let scan =

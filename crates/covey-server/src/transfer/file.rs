@@ -7,6 +7,7 @@ use std::io::{self, BufReader, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
+use covey::raw::DATABASES;
 use crc32fast::Hasher;
 use tempfile::NamedTempFile;
 
@@ -135,7 +136,10 @@ fn read(file: impl Read, mut take: impl FnMut(Record) -> anyhow::Result<()>) -> 
         }
         let mut rest = &block[..];
         while !rest.is_empty() {
-            let Ok((record, after)) = postcard::take_from_bytes(rest) else { bail!(damaged) };
+            let Ok((record, after)) = postcard::take_from_bytes::<Record>(rest) else {
+                bail!(damaged)
+            };
+            ensure!(record.database < DATABASES, damaged);
             take(record)?;
             rest = after;
         }
@@ -208,15 +212,25 @@ mod tests {
         .map(|()| all)
     }
 
-    #[test]
-    fn the_format_is_that_of_its_sample() {
+    fn file_of(records: &[Record]) -> Vec<u8> {
         let folder = tempfile::TempDir::new().unwrap();
         let path = folder.path().join("export");
         let mut writer = Writer::create(&path).unwrap();
-        records().iter().for_each(|record| writer.add(record).unwrap());
+        records.iter().for_each(|record| writer.add(record).unwrap());
         writer.finish().unwrap();
-        assert_eq!(hex::encode(std::fs::read(path).unwrap()), hex::encode(SAMPLE));
+        std::fs::read(path).unwrap()
+    }
+
+    #[test]
+    fn the_format_is_that_of_its_sample() {
+        assert_eq!(hex::encode(file_of(&records())), hex::encode(SAMPLE));
         assert_eq!(all(SAMPLE).unwrap(), records());
+    }
+
+    #[test]
+    fn a_record_of_no_database_is_refused() {
+        let record = Record::new(DATABASES, "key".into(), Value::Plain("value".into()));
+        assert!(all(&file_of(&[record])).is_err());
     }
 
     #[test]

@@ -109,7 +109,7 @@ async fn load(source: Source, raw: Raw, config: &Config, args: &Args) -> anyhow:
                 let which = if skipped.is_empty() { "Every" } else { "Every other" };
                 tell(format_args!(
                     "{skipped}{which} key is copied. Changes follow until Ctrl-C.\n"
-                ));
+                ))?;
             }
         }
         // A loss is known only once the partition has its next owner.
@@ -120,11 +120,11 @@ async fn load(source: Source, raw: Raw, config: &Config, args: &Args) -> anyhow:
     .await;
     drop((read, bar));
     let abandoned = loader.abandon().await;
-    tell(format_args!("Imported {} entries.\n{}", loader.written, loader.skipped));
+    tell(format_args!("Imported {} entries.\n{}", loader.written, loader.skipped))?;
     let unfinished = "the import is unfinished, and can be run again";
     loaded.and(abandoned.map_err(Into::into)).context(unfinished)?;
     let (was_read, unread) = reader.await?;
-    tell(&unread);
+    tell(&unread)?;
     was_read.context(unfinished)?;
 
     ensure_room(&loader)?;

@@ -3,15 +3,14 @@
 //! Each entry appears whole or not at all. A large collection is built under another key of its partition,
 //! and then moved into place.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bytes::Bytes;
 use covey::Error;
 use covey::raw::{
-    Action, Condition, Content, Kind, Life, Limit, ListAction, Op, PARTITIONS, Packed, Query, Raw,
-    Reply, Score, Step, Steps, partition_of,
+    Action, Caller, Condition, Content, Kind, Life, Limit, ListAction, Op, PARTITIONS, Packed,
+    Query, Raw, Reply, Score, Step, Steps, partition_of,
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
 
@@ -99,7 +98,7 @@ impl Loader {
                 if !self.is_wanted(&record, now) {
                     continue;
                 }
-                self.note_cache(&record);
+                self.caches.insert(self.raw.shards().cache_name(&record.stored_key()));
             }
             if !(record.is_first && record.is_last) {
                 self.load_part(&record).await?;
@@ -134,17 +133,6 @@ impl Loader {
             Record { ends, ..Record::new(0, key, Value::Plain(value)) }
         };
         fields.into_iter().map(entry).chain((!is_a_cache).then_some(record))
-    }
-
-    fn note_cache(&mut self, Record { database, key, .. }: &Record) {
-        let name = memchr::memchr(b':', key).map(|colon| &key[..colon]);
-        let name = match (database, name.filter(|name| self.raw.is_declared(name))) {
-            (0, name) => String::from_utf8_lossy(name.unwrap_or_default()),
-            _ => Cow::Owned(format!("(database {database})")),
-        };
-        if !self.caches.contains(&*name) {
-            self.caches.insert(name.into());
-        }
     }
 
     fn is_hidden(&self, record: &Record) -> bool {

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::library::{Sha, UNKNOWN};
 use crate::redis::error::{CommandError, Outcome};
 use crate::redis::execute::footprint::Footprint;
+use crate::redis::execute::work::Work;
 use crate::redis::resp::argument::integer;
 
 /// Past this many scripts, the least recently used is forgotten.
@@ -146,15 +147,17 @@ impl Script {
         _ = self.overtakers.set(overtakers);
     }
 
-    /// Fails unless it may touch `footprint`, which it has not declared.
-    pub(super) fn check_stray(&self, footprint: &Footprint) -> Outcome<()> {
+    /// Fails unless it may do `work`, whose keys it has not declared.
+    pub(super) fn check_stray(&self, work: &Work) -> Outcome<()> {
         const OVERTAKEN: CommandError = CommandError::aborted(
             "TRYAGAIN a later command has touched a key that the script needs; declare it in KEYS",
         );
         match self.overtakers.get() {
-            // Its pipeline runs it again, in its turn.
-            None if self.is_confined => Err(CommandError::Oversized(0)),
-            Some(later) if later.iter().any(|it| it.overlaps(footprint)) => Err(OVERTAKEN),
+            None if self.is_confined => Err(CommandError::OUT_OF_TURN),
+            Some(later) if !later.is_empty() => {
+                let footprint = Footprint::of_work(work);
+                if later.iter().any(|it| it.overlaps(&footprint)) { Err(OVERTAKEN) } else { Ok(()) }
+            }
             _ => Ok(()),
         }
     }

@@ -51,7 +51,7 @@ impl Reader {
         for (key, kind) in large {
             let began = Instant::now();
             self.read_large(key, kind, to)?;
-            self.rests.begin(key, began);
+            self.rests.iter_mut().for_each(|rests| rests.begin(key, began));
         }
         Ok(())
     }

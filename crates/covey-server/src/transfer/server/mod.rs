@@ -98,15 +98,14 @@ impl Server {
         if !follow {
             return Ok(());
         }
+        sources.iter_mut().flat_map(|(readers, _)| readers).for_each(Reader::follow);
         to.end_first_round()?;
         loop {
             let (is_last_round, mut has_changed) = (to.is_stopped(), false);
             for (readers, changes) in &mut sources {
                 let keys: Vec<Bytes> = changes.as_mut().map_or(Ok(Vec::new()), Changes::take)?;
                 for reader in readers {
-                    let due = reader.rests.due(&keys, is_last_round);
-                    reader.read_again(&due, to)?;
-                    has_changed |= !due.is_empty();
+                    has_changed |= reader.read_again(&keys, is_last_round, to)?;
                 }
             }
             match (has_changed, is_last_round) {

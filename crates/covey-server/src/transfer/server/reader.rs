@@ -17,10 +17,10 @@ const FIRST_BYTES: usize = 16 << 10;
 
 pub(super) struct Reader {
     pub(super) connection: Connection,
-    /// Whether a hash that it reads may have fields with lifetimes, and whether one that changes may.
+    /// Whether a hash that it reads may have fields with lifetimes.
     pub(super) has_expiring_fields: bool,
-    knows_expiring_fields: bool,
-    pub(super) rests: Rests,
+    /// Only while it follows.
+    pub(super) rests: Option<Rests>,
     target: covey::raw::Database,
 }
 
@@ -39,13 +39,17 @@ pub(super) fn on_key(name: &str, key: &[u8]) -> Cmd {
 
 impl Reader {
     pub(super) fn new(
-        mut connection: Connection,
+        connection: Connection,
         &Database { has_expiring_fields, .. }: &Database,
         target: covey::raw::Database,
     ) -> Self {
-        let probe = cmd("HPTTL").arg(&["", "FIELDS", "1", ""]).exec(&mut connection);
-        let (knows_expiring_fields, rests) = (probe.is_ok(), Rests::default());
-        Self { connection, has_expiring_fields, knows_expiring_fields, rests, target }
+        Self { connection, has_expiring_fields, rests: None, target }
+    }
+
+    /// From now on, any hash may get fields with lifetimes, if the server has those.
+    pub(super) fn follow(&mut self) {
+        let probe = cmd("HPTTL").arg(&["", "FIELDS", "1", ""]).exec(&mut self.connection);
+        (self.has_expiring_fields, self.rests) = (probe.is_ok(), Some(Rests::default()));
     }
 
     pub(super) fn ask(
@@ -108,15 +112,20 @@ impl Reader {
         }
     }
 
-    /// Reads keys that have changed. Those that give no entry are to be removed.
-    pub(super) fn read_again(&mut self, keys: &[Bytes], to: &mut Batches) -> anyhow::Result<()> {
-        self.has_expiring_fields = self.knows_expiring_fields;
-        for keys in keys.chunks(KEYS) {
+    /// Reads keys that have changed. Those that give no entry are to be removed. Tells whether any was due.
+    pub(super) fn read_again(
+        &mut self,
+        changed: &[Bytes],
+        is_last_round: bool,
+        to: &mut Batches,
+    ) -> anyhow::Result<bool> {
+        let due = self.rests.get_or_insert_default().due(changed, is_last_round);
+        for keys in due.chunks(KEYS) {
             to.expect(keys.iter().map(|key| self.stored(key)));
             self.read_keys(keys, to)?;
             to.remove_missing();
         }
-        Ok(())
+        Ok(!due.is_empty())
     }
 
     /// Most keys are short strings, which one round of commands reads whole.

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::ops::Add;
 use std::time::Duration;
 
-use covey_core::{CacheSettings, Declarations, INTERNAL_CACHE, View};
+use covey_core::{CacheSettings, Database, Declarations, View};
 use serde::{Deserialize, Serialize};
 
 use self::summary::Summary;
@@ -269,7 +269,7 @@ fn caches(declarations: &Declarations, told: &[Told]) -> Vec<CacheFigures> {
     }));
     let others = sums.into_iter().map(|(name, figures)| CacheFigures {
         name: name.into(),
-        settings: if name == INTERNAL_CACHE {
+        settings: if name == Database::INTERNAL.name() {
             CacheSettings::default()
         } else {
             declarations.defaults()

@@ -4,7 +4,7 @@ use std::fmt::{Display, Write};
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
-use covey::raw::Caller;
+use covey::raw::{Caller, Database};
 use covey::status::{CacheStats, Status};
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
@@ -110,7 +110,7 @@ fn human(bytes: u64) -> String {
 fn stats(Session { server, .. }: &Session) -> String {
     let Status { caches, .. } = server.raw.status();
     // The port's own look-ups, as of scripts, are no client's hits.
-    let caches = || caches.iter().filter(|cache| cache.name != "(internal)");
+    let caches = || caches.iter().filter(|cache| cache.name != Database::INTERNAL.name());
     let sum = |figure: fn(&CacheStats) -> u64| caches().map(figure).sum::<u64>();
     figures! {
         "total_connections_received": server.stats.connections.load(Relaxed),

@@ -19,7 +19,6 @@ use crate::redis::commands::command::{Command, Control, Run};
 use crate::redis::commands::server::connection::database;
 use crate::redis::error::{CommandError, Outcome};
 use crate::redis::execute::executor::Executor;
-use crate::redis::execute::footprint::Footprint;
 use crate::redis::execute::work::{Caches, Work};
 use crate::redis::resp::argument::digits;
 use crate::redis::resp::request::{Args, Request};
@@ -98,7 +97,7 @@ impl Context {
         };
         if strays {
             self.has_strayed = true;
-            self.script.check_stray(&Footprint::of_work(&work))?;
+            self.script.check_stray(&work)?;
         }
         self.executor.run(&work).await
     }
