@@ -15,8 +15,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 use tokio::runtime::Builder;
 
-use crate::cli::target;
-use crate::cli::target::Target;
+use crate::cli::target::{self, Target};
 use crate::cli::{bench, caches, entries, keygen, status, top};
 
 /// A peer-to-peer clustered cache that never serves a stale read.

@@ -7,13 +7,13 @@
 
 mod commands;
 pub(crate) mod credentials;
-pub(crate) mod error;
-pub(crate) mod execute;
+mod error;
+mod execute;
 mod port;
 mod push;
-pub(crate) mod resp;
+mod resp;
 mod script;
-pub(crate) mod session;
+mod session;
 mod state;
 mod stats;
 

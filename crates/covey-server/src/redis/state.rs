@@ -91,12 +91,12 @@ impl Session {
     }
 
     /// Lets other clients see it as it is after `command`. Tells the time.
-    pub(crate) fn show(&self, command: Option<&'static str>) -> Instant {
+    pub(crate) fn show(&self, command: &'static str) -> Instant {
         let (details, now) = (&mut *self.client.details.lock(), Instant::now());
         (details.database, details.protocol) = (self.database, self.protocol);
         details.topics = self.topics.each_ref().map(IndexSet::len);
         details.is_tracking = self.tracking.is_some();
-        (details.command, details.active) = (command.or(details.command), Some(now));
+        (details.command, details.active) = (Some(command), Some(now));
         now
     }
 

@@ -1,7 +1,7 @@
 //! `covey serve`: a node with its Redis and HTTP ports, from its start to its graceful end.
 
 mod file_limit;
-pub(crate) mod systemd;
+mod systemd;
 
 use std::io::{self, IsTerminal};
 use std::net::{Ipv4Addr, SocketAddr};

@@ -43,7 +43,7 @@ pub(super) struct Batches {
     changing: BTreeSet<Bytes>,
     /// While following: when each of the source's keys ends, by its hash.
     ends: Option<HashMap<u64, u64>>,
-    /// Whether that has had no room for one.
+    /// Whether `ends` has had no room for some key.
     has_forgotten: bool,
 }
 

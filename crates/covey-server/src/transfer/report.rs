@@ -16,7 +16,7 @@ const CHANGING: &str = "they changed each time that they were read";
 pub(super) struct Skipped(BTreeMap<String, (u64, Vec<String>)>);
 
 impl Skipped {
-    /// Counts entries that nobody will miss.
+    /// Counts entries without listing them. Gives the keys that are listed for that reason.
     pub(super) fn count(&mut self, reason: &str, count: u64) -> &mut Vec<String> {
         let is_known = self.0.contains_key(reason);
         let reason =

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use covey::Error;
 use covey::raw::{Action, Condition, Content, Effect, Life, Limit, Query, Step};
 
+use super::keys::remove;
 use crate::redis::error::{CommandError, Outcome, SYNTAX, WRONG_TYPE};
 use crate::redis::execute::plan::{Plan, Scope, max_value, read, suited};
 use crate::redis::resp::argument::{Clock, integer, lower, parse_integer};
@@ -177,7 +178,7 @@ pub(crate) fn getset(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
 }
 
 fn take(key: &Bytes) -> Step {
-    Step::new(key.clone(), Action::Remove).fetch()
+    remove(key).fetch()
 }
 
 pub(crate) fn getdel(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
@@ -205,7 +206,7 @@ pub(crate) fn delifeq(_: Scope, args: &[Bytes]) -> Outcome<Plan> {
     Plan::one(take(&args[0]).when(Condition::Equals(args[1].clone())), has_run)
 }
 
-fn in_pairs<'a>(args: &'a [Bytes], command: &str) -> Outcome<&'a [[Bytes; 2]]> {
+pub(super) fn in_pairs<'a>(args: &'a [Bytes], command: &str) -> Outcome<&'a [[Bytes; 2]]> {
     let (pairs, []) = args.as_chunks() else { return Err(CommandError::arity(command)) };
     Ok(pairs)
 }

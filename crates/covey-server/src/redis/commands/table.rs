@@ -181,7 +181,7 @@ pub(crate) static COMMANDS: &[Command] = &[
     keyless("ping", -1, Keyed(connection::ping)),
     keyless("echo", 2, Keyed(connection::echo)),
     keyless("time", 1, Keyed(connection::time)),
-    keyless("select", 2, Run::Control(Select)),
+    control("select", 2, Select),
     keyless("hello", -1, Run::Local(connection::hello)),
     keyless("auth", -2, Run::Local(connection::auth)),
     keyless("client", -2, Run::Local(client::client)),

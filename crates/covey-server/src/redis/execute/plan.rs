@@ -182,6 +182,17 @@ pub(crate) fn effects_of(answer: Result<Reply, covey::Error>) -> Outcome<Effects
     }
 }
 
+/// Reads a plain value, without a call if this node has a copy.
+pub(crate) async fn get_plain(raw: &Raw, key: Bytes) -> Outcome<Option<Bytes>> {
+    match raw.peek(&key) {
+        Some(value) => Ok(value),
+        None => match raw.call(Op::Get { key }).await? {
+            Reply::Value(value) => Ok(value),
+            other => Err(CommandError::instead(&other)),
+        },
+    }
+}
+
 /// Whether `name` is a declared cache, whose entries the hash commands then address.
 pub(crate) fn is_cache(raw: &Raw, name: &[u8]) -> bool {
     !name.contains(&b':') && raw.is_declared(name)

@@ -42,13 +42,10 @@ pub(crate) struct Staged(IndexMap<Bytes, (bool, Option<Listed>), ahash::RandomSt
 
 impl Staged {
     pub(crate) fn note(&mut self, key: Bytes, existed: bool, content: Option<Content>) {
-        let listed = content.map(|content| match content {
-            Content::Plain { value, .. } => {
-                Listed { key: key.clone(), kind: None, value, details: None }
-            }
-            Content::Collection(it) => {
-                Listed { key: key.clone(), kind: Some(it.kind), value: None, details: None }
-            }
+        let listed = content.map(|content| {
+            let kind = content.kind();
+            let value = if let Content::Plain { value, .. } = content { value } else { None };
+            Listed { key: key.clone(), kind, value, details: None }
         });
         self.0.entry(key).or_insert((existed, None)).1 = listed;
     }

@@ -3,12 +3,13 @@
 
 use bytes::Bytes;
 use covey::raw::{
-    Action, Caller, Database, Event, EventKind, EventKinds, Glob, Kind, Life, Op, Raw, Reply, Step,
+    Action, Caller, Database, Event, EventKind, EventKinds, Glob, Kind, Life, Raw, Step,
 };
 use parking_lot::Mutex;
 
 use super::topics::{Message, Scheme, Topic};
 use crate::redis::error::{CommandError, Outcome};
+use crate::redis::execute::plan::get_plain;
 
 pub(crate) const SETTING: &str = "notify-keyspace-events";
 
@@ -53,13 +54,7 @@ fn key() -> Bytes {
 }
 
 pub(crate) async fn read_setting(raw: &Raw) -> Outcome<Bytes> {
-    match raw.peek(&key()) {
-        Some(letters) => Ok(letters.unwrap_or_default()),
-        None => match raw.call(Op::Get { key: key() }).await? {
-            Reply::Value(letters) => Ok(letters.unwrap_or_default()),
-            other => Err(CommandError::instead(&other)),
-        },
-    }
+    Ok(get_plain(raw, key()).await?.unwrap_or_default())
 }
 
 pub(crate) async fn write_setting(raw: &Raw, given: &[u8]) -> Outcome<()> {

@@ -2,10 +2,11 @@
 //! loaded, and reads it from a near copy.
 
 use bytes::Bytes;
-use covey::raw::{Action, Condition, Database, Life, Op, Raw, Reply, Step};
+use covey::raw::{Action, Condition, Database, Life, Raw, Step};
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
 use crate::redis::error::{CommandError, Outcome};
+use crate::redis::execute::plan::get_plain;
 
 const MAX_SCRIPT: usize = 1 << 20;
 
@@ -55,15 +56,7 @@ impl Sha {
     }
 
     pub(super) async fn look_up(self, raw: &Raw) -> Outcome<Option<Source>> {
-        let key = self.key();
-        let text = match raw.peek(&key) {
-            Some(text) => text,
-            None => match raw.call(Op::Get { key }).await? {
-                Reply::Value(text) => text,
-                other => return Err(CommandError::instead(&other)),
-            },
-        };
-        Ok(text.map(|text| Source { sha: self, text }))
+        Ok(get_plain(raw, self.key()).await?.map(|text| Source { sha: self, text }))
     }
 }
 

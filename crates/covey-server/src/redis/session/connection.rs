@@ -146,7 +146,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
     /// Counts the commands since `began`, and tells the time.
     fn end_turn(&mut self, began: Instant) -> Instant {
         let Some(last) = self.turn.last() else { return began };
-        let now = self.session.show(Some(last));
+        let now = self.session.show(last);
         self.session.server.stats.add(&mut self.turn, now - began);
         now
     }

@@ -150,8 +150,8 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
             }
             Run::Control(control) => self.control(control, command, args).await?,
             Run::Local(handler) => {
-                // It may change the protocol, or tell of what earlier commands did. But this one comes
-                // before every read of some clients.
+                // It may change the protocol, or tell of what earlier commands did. `CLIENT CACHING`
+                // does neither, and some clients send it before every read.
                 if !(command.name == "client" && args[0].eq_ignore_ascii_case(b"caching")) {
                     self.finish_all().await?;
                 }

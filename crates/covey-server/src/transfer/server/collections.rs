@@ -93,7 +93,7 @@ impl Reader {
         }
     }
 
-    /// Whether the watched `key` has.
+    /// Whether `key` has changed since its `WATCH`.
     fn has_changed(&mut self, key: &Bytes) -> anyhow::Result<bool> {
         let mut replies =
             self.ask([cmd("MULTI"), on_key("EXISTS", key), cmd("EXEC")].into_iter())?;

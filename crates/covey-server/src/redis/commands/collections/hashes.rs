@@ -5,14 +5,14 @@ use covey::raw::Kind::Hash;
 use covey::raw::{Action, Effect, Effects, FieldAction, Float, Packed, Query, Skip, Step};
 
 use super::{each_named, edit, elements, found, look_up, read_all, remove, scan, scanned, value};
-use crate::redis::commands::strings::{found_value, has_run, number};
+use crate::redis::commands::strings::{found_value, has_run, in_pairs, number};
 use crate::redis::error::{CommandError, Outcome, SYNTAX};
 use crate::redis::execute::plan::{Plan, Scope, effects, read, suited};
 use crate::redis::resp::argument::{integer, lower};
 use crate::redis::resp::value::Value;
 
 fn set_fields(args: &[Bytes], command: &str) -> Outcome<Step> {
-    let (pairs, []) = args[1..].as_chunks() else { return Err(CommandError::arity(command)) };
+    let pairs = in_pairs(&args[1..], command)?;
     Ok(edit(&args[0], Hash, pairs.iter().map(|[name, value]| (name, value)).collect()))
 }
 

@@ -13,7 +13,7 @@ use crate::redis::resp::value::Value;
 use crate::redis::state::{Client, Details, Session};
 
 pub(crate) fn client(session: &mut Session, args: &[Bytes]) -> Outcome {
-    session.show(Some("client"));
+    session.show("client");
     let client = session.client.clone();
     match (&*lower(&args[0]), &args[1..]) {
         (b"id", []) => return Ok(client.id.into()),

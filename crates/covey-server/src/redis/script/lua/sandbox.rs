@@ -4,8 +4,7 @@
 use mlua::prelude::*;
 use mlua::{HookTriggers, StdLib, VmState};
 
-use super::budget;
-use super::budget::MEMORY;
+use super::budget::{self, MEMORY};
 use super::convert::tag_with;
 use super::error::{cause, has_code, root};
 use super::{libraries, patterns, server};
