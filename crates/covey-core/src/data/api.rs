@@ -105,6 +105,11 @@ impl<W: Waiter> Shards<W> {
         shard
     }
 
+    /// Locks the shard of `key`, without making it due for a tick.
+    pub(super) fn shard_of(&self, key: &[u8]) -> MutexGuard<'_, Shard<W>> {
+        self.all[partition_of(key, self.partitions()).index()].lock()
+    }
+
     pub(super) fn lock_each(
         &self,
     ) -> impl Iterator<Item = (PartitionId, MutexGuard<'_, Shard<W>>)> {
@@ -221,14 +226,12 @@ impl<W: Waiter> Shards<W> {
     /// Whether the cluster has a declaration of the cache called `name`.
     pub fn is_declared(&self, name: &[u8]) -> bool {
         // Any shard knows, and asking different ones spares their locks.
-        let shard = &self.all[partition_of(name, self.partitions()).index()];
-        shard.lock().partition.catalog.knows(name)
+        self.shard_of(name).partition.catalog.knows(name)
     }
 
     /// The name under which the figures count `key`.
     pub fn cache_name(&self, key: &[u8]) -> String {
-        let shard = &self.all[partition_of(key, self.partitions()).index()];
-        shard.lock().partition.catalog.of(key).name.clone()
+        self.shard_of(key).partition.catalog.of(key).name.clone()
     }
 
     /// The largest value that a frame to or from this process may carry. It only rises.

@@ -10,6 +10,7 @@ use crate::protocol::database::DATABASES;
 use crate::protocol::id::{NodeId, PartitionId};
 use crate::protocol::view::View;
 use crate::store::Store;
+use crate::store::catalog::Catalog;
 use crate::store::counters::{CacheStats, ClassStats};
 use crate::time::Instant;
 
@@ -52,8 +53,9 @@ impl<W: Waiter> Shards<W> {
     pub fn keyspaces(&self) -> [Keyspace; DATABASES as usize] {
         let mut all = [Keyspace::default(); _];
         for shard in self.all.iter().map(|shard| shard.lock()) {
-            for (database, usage) in shard.partition.served().into_iter().flat_map(Store::usages) {
-                if let Some(keyspace) = all.get_mut(usize::from(database.number())) {
+            for (id, usage) in shard.partition.served().into_iter().flat_map(Store::usages) {
+                if let Some(keyspace) = all.get_mut(usize::from(Catalog::database_of(id).number()))
+                {
                     keyspace.keys += usage.entries;
                     keyspace.expiring += usage.expiring;
                 }
@@ -67,8 +69,8 @@ impl<W: Waiter> Shards<W> {
         let (catalog, mut by_id) = (self.all[0].lock().partition.catalog.clone(), Vec::new());
         by_id.resize(catalog.len(), 0);
         for shard in self.all.iter().map(|shard| shard.lock()) {
-            for (id, entries) in shard.partition.served().into_iter().flat_map(Store::lens) {
-                by_id.get_mut(id).into_iter().for_each(|sum| *sum += entries as u64);
+            for (id, usage) in shard.partition.served().into_iter().flat_map(Store::usages) {
+                by_id.get_mut(id).into_iter().for_each(|sum| *sum += usage.entries);
             }
         }
         catalog.caches().map(|cache| cache.name.clone()).zip(by_id).collect()

@@ -46,8 +46,7 @@ use crate::store::counters::Gauge;
 use crate::store::disk::saved::Saved;
 use crate::store::disk::{DiskSetup, Tier};
 use crate::store::sampler::Sampler;
-use crate::time::Instant;
-use crate::time::SharedInstant;
+use crate::time::{Instant, SharedInstant};
 
 pub(crate) struct DataPlane<W> {
     pub(crate) shards: Arc<Shards<W>>,

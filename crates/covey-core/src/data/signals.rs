@@ -27,11 +27,9 @@ impl<W: Waiter> Shards<W> {
 
     /// Sends the host of another node a [`Signal::Post`]. Those on one link arrive in order, until it closes.
     pub fn post(&self, to: NodeId, post: Bytes) {
-        self.common
-            .shared
-            .link(to)
-            .into_iter()
-            .for_each(|link| link.send(Near::Post(post.clone())));
+        if let Some(link) = self.common.shared.link(to) {
+            link.send(Near::Post(post));
+        }
     }
 
     /// Whether there is a link with the node, on which few posts wait.

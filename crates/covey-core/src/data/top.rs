@@ -6,7 +6,6 @@ use bytes::Bytes;
 
 use super::api::Shards;
 use crate::host::Waiter;
-use crate::protocol::slot::partition_of;
 use crate::store::sampler::{KeyCalls, SHOWN};
 
 /// How many entries of each partition one step looks at.
@@ -49,7 +48,7 @@ impl<W: Waiter> Shards<W> {
     /// Measures the entries in `largest` again and the `suspects`, and looks at some more.
     pub fn search_largest(&self, largest: &mut Largest, suspects: impl Iterator<Item = Bytes>) {
         let measure = |key: Bytes| {
-            let shard = self.all[partition_of(&key, self.partitions()).index()].lock();
+            let shard = self.shard_of(&key);
             Some((shard.partition.served()?.get(&key)?.weight(), key))
         };
         let known = largest.found.drain(..).map(|(_, key)| key);

@@ -47,9 +47,7 @@ impl<W: Waiter> DataPlane<W> {
             if link.id().is_client() {
                 self.shared().sampler.note(key, Use::Read((*count).into()));
             }
-            let mut shard =
-                self.shards.all[partition_of(key, self.shards.partitions()).index()].lock();
-            shard.act(now, &self.shards.common, |partition, cx| {
+            self.shards.shard_of(key).act(now, &self.shards.common, |partition, cx| {
                 partition
                     .owner(cx)
                     .into_iter()

@@ -35,8 +35,8 @@ impl Partition {
             let Some(victims) = owner.replica.store.sweep(cx.now, sweep) else { return false };
             owner.evict(cx, victims.into_iter().map(|victim| victim.key));
         } else if let PartitionRole::Follower(follower) = &self.role
-            && let Some((owner, replica)) = follower.followed()
-            && let Some(link) = cx.shared.link(owner).filter(|_| self.catalog.may_shed())
+            && let Some((from, replica)) = follower.followed()
+            && let Some(link) = cx.shared.link(from.owner).filter(|_| self.catalog.may_shed())
         {
             let Some(victims) = replica.store.sweep(cx.now, sweep) else { return false };
             let Some(shedding) = Shedding::new(&self.catalog, sweep.pool.relief, &victims) else {
@@ -66,8 +66,7 @@ impl Partition {
             let written = owner.term.replicator.uncommitted_keys();
             let store = &mut owner.replica.store;
             victims.retain(|(key, class)| {
-                let may_go = *class != Class::Protected && !store.catalog().of(key).rejects();
-                may_go
+                !store.catalog().of(key).protects(*class)
                     && store.get(key).is_some_and(|entry| entry.class() == *class)
                     && !written.contains(key)
                     && !store.report_uses_of(cx.now, key)

@@ -71,20 +71,13 @@ impl Follower {
         }
     }
 
-    /// The owner that it follows, and the replica that takes that owner's changes.
-    pub(super) fn followed(&self) -> Option<(NodeId, &Replica)> {
+    /// The stream that it follows, and the replica that takes that stream's changes.
+    pub(super) fn followed(&self) -> Option<(Upstream, &Replica)> {
         match self {
             Self::Empty | Self::Detached(_) => None,
             Self::Following(from, replica, _) | Self::Receiving { from, snapshot: replica, .. } => {
-                Some((from.owner, replica))
+                Some((*from, replica))
             }
-        }
-    }
-
-    fn upstream(&self) -> Option<Upstream> {
-        match self {
-            Self::Empty | Self::Detached(_) => None,
-            Self::Following(from, ..) | Self::Receiving { from, .. } => Some(*from),
         }
     }
 
@@ -97,7 +90,7 @@ impl Follower {
         base: Option<Position>,
         catalog: &Arc<Catalog>,
     ) {
-        if self.upstream().is_none_or(|current| current.stream < from.stream) {
+        if self.followed().is_none_or(|(current, _)| current.stream < from.stream) {
             *self = match self.take_replica() {
                 Some(mut replica) if base.is_some() && replica.position == base => {
                     replica.position = Some(from.position(0));
@@ -111,7 +104,7 @@ impl Follower {
 
     /// Tells the owner how far this replica has come.
     fn acknowledge(&self, cx: &Context, link: &Link) {
-        let Some(Upstream { stream, .. }) = self.upstream() else { return };
+        let Some((Upstream { stream, .. }, _)) = self.followed() else { return };
         let answer = match self {
             Self::Following(_, replica, _) if let Some(Position { seq, .. }) = replica.position => {
                 Replication::Ack { stream, seq }

@@ -59,7 +59,7 @@ pub(crate) struct Partition {
     /// `None` while this process is not a member.
     local: Option<Arc<LocalView>>,
     role: PartitionRole,
-    /// The last term that was handed to this node. The word may come before the view does.
+    /// The last term that was handed to this node. The handover may arrive before the view.
     handed: Option<Handed>,
     expire_at: Instant,
     expire_dedup_at: Instant,
@@ -227,10 +227,8 @@ impl Partition {
     }
 
     fn expire(&mut self, cx: &mut Context, effort: &mut usize) -> Instant {
-        let Some(replica) = self.role.replica().filter(|_| self.is_serving()) else {
-            return Instant::NEVER;
-        };
-        let due = replica.store.next_expiry().max(self.expire_at);
+        let Some(store) = self.served() else { return Instant::NEVER };
+        let due = store.next_expiry().max(self.expire_at);
         if due <= cx.now
             && *effort > 0
             && let Some(mut owner) = self.owner(cx)

@@ -21,7 +21,7 @@ pub(super) enum PartitionRole {
     Waiting(Box<Term>, Follower),
     /// † It first makes every listed backup identical to its own replica, and then serves.
     Owner(Box<Term>, Box<Replica>),
-    /// The view has given the partition to a successor, which waits for this node's word.
+    /// The view has given the partition to a successor, which waits for this node's handover.
     HandingOver(Box<Term>, Follower, Successor),
 }
 

@@ -13,6 +13,7 @@ use crate::protocol::call::error::Error;
 use crate::protocol::call::op::Op;
 use crate::protocol::call::reply::Reply;
 use crate::protocol::call::step::Action;
+use crate::protocol::class::Class;
 use crate::protocol::database::{DATABASES, Database};
 use crate::protocol::settings::{CacheSettings, Declarations, WhenFull};
 use crate::protocol::slot::cache_of;
@@ -35,6 +36,11 @@ pub(crate) struct CacheInfo {
 impl CacheInfo {
     pub(crate) fn rejects(&self) -> bool {
         self.settings.when_full == Some(WhenFull::Reject)
+    }
+
+    /// Whether its entries of `class` are never evicted.
+    pub(crate) fn protects(&self, class: Class) -> bool {
+        class == Class::Protected || self.rejects()
     }
 
     pub(crate) fn uses_disk(&self) -> bool {
@@ -132,7 +138,7 @@ impl Catalog {
         declared.inspect(|&&id| LAST.set(id)).copied().unwrap_or(UNDECLARED)
     }
 
-    pub(super) fn database_of(id: usize) -> Database {
+    pub(crate) fn database_of(id: usize) -> Database {
         Database::all().nth(id).unwrap_or_default()
     }
 
@@ -170,7 +176,7 @@ impl Catalog {
         self.caches.iter().map(stats).enumerate().filter(is_shown).map(|(_, it)| it).collect()
     }
 
-    /// The cache that [`Self::stats`] calls `name`, or else the undeclared ones.
+    /// The declared cache called `name`, or else [`UNDECLARED`].
     pub(crate) fn named(&self, name: &str) -> &CacheInfo {
         self.at(self.ids.get(name.as_bytes()).copied().unwrap_or(UNDECLARED))
     }

@@ -210,18 +210,17 @@ impl Counters {
     }
 
     pub(crate) fn stats(&self) -> CacheStats {
-        let sum = |count| self.sum(count);
         let (near_hits, near_misses) =
-            (sum(|calls| &calls.near_hits), sum(|calls| &calls.near_misses));
+            (self.sum(|calls| &calls.near_hits), self.sum(|calls| &calls.near_misses));
         CacheStats {
             entries: self.entries.get(),
             bytes: self.tally.bytes().sum(),
             protected_bytes: self.tally.bytes().protected,
             state_bytes: self.tally.bytes().state,
-            hits: sum(|calls| &calls.hits) + near_hits,
-            misses: sum(|calls| &calls.misses) + near_misses,
+            hits: self.sum(|calls| &calls.hits) + near_hits,
+            misses: self.sum(|calls| &calls.misses) + near_misses,
             near_hits: near_hits + near_misses,
-            writes: sum(|calls| &calls.writes),
+            writes: self.sum(|calls| &calls.writes),
             evictions: self.evictions.get(),
             expirations: self.expirations.get(),
             refused_writes: self.refused_writes.get(),

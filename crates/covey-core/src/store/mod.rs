@@ -43,13 +43,13 @@ use crate::protocol::call::reply::EventKind;
 use crate::protocol::change::Change;
 use crate::protocol::class::{Class, Retention};
 use crate::protocol::collection::{Kind, Packed};
-use crate::protocol::database::{Database, covers};
+use crate::protocol::database::covers;
 use crate::protocol::slot::cache_of;
 use crate::time::Instant;
 
 pub(crate) struct Store {
     catalog: Arc<Catalog>,
-    /// For each cache that has had entries here, in the catalog's order.
+    /// For each cache that has entries here, in the catalog's order.
     tables: Vec<Table>,
     tags: Tags,
     versions: Versions,
@@ -176,14 +176,9 @@ impl Store {
         self.tables.iter().filter(|table| is_under(table)).map(count).sum::<usize>() as u64
     }
 
-    /// Each table's database, and what its entries take.
-    pub(crate) fn usages(&self) -> impl Iterator<Item = (Database, Usage)> {
-        self.tables.iter().map(|table| (Catalog::database_of(table.cache), table.usage))
-    }
-
-    /// Each table's cache, and how many entries it has.
-    pub(crate) fn lens(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.tables.iter().map(|table| (table.cache, table.len()))
+    /// Each table's cache, and what its entries take.
+    pub(crate) fn usages(&self) -> impl Iterator<Item = (usize, Usage)> {
+        self.tables.iter().map(|table| (table.cache, table.usage))
     }
 
     /// How many entries must be looked at to remove those under `prefix`.

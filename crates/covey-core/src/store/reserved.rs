@@ -6,7 +6,6 @@ use super::Entry;
 use super::catalog::Catalog;
 use super::counters::{Counters, Gauge, Totals};
 use crate::protocol::change::Change;
-use crate::protocol::class::Class;
 
 /// Bytes that count until this is dropped.
 pub(crate) struct Reserved {
@@ -35,7 +34,7 @@ impl Reserved {
         let mut new = Self::new(catalog, |node| &node.overhead, size);
         for change in changes {
             if let Change::Put { key, retention, .. } | Change::Edit { key, retention, .. } = change
-                && (retention.class == Class::Protected || catalog.of(key).rejects())
+                && catalog.of(key).protects(retention.class)
             {
                 let weight = Entry::weight_of(0, change.size());
                 new.protected.push((catalog.of(key).counters.clone(), weight));

@@ -40,10 +40,7 @@ struct Account {
 
 impl Account {
     fn set(&mut self, bytes: u64) {
-        let usage = |bytes| Usage {
-            bytes: ByClass::from_fn(|class| if class == self.class { bytes } else { 0 }),
-            ..Usage::default()
-        };
+        let usage = |bytes| Usage { bytes: ByClass::only(self.class, bytes), ..Usage::default() };
         self.counters.shift(usage(self.bytes), usage(bytes));
         self.bytes = bytes;
     }

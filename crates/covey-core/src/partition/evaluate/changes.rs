@@ -107,11 +107,10 @@ impl<'a> Evaluator<'a> {
         let catalog = self.store.catalog();
         fits(weight as usize, cache.settings.max_size.unwrap_or(u64::MAX), "max_size")?;
         fits(weight as usize, catalog.budget, "memory")?;
-        let is_protected = |class| class == Class::Protected || cache.rejects();
-        let old = old.filter(|old| is_protected(old.class()) == is_protected(class));
+        let old = old.filter(|old| cache.protects(old.class()) == cache.protects(class));
         match weight.saturating_sub(old.map_or(0, Entry::weight)) {
             0 => Ok(()),
-            growth if is_protected(class) => {
+            growth if cache.protects(class) => {
                 room.protected += growth;
                 catalog.admit(cache, key, Class::Protected, room.protected, room.backups)
             }

@@ -18,8 +18,8 @@ pub(super) struct Edited {
     /// The key under which the store has the collection that this is made from, and that one's size.
     pub(super) base: Option<(Bytes, Size)>,
     pub(super) edits: Packer,
-    /// It has had the first `applied` edits, counted as edits and as bytes. To apply one copies a path of the stored tree, so that
-    /// waits until a step looks again, which most calls never do.
+    /// The collection with only the first `applied` edits, counted as edits and as bytes. Applying an
+    /// edit copies a path of the tree, so it is put off until a later step reads the collection.
     clone: Collection,
     applied: (usize, usize),
     pub(super) size: Size,

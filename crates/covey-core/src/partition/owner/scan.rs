@@ -49,8 +49,7 @@ fn details(store: &Store, now: Instant, entry: Entry) -> Details {
         ttl: life.ttl,
         idle: life.idle.map(|idle| (idle, entry.expires() - now)),
         is_state: entry.class() == Class::State,
-        is_protected: entry.class() == Class::Protected
-            || store.catalog().of(entry.key()).rejects(),
+        is_protected: store.catalog().of(entry.key()).protects(entry.class()),
         tags: store.tags_of(entry.key()).to_vec(),
     }
 }

@@ -1,5 +1,5 @@
-//! What one partition wants done in another. No thread waits for a second shard, so it waits here until
-//! the first lock is let go.
+//! What one partition wants done in another. No thread waits for one shard's lock while it holds
+//! another's, so the work is queued here until the first is released.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 

@@ -186,8 +186,8 @@ impl LockTable {
 
     /// The holders of `key` that keep an older transaction waiting.
     pub(crate) fn wounded(&self, key: &[u8]) -> SmallVec<[TxnId; 1]> {
-        let mut blocked = self.claims(key).iter().skip_while(|claim| claim.mode == Mode::Shared);
-        let oldest = blocked.by_ref().filter_map(Claim::pressure).min();
+        let blocked = self.claims(key).iter().skip_while(|claim| claim.mode == Mode::Shared);
+        let oldest = blocked.filter_map(Claim::pressure).min();
         self.holders(key).filter(|&holder| oldest.is_some_and(|oldest| oldest < holder)).collect()
     }
 

@@ -182,7 +182,8 @@ impl Tree {
 
     /// Puts `new` in place of the element that sorts like `like`, or removes that.
     pub(super) fn replace(&mut self, like: Element, new: Option<Element>) {
-        let rest = self.root.replace(&Change::new(self.order, like, new), LONE_LEAF);
+        let change = Change { order: self.order, key: self.order.key(like), like, new };
+        let rest = self.root.replace(&change, LONE_LEAF);
         if !rest.is_empty() {
             self.root = Subtree::branch([self.root.clone()].into_iter().chain(rest).collect());
         }
@@ -199,12 +200,6 @@ struct Change<'a> {
     key: Key<'a>,
     like: Element<'a>,
     new: Option<Element<'a>>,
-}
-
-impl<'a> Change<'a> {
-    fn new(order: Order, like: Element<'a>, new: Option<Element<'a>>) -> Self {
-        Self { order, key: order.key(like), like, new }
-    }
 }
 
 fn child_for(children: &[Subtree], (number, name): Key) -> usize {
