@@ -8,7 +8,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 
 use crate::client::near::NearTable;
-use crate::control::{ControlPlane, HandoverProgress, Output};
+use crate::control::{ControlPlane, Output};
 use crate::data::api::Shards;
 use crate::data::{DataPlane, Misbehaved};
 use crate::host::{ControlStatus, Notice, Observation, Setup, TICK, Waiter};
@@ -219,8 +219,7 @@ impl<W: Waiter> Engine<W> {
 
     fn advance_leaving(&mut self, now: Instant, busy: bool) {
         let (last_chunk, has_entries) = (self.data.last_chunk(), self.data.has_entries());
-        match (&self.stage, self.control.may_go(now, HandoverProgress { last_chunk, has_entries }))
-        {
+        match (&self.stage, self.control.may_go(now, last_chunk, has_entries)) {
             (Stage::Running, Some(outcome)) => {
                 self.stage = Stage::Draining(now, outcome);
                 self.data.set_draining(true);

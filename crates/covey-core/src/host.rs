@@ -18,7 +18,7 @@ use crate::signal::{Receiver, Signal};
 use crate::store::garbage::Garbage;
 use crate::time::Instant;
 
-/// How often a member, or a client with a call under way, wants a [tick](crate::Engine::tick).
+/// How often a process that is not at rest wants a [tick](crate::Engine::tick).
 pub const TICK: Duration = Duration::from_millis(10);
 
 /// All that an [`Engine`](crate::Engine) is given at its start.

@@ -7,8 +7,7 @@ use crate::host::{ControlStatus, shared_address};
 use crate::protocol::call::availability::Availability;
 use crate::protocol::call::error::Error;
 use crate::protocol::id::NodeId;
-use crate::protocol::view::Names;
-use crate::protocol::view::{Member, Role, View};
+use crate::protocol::view::{Member, Names, Role, View};
 use crate::time::Instant;
 
 impl ControlPlane {

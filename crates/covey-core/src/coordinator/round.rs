@@ -53,7 +53,6 @@ impl Round {
             shares[at].steps.push(step);
             shares[at].places.push(place);
         }
-        let (is_oversized, is_unmet) = (false, false);
         Self {
             shares,
             places,
@@ -61,8 +60,8 @@ impl Round {
             room,
             is_generous,
             size: 0,
-            is_oversized,
-            is_unmet,
+            is_oversized: false,
+            is_unmet: false,
             error: None,
         }
     }

@@ -29,7 +29,7 @@ pub(crate) struct FlowControl {
 #[derive(Default)]
 pub(crate) struct SharedHeadroom {
     is_full: AtomicBool,
-    /// Below the greatest number.
+    /// `u64::MAX` less the room for cached entries, so that the default of zero is boundless.
     taken: AtomicU64,
 }
 

@@ -43,7 +43,7 @@ pub trait NearTable: Send + Sync {
 /// A key's value, or its absence, with all that decides whether it may still be served.
 pub struct NearCopy {
     value: Option<Bytes>,
-    /// No earlier than its commit.
+    /// When it was kept. Its value had been committed by then.
     since: Instant,
     until: Instant,
     held: Arc<HeldLease>,

@@ -5,8 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::control::consensus::next_view;
-use crate::control::consensus::next_view::ViewChange;
+use crate::control::consensus::next_view::{self, ViewChange};
 use crate::control::dialing::Dialer;
 use crate::control::failure_detector::FailureDetector;
 use crate::control::{ControlPlane, Lifecycle};
@@ -146,14 +145,14 @@ impl Founding<'_> {
     /// † The one founder to back. A node stays with it for as long as that one stands, so no two
     /// founders count the same backer.
     fn founder(&self, backing: NodeId) -> NodeId {
-        let heartbeat = || self.backing(|itself| itself);
-        if heartbeat().any(|other| other.id == backing) {
+        let candidates = || self.backing(|itself| itself);
+        if candidates().any(|other| other.id == backing) {
             return backing;
         }
         let rank = |Member { id, profile, .. }: Member| {
             (!self.counts(profile.address), profile.address, id)
         };
-        heartbeat().chain([self.itself()]).map(rank).min().map_or(self.me, |(.., id)| id)
+        candidates().chain([self.itself()]).map(rank).min().map_or(self.me, |(.., id)| id)
     }
 
     /// † The first members, with this node first, if it may found a cluster; or what it is waiting

@@ -47,13 +47,6 @@ pub(crate) struct Vacancy {
     filled_by: Option<NodeId>,
 }
 
-/// What the partitions can tell a leaver.
-pub(crate) struct HandoverProgress {
-    /// When a part of a snapshot last arrived, here or from here.
-    pub(crate) last_chunk: Instant,
-    pub(crate) has_entries: bool,
-}
-
 impl ControlPlane {
     pub(crate) fn leave(&mut self, now: Instant) {
         let members = self.member_state().into_iter().flat_map(|state| &state.view.members);
@@ -98,17 +91,17 @@ impl ControlPlane {
         open.zip(joined).for_each(|(vacancy, joiner)| vacancy.filled_by = Some(joiner.id));
     }
 
-    /// Whether a leaver may go now, and with an error if it is giving up.
+    /// Whether a leaver may go now, and with an error if it is giving up. `last_chunk` is when a
+    /// part of a snapshot last arrived, here or from here.
     pub(crate) fn may_go(
         &mut self,
         now: Instant,
-        handover: HandoverProgress,
+        last_chunk: Instant,
+        has_entries: bool,
     ) -> Option<Result<(), Error>> {
         let stayed = now - self.leaving.as_ref()?.since >= LEAST_STAY;
         let done = match (&self.lifecycle, self.view().cloned()) {
-            (Lifecycle::Member(_), Some(view)) => {
-                self.is_not_needed(now, &view, handover.has_entries)
-            }
+            (Lifecycle::Member(_), Some(view)) => self.is_not_needed(now, &view, has_entries),
             (Lifecycle::Departing { too_soon: true }, _) => {
                 return Some(Err(Error::Unavailable(
                     "the other members dropped this node before it had handed its partitions on, so entries were lost".into(),
@@ -119,7 +112,7 @@ impl ControlPlane {
             // A node may have been admitted just as it stopped asking.
             _ => stayed || self.id.is_client(),
         };
-        let progress = self.leaving.as_ref()?.inherited.1.max(handover.last_chunk);
+        let progress = self.leaving.as_ref()?.inherited.1.max(last_chunk);
         if done {
             Some(Ok(()))
         } else if now - progress.max(self.detector.woke()) >= GIVE_UP_AFTER {

@@ -1,4 +1,4 @@
-//! What a caller can ask of a partition, what it is answered, and the limits on both.
+//! What a caller can ask of a partition, and what it is answered.
 
 pub(crate) mod access;
 pub(crate) mod availability;

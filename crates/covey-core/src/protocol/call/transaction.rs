@@ -58,7 +58,8 @@ pub(crate) enum Then {
     Forward(Bytes),
 }
 
-/// The partition whose commit decides a transaction, and the life of it that would remember that.
+/// The partition whose commit decides a transaction, and the incarnation of it that would record the
+/// decision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Decider {
     pub(crate) partition: PartitionId,

@@ -18,14 +18,13 @@ use crate::protocol::change::{Change, Intent, Remaining};
 use crate::protocol::class::{Class, Headroom, Retention};
 use crate::protocol::collection::{Kind, Packed, Score};
 use crate::protocol::id::{Ballot, NodeId, Version};
-use crate::protocol::settings::Override;
 use crate::protocol::settings::{
-    Ask, AskSet, Asks, CacheSettings, ClusterSettings, Declarations, Source, WhenFull, WhenSplit,
+    Ask, AskSet, Asks, CacheSettings, ClusterSettings, Declarations, Override, Source, WhenFull,
+    WhenSplit,
 };
-use crate::protocol::view::HostPort;
 use crate::protocol::view::history::{ClusterEvent, Departure, Happening};
 use crate::protocol::view::loss::{Cause, Loss};
-use crate::protocol::view::{Member, Placement, Profile, Role, View};
+use crate::protocol::view::{HostPort, Member, Placement, Profile, Role, View};
 
 const CLUSTER: ClusterId = ClusterId(1);
 const PARTITION: PartitionId = PartitionId(2);

@@ -38,7 +38,7 @@ impl Source {
 /// The settings that one source in one process wants a cache to have.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Ask {
-    /// The cache's name, or none for the defaults.
+    /// The cache's name, which is empty for the defaults.
     pub(crate) cache: String,
     pub(crate) source: Source,
     pub(crate) settings: CacheSettings,

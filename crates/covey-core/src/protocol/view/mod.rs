@@ -55,7 +55,7 @@ pub struct View {
 /// One member of a view.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Member {
-    /// This life of it.
+    /// Its id, which is new each time that it joins.
     pub id: NodeId,
     /// What it says of itself.
     pub profile: Profile,
