@@ -83,7 +83,7 @@ fn describe(headers: &mut HeaderMap, policy: &str, rate: Rate, verdict: Verdict)
         headers.insert(RETRY_AFTER, wait.into());
     }
     // Each header is a list, to which every layer adds its own limit. A name may be in it only once,
-    // so of two limits that share one, it has that with less left.
+    // so if two limits have the same name, the one with fewer calls left is shown.
     let start = format!("\"{policy}\";");
     let remaining_of = |item: &HeaderValue| {
         let parameters = item.to_str().ok()?.strip_prefix(&start)?;

@@ -102,7 +102,6 @@ pub struct Verdict {
 /// ```
 #[derive(Clone)]
 pub struct Limiter {
-    raw: Raw,
     cache: Cache<String, ()>,
     rate: Rate,
     interval: Duration,
@@ -115,13 +114,13 @@ impl<K, V> Cache<K, V> {
     /// A rate limit whose backlogs are entries of this cache, so that it needs no cache or rights of
     /// its own. Check it only for keys that the cache's other entries cannot have.
     pub fn limiter(&self, rate: Rate) -> Result<Limiter, Error> {
-        let (raw, name) = (self.raw().clone(), self.name());
+        let (raw, name) = (self.raw(), self.name());
         let interval = rate.interval().ok_or_else(|| {
             let rule = "a count, a period and a burst above zero, and a burst that is back within a century";
             raw.count(Error::Config(format!("the rate of limiter {name:?} must have {rule}")))
         })?;
         let cache = CacheBuilder::new(raw.clone(), name).attach()?;
-        Ok(Limiter { raw, cache, rate, interval, refusals: Arc::default() })
+        Ok(Limiter { cache, rate, interval, refusals: Arc::default() })
     }
 }
 
@@ -150,7 +149,7 @@ impl Limiter {
         if cost > burst {
             let why =
                 format!("a cost of {cost} is never allowed by a limiter whose burst is {burst}");
-            return Err(self.raw.count(Error::Invalid(why)));
+            return Err(self.cache.raw().count(Error::Invalid(why)));
         }
         let (cost, capacity, sent) = (self.interval * cost, self.interval * burst, clock::now());
         let verdict = |allowed, backlog: Duration| Verdict {
@@ -171,7 +170,7 @@ impl Limiter {
             return Ok(verdict(false, most));
         }
         let step = Step::new(self.cache.identity(key)?, Action::Throttle { cost, capacity });
-        let attempt = Attempt::of(self.raw.call_at(sent, step.into()).await?)?;
+        let attempt = Attempt::of(self.cache.raw().call_at(sent, step.into()).await?)?;
         let backlog = Duration::from_nanos(attempt.effect.number.max(0) as u64);
         if !attempt.applied {
             self.refusals.set(key.as_bytes(), [sent + backlog, clock::now() + backlog]);

@@ -9,13 +9,13 @@ pub use covey_core::Caller;
 pub use covey_core::{
     Action, Condition, Content, DATABASES, Database, Detail, Details, Effect, Effects, Elements,
     Event, EventKind, EventKinds, FINE_BITS, FieldAction, Float, Found, HostPort, Invalidation,
-    Job, Keyspace, Kind, LARGE, Life, Limit, ListAction, Listed, Lookup, MAX_KEY, MAX_PICKED,
-    MAX_PREFIXES, Member, Mode, NodeId, Op, Order, PAGE_ELEMENTS, PARTITIONS, PREFETCH_BATCH,
-    Packed, PartitionId, Pick, Placement, Query, Reply, SLOTS, Score, Scoring, Selection, Signal,
-    Skip, Step, Steps, Tell, Upcoming, Version, View, atomically, cache_of, covers, partition_of,
+    Job, Keyspace, Kind, LARGE, Life, Limit, ListAction, Listed, MAX_KEY, MAX_PICKED, MAX_PREFIXES,
+    Member, Mode, NodeId, Op, Order, PAGE_ELEMENTS, PARTITIONS, PREFETCH_BATCH, Packed,
+    PartitionId, Pick, Placement, Query, Reply, SLOTS, Score, Scoring, Selection, Signal, Skip,
+    Step, Steps, Tell, Upcoming, Version, View, atomically, cache_of, covers, partition_of,
     slot_of,
 };
-use covey_core::{Declaration, Error, Health, Instant, NewCall, Shards};
+use covey_core::{Error, Health, Instant, NewCall, Shards};
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{broadcast, mpsc};
 use tokio_util::task::AbortOnDropHandle;
@@ -28,7 +28,7 @@ pub use crate::process::budget::{Budget, Reservation};
 pub use crate::process::call::Call;
 use crate::process::call::Wake;
 pub use crate::process::cork::Cork;
-use crate::process::{May, Part, Process, clock};
+use crate::process::{Part, Process, clock};
 pub use crate::security::reread::{REREAD, Rereading};
 use crate::status::Status;
 
@@ -50,7 +50,7 @@ pub struct Raw {
 
 impl Raw {
     pub(crate) async fn start(config: Config, part: Part) -> Result<Self, Error> {
-        let get_only = part != Part::Node && config.client.get_only;
+        let get_only = config.client.get_only;
         let driver = Arc::new(Driver::start(config, part).await?);
         Ok(Self { process: driver.process.clone(), driver, get_only, is_counted: true, room: None })
     }
@@ -157,16 +157,10 @@ impl Raw {
 
     /// The events of `cache` from now on, from every owner, for as long as the receiver lives. The
     /// channel closes when this process stops.
-    pub fn events(&self, cache: &str) -> broadcast::Receiver<Event> {
+    pub(crate) fn events(&self, cache: &str) -> broadcast::Receiver<Event> {
         self.process.listeners.events(cache, || {
             self.process.shards.subscribe(clock::now(), Some(cache), EventKinds::ALL)
         })
-    }
-
-    /// Asks for a cache's settings. A client with limited rights takes the cluster's instead.
-    pub fn declare(&self, declaration: Declaration) -> Result<(), Error> {
-        let declares = self.process.may == May::Declare;
-        if declares { self.counted(self.process.shards.declare(declaration)) } else { Ok(()) }
     }
 
     pub(crate) fn process(&self) -> &Process {
@@ -231,7 +225,6 @@ impl Raw {
 
     /// The single-threaded runtime that carries this process's traffic. A task on it saves two
     /// thread switches a call, and lets leases lapse if it ever blocks.
-    #[doc(hidden)]
     pub fn runtime(&self) -> &tokio::runtime::Handle {
         &self.driver.runtime
     }

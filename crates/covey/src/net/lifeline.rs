@@ -129,7 +129,8 @@ impl Lifelines {
                 self.process.without_lifeline.lock().remove(&id);
             }
             sleep(pause).await;
-            // One that is dead or frozen has no lifeline either, so it must go on being heard.
+            // A dead or frozen member has no lifeline either, so a failure counts only while its
+            // datagrams still arrive.
             let lives = link.stats().udp_rx.datagrams > heard;
             failures = if is_missing && lives { failures + 1 } else { 0 };
             if failures == MISSING_AFTER && self.process.without_lifeline.lock().insert(id) {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use covey_core::{Error, Instant, LARGE, NewCall, PREFETCH_BATCH, Shards, Upcoming};
+use covey_core::{Error, Instant, LARGE, NewCall, Op, PREFETCH_BATCH, Shards, Upcoming};
 use parking_lot::Mutex;
 use tokio::task::coop::consume_budget;
 use tokio::task::yield_now;
@@ -89,6 +89,12 @@ impl Inbox {
         drop(queue);
         driver.into_iter().for_each(Waker::wake);
         call.traced(kind)
+    }
+
+    /// Starts a call whose error no caller gets.
+    pub(crate) fn submit_uncounted(&self, op: Op) -> Call {
+        let now = clock::now();
+        self.submit(now, NewCall::new(op, now), false)
     }
 
     /// Starts the queued calls as they come, on the driver's thread.

@@ -5,9 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use covey_core::{
-    Action, Claimant, Error, Instant, LOCK_LEASE, LockAction, NewCall, Op, Reply, Step,
-};
+use covey_core::{Action, Claimant, Error, Instant, LOCK_LEASE, LockAction, Op, Reply, Step};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -85,8 +83,7 @@ impl Claim {
 
     /// Makes a call whose error no caller gets.
     pub(crate) fn call(&self, process: &Process, action: LockAction) -> Call {
-        let now = clock::now();
-        process.inbox.submit(now, NewCall::new(self.op(action), now), false)
+        process.inbox.submit_uncounted(self.op(action))
     }
 
     /// Runs on the process's own thread, since the holder's may be blocked by its work.

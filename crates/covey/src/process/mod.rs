@@ -211,7 +211,8 @@ impl Process {
         status.memory.used += status.memory.near;
         status.memory.limit = self.config.node.memory;
         status.memory.in_flight = self.budget.used() as u64;
-        self.inbox.stats.report(&mut status);
+        status.latency = self.inbox.stats.latency.read();
+        status.failed_calls = self.inbox.stats.failures.read();
         status
     }
 }

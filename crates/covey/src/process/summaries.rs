@@ -41,7 +41,7 @@ impl Process {
         let reading = Reading {
             served_entries: self.shards.served_entries(),
             state_evictions: health.classes.state.evictions,
-            latency: self.inbox.stats.latency(),
+            latency: self.inbox.stats.latency.read(),
             caches: health.caches,
         };
         let last = &self.summaries.own.lock().summary;

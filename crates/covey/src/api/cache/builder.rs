@@ -81,7 +81,9 @@ impl CacheBuilder {
         let Self { raw, name, settings } = self;
         let cluster_wide = CacheSettings { ttl: None, idle: None, ..settings };
         match raw.process().may {
-            May::Declare => raw.declare(Declaration::Code(name, settings))?,
+            May::Declare => {
+                raw.counted(raw.process().shards.declare(Declaration::Code(name, settings)))?
+            }
             May::Write if cluster_wide != CacheSettings::default() => {
                 raw.view_where(|view| check_in_force(view, &name, cluster_wide)).await?
             }

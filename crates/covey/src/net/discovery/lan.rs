@@ -8,6 +8,7 @@ use covey_core::Error;
 use mdns_sd::{IfKind, ServiceDaemon, ServiceEvent, ServiceInfo};
 use tokio::time::{Instant, timeout_at};
 
+use super::MAX_ADDRESSES;
 use crate::process::Process;
 
 const SERVICE: &str = "_covey._udp.local.";
@@ -48,7 +49,6 @@ fn failed(error: impl std::fmt::Display) -> Error {
 pub(crate) fn start<F: Fn(Option<Vec<SocketAddr>>)>(
     daemon: Daemon,
     process: &Process,
-    limit: usize,
     tell: F,
 ) -> Result<impl Future<Output = ()> + use<F>, Error> {
     let events =
@@ -71,7 +71,7 @@ pub(crate) fn start<F: Fn(Option<Vec<SocketAddr>>)>(
                     let ours = cluster.is_none()
                         || node.get_property_val_str("cluster") == cluster.as_deref();
                     if ours
-                        && nodes.len() < limit
+                        && nodes.len() < MAX_ADDRESSES
                         && let Some(address) = node.get_property_val_str("address")
                         && let Ok(address) = address.parse::<SocketAddr>()
                     {

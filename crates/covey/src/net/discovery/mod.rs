@@ -50,7 +50,7 @@ pub(crate) fn start(
         }
     };
     if let Some(daemon) = mdns {
-        tokio::spawn(lan::start(daemon, &net.process, MAX_ADDRESSES, tell(seeds.len()))?);
+        tokio::spawn(lan::start(daemon, &net.process, tell(seeds.len()))?);
     }
     for (index, seed) in seeds.into_iter().enumerate() {
         tokio::spawn(follow(net.clone(), seed, local, tell(index)));

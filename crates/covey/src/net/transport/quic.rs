@@ -140,7 +140,8 @@ pub(crate) fn dialling(config: &Config, trust: &Trust) -> ClientConfig {
     dialling
 }
 
-/// A window is set before the handshake says who dials. So a node's first connection id tells.
+/// The accepting end must choose its receive window before the handshake shows who dials. So a node
+/// marks its first connection id, to get the wide one.
 pub(crate) fn dialling_as_node(config: &Config, trust: &Trust) -> ClientConfig {
     let mut dialling = dialling(config, trust);
     dialling.initial_dst_cid_provider(Arc::new(|| {

@@ -10,15 +10,14 @@ use covey_core::{Error, Instant, NewCall, Reply, Shards, Waiter};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use self::span::CallSpan;
-use crate::status::Status;
 use crate::status::failures::Failures;
-use crate::status::latency::{Histogram, Latency};
+use crate::status::latency::Histogram;
 use crate::status::obstacles::Obstacles;
 
 /// How a process's calls have ended.
 #[derive(Debug, Default)]
 pub(crate) struct CallStats {
-    latency: Histogram,
+    pub(super) latency: Histogram,
     pub(crate) failures: Failures,
 }
 
@@ -33,15 +32,6 @@ impl CallStats {
     pub(crate) fn ended(&self, result: Result<Reply, Error>, is_counted: bool) -> Call {
         self.count(&result, is_counted);
         Call::ended(result)
-    }
-
-    pub(super) fn latency(&self) -> Latency {
-        self.latency.read()
-    }
-
-    pub(super) fn report(&self, status: &mut Status) {
-        status.latency = self.latency.read();
-        status.failed_calls = self.failures.read();
     }
 }
 

@@ -81,7 +81,7 @@ fn losses(view: &View, now: u64) -> impl Iterator<Item = Alert> {
     })
 }
 
-/// The members that went unasked, and that no later joiner has replaced.
+/// The members that crashed or were dropped, and that no later joiner has replaced.
 fn missing_members(view: &View, told: &[Told], now: u64) -> impl Iterator<Item = Alert> {
     let evicts = told.iter().flat_map(|(_, it)| &it.caches).any(|(_, it)| it.evictions > 0);
     let mut missing = Vec::new();

@@ -3,13 +3,12 @@
 use std::mem;
 use std::time::Duration;
 
-use covey_core::{Action, Error, NewCall, Op, Step};
+use covey_core::{Action, Error, Op, Step};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::api::raw::Raw;
 use crate::process::call::Call;
-use crate::process::clock;
 
 const RETRY_EVERY: Duration = Duration::from_millis(500);
 const RETRY_FOR: Duration = Duration::from_secs(10 * 60);
@@ -52,10 +51,7 @@ impl Drop for Ending {
         };
         // Not a `Raw`, which would keep the node or client running.
         let (process, run) = (self.raw.driver.process.clone(), self.run.clone());
-        let call = move |op| {
-            let now = clock::now();
-            process.inbox.submit(now, NewCall::new(op, now), false)
-        };
+        let call = move |op| process.inbox.submit_uncounted(op);
         self.raw.runtime().spawn(async move {
             let _held = (room, run);
             let retries = async {

@@ -26,18 +26,13 @@ pub(super) fn heartbeat(raw: &Raw, renew: Op) -> AbortOnDropHandle<()> {
 pub(crate) struct Guard {
     raw: Raw,
     give_up: Option<Op>,
-    heartbeat: Option<AbortOnDropHandle<()>>,
+    heartbeat: AbortOnDropHandle<()>,
 }
 
 impl Guard {
-    pub(crate) fn new(raw: &Raw, give_up: Op) -> Self {
-        Self { raw: raw.uncounted(), give_up: Some(give_up), heartbeat: None }
-    }
-
-    /// Also repeats `renew`.
-    pub(crate) fn renewed_by(mut self, renew: Op) -> Self {
-        self.heartbeat = Some(heartbeat(&self.raw, renew));
-        self
+    /// Repeats `renew` until then.
+    pub(crate) fn new(raw: &Raw, renew: Op, give_up: Op) -> Self {
+        Self { raw: raw.uncounted(), give_up: Some(give_up), heartbeat: heartbeat(raw, renew) }
     }
 
     /// Gives the right up by `op` instead.
@@ -53,7 +48,7 @@ impl Guard {
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        self.heartbeat = None;
+        self.heartbeat.abort();
         if let Some(give_up) = self.give_up.take() {
             // A call runs to its end without being awaited.
             drop(self.raw.call(give_up));

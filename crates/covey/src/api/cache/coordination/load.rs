@@ -163,7 +163,7 @@ impl<K, V: Value> Cache<K, V> {
         load: impl FnOnce() -> F,
     ) -> Result<V, LoadError<E>> {
         let hold_load = |keep| Op::HoldLoad { key: key.clone(), ticket, keep };
-        let guard = Guard::new(self.raw(), hold_load(false)).renewed_by(hold_load(true));
+        let guard = Guard::new(self.raw(), hold_load(true), hold_load(false));
         let Loaded { value, ttl, tags } = match load().await {
             Ok(loaded) => loaded,
             Err(error) => {
