@@ -54,22 +54,31 @@ fn track(writer: &mut Session) -> Option<()> {
     Some(())
 }
 
-/// A subscriber gets the message, or is disconnected by a fault that may have lost it.
+/// A subscriber gets each message in order, or is disconnected by a fault that may have lost one.
 fn subscribe(publisher: &mut Session) -> Option<()> {
     let (record, channel) = (&publisher.soak.record, unused_value());
     let gaps = publisher.soak.gaps.load(SeqCst);
     let mut subscriber = listener(publisher.soak, &format!("SUBSCRIBE {channel}"))?;
-    publisher.ask(&format!("PUBLISH {channel} hello")).ok()?;
-    match subscriber.receive() {
-        Ok(frame) if frame.to_string() == format!("[message, {channel}, hello]") => {
-            _ = record.calls.add("messages", 1)
+    for burst in [0..1, 1..5, 5..6, 6..10, 10..11] {
+        let commands = Vec::from_iter(burst.clone().map(|nth| format!("PUBLISH {channel} {nth}")));
+        publisher.ask(&commands.join("\n")).ok()?;
+        for nth in burst {
+            let (rule, evidence) = match subscriber.receive() {
+                Ok(frame) if frame.to_string() == format!("[message, {channel}, {nth}]") => {
+                    record.calls.add("messages", 1);
+                    continue;
+                }
+                Err(error) if error.kind() != ErrorKind::WouldBlock => {
+                    if !gaps.is_multiple_of(2) || gaps != publisher.soak.gaps.load(SeqCst) {
+                        return None;
+                    }
+                    ("only a gap disconnects a subscriber", error.to_string())
+                }
+                other => ("no message is missed in silence", format!("{other:?}")),
+            };
+            record.broken(rule, evidence);
+            return None;
         }
-        Err(error) if error.kind() != ErrorKind::WouldBlock => {
-            if gaps.is_multiple_of(2) && gaps == publisher.soak.gaps.load(SeqCst) {
-                record.broken("only a gap disconnects a subscriber", error);
-            }
-        }
-        other => record.broken("no message is missed in silence", format!("{other:?}")),
     }
     Some(())
 }

@@ -77,6 +77,18 @@ fn a_subscriber_stays_through_a_restart_and_is_disconnected_by_a_crash() {
 }
 
 #[test]
+fn a_message_follows_one_that_came_while_its_subscriber_was_busy() {
+    let cluster = Processes::start(COVEY, 1);
+    let (mut subscriber, mut other) = (cluster.redis(0), cluster.redis(0));
+    subscriber.say("HELLO 3");
+    subscriber.expect(&[("SUBSCRIBE news", "[subscribe, news, 1]")]);
+    subscriber.pipeline(&["PUBLISH news own"]);
+    subscriber.hear();
+    other.expect(&[("PUBLISH news next", "1")]);
+    assert_eq!(subscriber.hear(), "[message, news, next]");
+}
+
+#[test]
 fn a_crash_while_a_first_subscription_awaits_its_confirmation_only_delays_that() {
     let mut cluster = Processes::start(COVEY, 3);
     let (mut subscriber, mut other) = (cluster.redis(0), cluster.redis(0));

@@ -127,7 +127,7 @@ impl Mailbox {
         queue.bytes += push.room.bytes();
         queue.urgent += usize::from(push.is_urgent());
         if queue.pushes.is_empty() || push.is_urgent() {
-            self.arrived.notify_one();
+            self.arrived.notify_waiters();
         }
         queue.pushes.push_back(push.clone());
         queue.bytes > LEAST_BACKLOG / 2
@@ -145,11 +145,16 @@ impl Mailbox {
         Some(push)
     }
 
-    /// Waits until [`take`](Self::take) would give something.
+    /// Waits until [`take`](Self::take) would give something. A connection waits both ways at once, so
+    /// every waiter is woken.
     pub(crate) async fn wait(&self, is_full: bool) {
         let is_ready = |queue: &Queue| queue.urgent > 0 || !(is_full || queue.pushes.is_empty());
-        while !is_ready(&self.queue.lock()) {
-            self.arrived.notified().await;
+        loop {
+            let arrived = self.arrived.notified();
+            if is_ready(&self.queue.lock()) {
+                return;
+            }
+            arrived.await;
             // Other publishers get their turns first, so that their messages share one write.
             if self.queue.lock().urgent == 0 {
                 tokio::task::yield_now().await;
