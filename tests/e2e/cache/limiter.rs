@@ -39,6 +39,18 @@ async fn a_refused_call_uses_nothing_up_and_is_told_when_to_come_back() -> Resul
 }
 
 #[tokio::test]
+async fn to_remove_a_keys_entry_lifts_its_refusal_and_gives_it_the_whole_burst() -> Result<(), Error>
+{
+    let cluster = Cluster::start(1).await;
+    let limiter = cluster.node(0).limiter("l", Rate::per_hour(1).burst(3)).await?;
+    assert!(limiter.check_cost("k", 3).await?.allowed && !limiter.check("k").await?.allowed);
+    cluster.node(0).cache("l").attach::<String, ()>()?.clear().await?;
+    eventually("a call is allowed", async || limiter.check("k").await.unwrap().allowed).await;
+    assert!(limiter.check_cost("k", 2).await?.allowed && !limiter.check("k").await?.allowed);
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_allowance_comes_back_no_sooner_than_the_rate_says() -> Result<(), Error> {
     let cluster = Cluster::start(1).await;
     let limiter = cluster.node(0).limiter("l", Rate::per_second(5).burst(1)).await?;

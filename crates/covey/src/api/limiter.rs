@@ -105,10 +105,19 @@ pub struct Limiter {
     cache: Cache<String, ()>,
     rate: Rate,
     interval: Duration,
-    /// For each key that was refused: when its backlog ends, at the earliest and at the latest. The owner
-    /// measured it at some time between the call's start and its answer.
-    refusals: Arc<Reminders<[Instant; 2]>>,
+    refusals: Arc<Reminders<Refusal>>,
 }
+
+#[derive(Clone, Copy)]
+struct Refusal {
+    /// When the key's backlog ends, at the earliest and at the latest. The owner measured it at some
+    /// time between the call's start and its answer.
+    ends: [Instant; 2],
+    asked: Instant,
+}
+
+/// How often a refused key's owner is asked again, since its entry may have been removed.
+const ASK_AGAIN: Duration = Duration::from_secs(1);
 
 impl<K, V> Cache<K, V> {
     /// A rate limit whose backlogs are entries of this cache, so that it needs no cache or rights of
@@ -164,16 +173,24 @@ impl Limiter {
             },
             reset_after: backlog,
         };
-        // Only time shortens a backlog, so a key that was refused can be refused again without a call.
-        let known = self.refusals.get(key.as_bytes()).map(|ends| ends.map(|end| end - sent));
-        if let Some([_, most]) = known.filter(|&[least, _]| least + cost > capacity) {
-            return Ok(verdict(false, most));
+        // No check shortens a backlog, so a key that was refused can be refused again without a call.
+        let known = self.refusals.get(key.as_bytes());
+        let known = known.filter(|it| it.ends[0] - sent + cost > capacity);
+        let refuse = |known: Refusal| verdict(false, known.ends[1] - sent);
+        match known {
+            Some(known) if sent - known.asked < ASK_AGAIN => return Ok(refuse(known)),
+            Some(known) => self.refusals.set(key.as_bytes(), Refusal { asked: sent, ..known }),
+            None => {}
         }
         let step = Step::new(self.cache.identity(key)?, Action::Throttle { cost, capacity });
-        let attempt = Attempt::of(self.cache.raw().call_at(sent, step.into()).await?)?;
+        let attempt = match self.cache.raw().call_at(sent, step.into()).await {
+            Ok(reply) => Attempt::of(reply)?,
+            Err(error) => return known.map(refuse).ok_or(error),
+        };
         let backlog = Duration::from_nanos(attempt.effect.number.max(0) as u64);
-        if !attempt.applied {
-            self.refusals.set(key.as_bytes(), [sent + backlog, clock::now() + backlog]);
+        if !attempt.applied || known.is_some() {
+            let ends = [sent + backlog, clock::now() + backlog];
+            self.refusals.set(key.as_bytes(), Refusal { ends, asked: sent });
         }
         Ok(verdict(attempt.applied, backlog))
     }
