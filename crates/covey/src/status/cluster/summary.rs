@@ -36,6 +36,8 @@ pub(crate) struct MemberSummary {
     pub(crate) latency: Latency,
     pub(crate) state_evictions: Episodes,
     pub(crate) refused_writes: Episodes,
+    /// How many runs its caches take. Gossip keeps later ones, from when there were more caches.
+    pub(crate) runs: usize,
 }
 
 /// The last few stretches of time in which a count rose.
@@ -115,8 +117,9 @@ impl Summary {
         let member = &mut self.member;
         let total = caches.iter().fold(Figures::default(), |sum, (_, it)| sum + *it);
         (member.rates, member.latency) = (total.rates, reading.latency.since(before));
-        let refusing =
-            caches.iter().max_by_key(|(name, it)| it.refused_writes - was(name).refused_writes);
+        let refusing = caches
+            .iter()
+            .max_by_key(|(name, it)| it.refused_writes.saturating_sub(was(name).refused_writes));
         member.refused_writes.follow(now, total.refused_writes, refusing.map(|(name, _)| name));
         let most_state = reading.caches.iter().max_by_key(|cache| cache.state_bytes);
         member.state_evictions.follow(now, reading.state_evictions, most_state.map(|it| &it.name));
@@ -129,20 +132,20 @@ impl Summary {
             let used = Vec::from_iter(run.iter().filter(|(_, it)| *it != Figures::default()));
             (number.to_string(), encode(&used))
         });
-        [(MEMBER.into(), encode(&self.member))].into_iter().chain(runs).collect()
+        let member = MemberSummary { runs: runs.len(), ..self.member.clone() };
+        [(MEMBER.into(), encode(&member))].into_iter().chain(runs).collect()
     }
 
     /// Leaves out what it cannot read, which a later release may have written.
     pub(crate) fn decode<'a>(pairs: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
+        let pairs = BTreeMap::from_iter(pairs);
+        let member: MemberSummary = pairs.get(MEMBER).and_then(|it| decode(it)).unwrap_or_default();
+        let runs =
+            pairs.iter().filter(|(key, _)| key.parse().is_ok_and(|at: usize| at < member.runs));
+        let caches = runs.filter_map(|(_, run)| decode::<Vec<(String, Figures)>>(run)).flatten();
         // A cache is in two runs for a moment, when it has moved from one to the next.
-        let (mut member, mut caches) = (None, BTreeMap::<String, Figures>::new());
-        for (key, value) in pairs {
-            match key {
-                MEMBER => member = decode(value),
-                _ => caches.extend(decode::<Vec<(String, Figures)>>(value).unwrap_or_default()),
-            }
-        }
-        Self { member: member.unwrap_or_default(), caches: caches.into_iter().collect() }
+        let caches = Vec::from_iter(BTreeMap::from_iter(caches));
+        Self { member, caches }
     }
 }
 
@@ -170,6 +173,18 @@ mod tests {
         assert!(pairs.iter().all(|(_, value)| value.len() < 32_000));
         let decoded = Summary::decode(pairs.iter().map(|(key, value)| (&key[..], &value[..])));
         assert_eq!(decoded.caches, summary.caches);
+    }
+
+    #[test]
+    fn caches_that_have_gone_leave_no_figures_behind() {
+        let used = Figures { hits: 1, ..Figures::default() };
+        let with = |count| Summary {
+            caches: (0..count).map(|n| (format!("{n:03}"), used)).collect(),
+            ..Summary::default()
+        };
+        let gossip = BTreeMap::from_iter([with(100).encode(), with(1).encode()].concat());
+        let decoded = Summary::decode(gossip.iter().map(|(key, value)| (&key[..], &value[..])));
+        assert_eq!(decoded.caches, with(1).caches);
     }
 
     #[test]
