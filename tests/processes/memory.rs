@@ -35,6 +35,27 @@ fn a_request_with_many_patterns_takes_little_memory() {
     assert!(grown < 64 << 20, "{grown}");
 }
 
+#[cfg(feature = "lua")]
+#[test]
+fn a_script_that_touches_one_long_key_again_and_again_takes_little_memory() {
+    let mut cluster = Processes::start(crate::COVEY, 1);
+    let before = peak(cluster.process(0).id());
+    let script = "for _ = 1, 1500 do redis.call('EXISTS', KEYS[1]) end return 7";
+    let reply = cluster.redis(0).call(&["EVAL", script, "1", &"k".repeat(60_000)]).unwrap();
+    let grown = peak(cluster.process(0).id()).saturating_sub(before);
+    assert!(reply == "7".into() && grown < 45 << 20, "{reply:?}, {grown}");
+}
+
+#[test]
+fn commands_that_a_full_transaction_refuses_take_no_room() {
+    let cluster = Processes::start(crate::COVEY, 1);
+    let (mut redis, value) = (cluster.redis(0), "v".repeat(10 << 20));
+    redis.call(&["MULTI"]).unwrap();
+    (0..30).for_each(|_| _ = redis.call(&["SET", "key", &value]).unwrap());
+    let in_flight = cluster.status(0).unwrap()["memory"]["in_flight"].as_u64().unwrap();
+    assert!((100 << 20..140 << 20).contains(&in_flight), "{in_flight}");
+}
+
 /// The node's peak as a share of its budget, after ten budgets of one size and one of each other.
 fn share_after(other_sizes: &[usize]) -> f64 {
     let mut cluster = start(1);

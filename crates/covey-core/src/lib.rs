@@ -71,6 +71,7 @@ pub use crate::protocol::view::disagreement::Disagreement;
 pub use crate::protocol::view::history::{ClusterEvent, Departure, Happening};
 pub use crate::protocol::view::loss::{Cause, Loss};
 pub use crate::protocol::view::{HostPort, Member, Nodes, Placement, Profile, Role, View};
+pub use crate::shrink::Shrink;
 pub use crate::signal::{Invalidation, Signal};
 pub use crate::store::counters::{CacheStats, ClassStats};
 pub use crate::store::disk::saved::{Saved, SavedEntry, Saving};

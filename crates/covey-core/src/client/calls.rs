@@ -16,6 +16,7 @@ use crate::protocol::change::CallerId;
 use crate::protocol::id::{ClusterId, Epoch, NodeId};
 use crate::protocol::limits;
 use crate::protocol::message::{Answer, Header, TryId, WriteId};
+use crate::shrink::Shrink;
 use crate::time::{Instant, at_most};
 
 /// The most calls that one process has under way in one partition.
@@ -371,6 +372,6 @@ impl<W> Calls<W> {
 
     /// Gives back the room that a burst of calls took.
     pub(crate) fn shrink(&mut self) {
-        self.open.shrink_to(2);
+        if self.open.is_empty() { self.open.shrink_to(2) } else { self.open.shrink() }
     }
 }

@@ -45,7 +45,8 @@ impl<C: Caller> Transaction<C> {
     async fn alone(&self, steps: Steps, changes: bool) -> Option<Result<Reply, Error>> {
         let is_required = Vec::from_iter(steps.iter().map(|step| !step.optional));
         let has_stopped = |effects: &Effects| {
-            effects.last().is_some_and(|it| it.skipped.is_some() && is_required[effects.len() - 1])
+            let last = effects.iter().zip(&is_required).next_back();
+            last.is_some_and(|(it, &is_required)| it.skipped.is_some() && is_required)
         };
         let op = if changes { Op::Write(steps) } else { Op::Read(steps) };
         match self.start(op, self.caller.room()).await {

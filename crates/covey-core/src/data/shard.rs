@@ -207,9 +207,10 @@ impl<W: Waiter> Shard<W> {
 
     /// Ends the calls that cannot go on, and tries the others again when they are due.
     pub(crate) fn retry(&mut self, now: Instant, common: &Common) {
+        self.answers.shrink();
+        self.calls.shrink();
         if self.calls.is_empty() {
-            self.answers.shrink();
-            return self.calls.shrink();
+            return;
         }
         let availability = common.availability.read();
         let refusal = availability

@@ -134,7 +134,7 @@ impl Subscribers {
 
     pub(crate) fn notify(&self, now: Instant, changes: &[Change], notices: &Notices) {
         if self.last_commit.get() < now {
-            self.last_commit.set(now + GRAIN);
+            self.last_commit.advance(now + GRAIN);
         }
         if !self.is_any() {
             return;

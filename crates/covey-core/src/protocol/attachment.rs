@@ -11,7 +11,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Below this, a copy into the batch is cheaper than a buffer of its own.
-const ATTACH_FROM: usize = 16 * 1024;
+pub(crate) const ATTACH_FROM: usize = 16 * 1024;
 
 thread_local! {
     /// The attachments of the message that this thread is encoding or decoding.

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use ahash::RandomState;
 use bytes::Bytes;
+use covey::raw::Shrink;
 use covey::raw::{Database, NodeId, Raw, View};
 use indexmap::IndexSet;
 use parking_lot::Mutex;
@@ -116,6 +117,7 @@ impl Session {
 
     pub(crate) fn unsubscribe(&mut self, topic: &Topic) {
         if self.topics[topic.scheme as usize].swap_remove(&topic.name) {
+            self.topics[topic.scheme as usize].shrink();
             self.server.hub.unsubscribe(topic, &self.client.mailbox);
         }
     }

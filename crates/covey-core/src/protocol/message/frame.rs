@@ -9,8 +9,9 @@ use std::mem;
 use bytes::Bytes;
 
 use super::Message;
-use crate::protocol::attachment::ATTACHED;
+use crate::protocol::attachment::{ATTACH_FROM, ATTACHED};
 use crate::protocol::limits::max_message;
+use crate::shrink::Shrink;
 
 const HEADER: usize = 4;
 const ATTACHMENT: u32 = 1 << 31;
@@ -61,6 +62,7 @@ impl Outbound {
     /// Moves all that waits to the end of `chunks`. A large value is a chunk of its own, uncopied.
     pub fn take(&mut self, chunks: &mut Vec<Bytes>) {
         chunks.append(&mut self.sealed);
+        self.sealed.shrink();
         self.sealed_len = 0;
         if !self.open.is_empty() {
             // The next batch is likely to be as large as this one.
@@ -159,6 +161,9 @@ impl Inbound {
                 return Err(Malformed::TooLong { size, limit: self.limit });
             }
             let is_message = header & ATTACHMENT == 0;
+            if !is_message && len < ATTACH_FROM {
+                return Err(Malformed::Leftover);
+            }
             if is_message
                 && self.partial.is_empty()
                 && let Some(frame) = chunk.split_off(..len)
@@ -270,6 +275,11 @@ mod tests {
     #[test]
     fn a_length_over_the_limit_is_refused_before_its_bytes_come() {
         assert!(matches!(decoded(&(1u32 << 30).to_le_bytes(), 4), Err(Malformed::TooLong { .. })));
+    }
+
+    #[test]
+    fn an_attachment_that_is_shorter_than_any_sender_makes_is_refused() {
+        assert!(decoded(&ATTACHMENT.to_le_bytes(), 4).is_err());
     }
 
     #[test]

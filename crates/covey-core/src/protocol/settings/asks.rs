@@ -57,10 +57,13 @@ impl Ask {
 /// Each ask, with the members that make it or pass it on for their clients.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(from = "ByAskers", into = "ByAskers")]
-pub struct Asks(BTreeMap<Ask, BTreeSet<NodeId>>);
+pub struct Asks(BTreeMap<Ask, Askers>);
+
+/// Shared, so that a view takes no more than its frame suggests.
+type Askers = Arc<BTreeSet<NodeId>>;
 
 /// Most asks are made by the same members, so each set of those is sent once.
-type ByAskers = BTreeMap<BTreeSet<NodeId>, Vec<Ask>>;
+type ByAskers = BTreeMap<Askers, Vec<Ask>>;
 
 impl From<Asks> for ByAskers {
     fn from(asks: Asks) -> Self {
@@ -72,16 +75,15 @@ impl From<Asks> for ByAskers {
 
 impl From<ByAskers> for Asks {
     fn from(grouped: ByAskers) -> Self {
-        let each = |(by, asks): (BTreeSet<NodeId>, Vec<Ask>)| {
-            asks.into_iter().map(move |ask| (ask, by.clone()))
-        };
+        let each =
+            |(by, asks): (Askers, Vec<Ask>)| asks.into_iter().map(move |ask| (ask, by.clone()));
         Self(grouped.into_iter().flat_map(each).collect())
     }
 }
 
 impl Asks {
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&Ask, &BTreeSet<NodeId>)> {
-        self.0.iter()
+        self.0.iter().map(|(ask, by)| (ask, &**by))
     }
 
     /// What `member` is listed to ask for.
@@ -92,16 +94,16 @@ impl Asks {
     /// Forgets the asks of all members that do not `stay`.
     pub(crate) fn retain(&mut self, stay: impl Fn(NodeId) -> bool) {
         self.0.retain(|_, by| {
-            by.retain(|&id| stay(id));
+            Arc::make_mut(by).retain(|&id| stay(id));
             !by.is_empty()
         });
     }
 
     pub(crate) fn add(&mut self, member: NodeId, ask: &Ask, declarations: &Declarations) {
         if let Some(by) = self.0.get_mut(ask) {
-            by.insert(member);
+            Arc::make_mut(by).insert(member);
         } else if self.would_list(ask, declarations) {
-            self.0.insert(ask.clone(), BTreeSet::from([member]));
+            self.0.insert(ask.clone(), BTreeSet::from([member]).into());
         }
     }
 

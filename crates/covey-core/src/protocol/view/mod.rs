@@ -268,6 +268,9 @@ mod shared_placements {
     use super::Placement;
     use crate::protocol::slot::PARTITIONS;
 
+    /// Twice the most copies, as while they all move. Without a bound, a small frame could decode to gigabytes.
+    const MAX_NODES: usize = 512;
+
     pub(crate) fn serialize<S: Serializer>(all: &[Placement], to: S) -> Result<S::Ok, S::Error> {
         let mut distinct = IndexSet::with_hasher(ahash::RandomState::with_seeds(0, 0, 0, 0));
         let indexes: Vec<usize> = all.iter().map(|one| distinct.insert_full(one).0).collect();
@@ -278,6 +281,9 @@ mod shared_placements {
         from: D,
     ) -> Result<Vec<Placement>, D::Error> {
         let (distinct, indexes) = <(Vec<Placement>, Vec<usize>)>::deserialize(from)?;
+        if distinct.iter().any(|one| one.replicas.len().max(one.targets.len()) > MAX_NODES) {
+            return Err(D::Error::custom("a placement has too many members"));
+        }
         let all = indexes.iter().take(PARTITIONS.into()).map(|&index| distinct.get(index).cloned());
         all.collect::<Option<_>>().ok_or_else(|| D::Error::custom("a placement is missing"))
     }
@@ -289,5 +295,21 @@ pub(crate) struct Names<'a, T>(pub(crate) &'a [T]);
 impl<T: std::fmt::Debug> std::fmt::Display for Names<'_, T> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&Vec::from_iter(self.0.iter().map(|name| format!("{name:?}"))).join(", "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_placement_with_countless_members_does_not_decode() {
+        let decodes = |count| {
+            let replicas = Nodes::from_iter(std::iter::repeat_n(NodeId::member(2), count));
+            let one = (replicas, Nodes::new(), Epoch(1), Epoch(1));
+            let bytes = postcard::to_stdvec(&(vec![one], vec![0_usize; 1024])).unwrap();
+            shared_placements::deserialize(&mut postcard::Deserializer::from_bytes(&bytes)).is_ok()
+        };
+        assert!(decodes(256) && !decodes(10_000));
     }
 }

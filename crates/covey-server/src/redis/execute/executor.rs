@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ahash::AHashSet;
 use bytes::Bytes;
 use covey::raw::{
     Content, Effect, Effects, Mode, Packed, Query, Reply, Selection, Step, Steps, Tell,
@@ -18,6 +19,9 @@ use crate::redis::push::topics::Message;
 /// About what an element takes while it is combined with others, or sorted.
 const UNPACKED: u64 = 128;
 
+/// So many repeats are not worth a search.
+const FEW_TOUCHES: usize = 64;
+
 const TOO_MANY: CommandError = CommandError::refused(
     "ERR this node has too little memory to combine, sort, copy or rename so many elements; raise `memory`",
 );
@@ -33,6 +37,8 @@ pub(crate) struct Executor {
     pub(crate) is_stateful: bool,
     /// The keys of its steps since the last survey, each with whether it had an entry.
     touched: Vec<(Bytes, bool)>,
+    /// How many of those were left when it last forgot the repeats.
+    distinct: usize,
     staged: Option<Arc<Staged>>,
     hub: Arc<Hub>,
     /// What it will have published if it commits, and the bytes of that.
@@ -48,6 +54,7 @@ impl Executor {
             is_stepwise,
             is_stateful,
             touched,
+            distinct: 0,
             staged,
             hub: hub.clone(),
             messages,
@@ -114,6 +121,7 @@ impl Executor {
     }
 
     pub(crate) async fn evaluate(&mut self, mut steps: Steps) -> Outcome<Effects> {
+        self.forget_repeats();
         let first = self.touched.len();
         for step in &mut steps {
             step.stateful |= self.is_stateful;
@@ -125,6 +133,15 @@ impl Executor {
             .zip(&effects)
             .for_each(|(it, effect)| it.1 = effect.existed);
         Ok(effects)
+    }
+
+    /// Only a key's first touch counts, and a script may touch one without end.
+    fn forget_repeats(&mut self) {
+        if self.touched.len() > FEW_TOUCHES + 2 * self.distinct {
+            let mut seen = AHashSet::new();
+            self.touched.retain(|(key, _)| seen.insert(key.clone()));
+            self.distinct = self.touched.len();
+        }
     }
 
     /// `elements` is how many more it may read.

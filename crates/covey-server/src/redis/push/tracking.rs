@@ -10,6 +10,7 @@ use std::time::Duration;
 use ahash::AHashMap;
 use bytes::Bytes;
 use covey::Error;
+use covey::raw::Shrink;
 use covey::raw::{
     Call, Caller, Invalidation, MAX_KEY, MAX_PREFIXES, Op, PARTITIONS, Raw, Reply, partition_of,
 };
@@ -107,7 +108,10 @@ impl Table {
     fn remove(&mut self, partition: usize, key: Option<&Bytes>) -> Vec<(Arc<Tracker>, Vec<Bytes>)> {
         let removed = match (self.keys.get_mut(partition), key) {
             (None, _) => return Vec::new(),
-            (Some(keys), Some(key)) => Vec::from_iter(keys.remove_entry(key)),
+            (Some(keys), Some(key)) => {
+                keys.shrink();
+                Vec::from_iter(keys.remove_entry(key))
+            }
             (Some(keys), None) => Vec::from_iter(std::mem::take(keys)),
         };
         let mut by_client = AHashMap::new();

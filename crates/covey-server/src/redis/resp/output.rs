@@ -5,6 +5,7 @@ use std::io::IoSlice;
 use std::mem;
 
 use bytes::{Buf, Bytes, BytesMut};
+use covey::raw::Shrink;
 
 /// A value of this size is not copied, and no buffer that has grown past it is kept.
 const LARGE: usize = 16 * 1024;
@@ -66,6 +67,7 @@ impl Output {
             }
             self.sealed.pop_front();
         }
+        self.sealed.shrink();
         if sent == self.open.len() && self.open.capacity() > LARGE {
             drop(mem::take(&mut self.open));
         } else {

@@ -33,7 +33,9 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
         self.fresh = request.size();
         let is_client = command.as_ref().is_ok_and(|command| command.name == "client");
         let admitted = command.and_then(|command| self.admit(command, &request.args));
-        if let Ok(command) = admitted {
+        if let Ok(command) = admitted
+            && !self.multi.is_doomed()
+        {
             self.track(command, &request.args, self.database());
         }
         let mut next = match admitted {

@@ -55,6 +55,11 @@ impl Multi {
         Ok(Value::OK)
     }
 
+    /// Whether it is open, and its `EXEC` will run nothing.
+    pub(crate) fn is_doomed(&self) -> bool {
+        self.spoiled && self.is_open()
+    }
+
     pub(crate) fn spoil(&mut self) {
         self.spoiled |= self.is_open();
     }
@@ -65,8 +70,8 @@ impl Multi {
     }
 
     pub(crate) fn grow(&mut self, bytes: usize) -> Outcome<()> {
-        self.size += bytes;
-        if self.size > MAX_SIZE { Err(TOO_MUCH) } else { Ok(()) }
+        self.size = Some(self.size + bytes).filter(|&size| size <= MAX_SIZE).ok_or(TOO_MUCH)?;
+        Ok(())
     }
 
     pub(crate) fn queue(&mut self, command: Queued) -> Outcome {
@@ -92,7 +97,8 @@ impl Multi {
                         quote(key)
                     )));
                 }
-                self.watched.entry(key.clone()).or_insert(lookup.version);
+                // A slice would keep the whole buffer that it was read into.
+                self.watched.entry(Bytes::copy_from_slice(key)).or_insert(lookup.version);
             }
         }
         self.spoiled = was_spoiled;

@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use covey_core::{
-    Inbound, Instant, LARGE, Lane, Malformed, Message, Outbound, PREFETCH_BATCH, Shards, TICK, Wire,
+    Inbound, Instant, LARGE, Lane, Malformed, Message, Outbound, PREFETCH_BATCH, Shards, Shrink,
+    TICK, Wire,
 };
 use parking_lot::Mutex;
 use quinn::{Connection, RecvStream};
@@ -141,6 +142,7 @@ impl Lanes {
         loop {
             stream.write_all_chunks(&mut chunks).await.ok()?;
             chunks.clear();
+            chunks.shrink();
             if !self.take(lane, &mut chunks).await {
                 stream.finish().ok()?;
                 return stream.stopped().await.ok().map(drop);
