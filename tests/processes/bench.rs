@@ -65,6 +65,7 @@ fn bench_names_what_is_wrong_with_its_options_or_its_cluster() {
 fn a_report_that_cannot_be_saved_is_a_failure() {
     let cluster = Processes::start(COVEY, 1);
     let mut bench = cluster.command(0, &["bench", "--keys", "1", "--duration", "10ms", "--json"]);
-    let full_disk = std::fs::File::create("/dev/full").unwrap();
-    bench.stdout(full_disk).fails_with(&["cannot print the report", "No space"]);
+    let full_disk = || std::fs::File::create("/dev/full").unwrap();
+    bench.stdout(full_disk()).fails_with(&["cannot print the report", "No space"]);
+    bench.stderr(full_disk()).exits(2);
 }

@@ -47,6 +47,17 @@ fn a_script_that_touches_one_long_key_again_and_again_takes_little_memory() {
 }
 
 #[test]
+fn an_open_transaction_takes_little_more_than_its_commands() {
+    let mut cluster = Processes::start(crate::COVEY, 1);
+    let before = peak(cluster.process(0).id());
+    let (mut redis, value) = (cluster.redis(0), "v".repeat(10_000));
+    redis.call(&["MULTI"]).unwrap();
+    (0..5000).for_each(|_| _ = redis.call(&["SET", "key", &value]).unwrap());
+    let grown = peak(cluster.process(0).id()).saturating_sub(before);
+    assert!(grown < 5000 * 15_000, "{grown}");
+}
+
+#[test]
 fn commands_that_a_full_transaction_refuses_take_no_room() {
     let cluster = Processes::start(crate::COVEY, 1);
     let (mut redis, value) = (cluster.redis(0), "v".repeat(10 << 20));

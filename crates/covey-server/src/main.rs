@@ -72,7 +72,7 @@ fn main() -> ExitCode {
         if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;
         }
-        format!("{error:#}").lines().for_each(|cause| eprintln!("covey: {cause}"));
+        format!("{error:#}").lines().for_each(|cause| _ = writeln!(io::stderr(), "covey: {cause}"));
         ExitCode::from(2)
     })
 }

@@ -89,6 +89,27 @@ fn a_message_follows_one_that_came_while_its_subscriber_was_busy() {
 }
 
 #[test]
+fn messages_pass_a_subscribers_command_that_waits_but_not_their_own_confirmation() {
+    let mut cluster = Processes::start_with(COVEY, 3, "cluster.suspicion = '4s'");
+    let mut other = cluster.redis(0);
+    let [mut reader, mut adder] = [(); 2].map(|()| cluster.redis(0));
+    for subscriber in [&mut reader, &mut adder] {
+        subscriber.say("HELLO 3");
+        subscriber.expect(&[("SUBSCRIBE old", "[subscribe, old, 1]")]);
+    }
+    other.expect(&[("PUBLISH nobody x", "0")]);
+    cluster.pause(2);
+    reader.send(b"DBSIZE\r\n").unwrap();
+    adder.send(b"SUBSCRIBE new\r\n").unwrap();
+    until("it waits", || (other.say("PUBSUB NUMSUB new") == "[new, 1]").then_some(()));
+    other.expect(&[("PUBLISH old a", "2"), ("PUBLISH new b", "1")]);
+    assert_eq!([reader.hear(), adder.hear()], ["[message, old, a]"; 2]);
+    cluster.resume(2);
+    assert_eq!([adder.hear(), adder.hear()], ["[subscribe, new, 2]", "[message, new, b]"]);
+    assert_eq!(reader.hear(), "0");
+}
+
+#[test]
 fn a_crash_while_a_first_subscription_awaits_its_confirmation_only_delays_that() {
     let mut cluster = Processes::start(COVEY, 3);
     let (mut subscriber, mut other) = (cluster.redis(0), cluster.redis(0));

@@ -61,6 +61,12 @@ impl Push {
         matches!(self.body, Body::Invalidation(None))
     }
 
+    /// The channel or the pattern by whose subscription a message has come.
+    pub(crate) fn topic(&self) -> Option<&Bytes> {
+        let Body::Message(Value::Push(words)) = &self.body else { return None };
+        if let Value::Bulk(name) = words.get(1)? { Some(name) } else { None }
+    }
+
     /// Shows `write` what it is to a client. One that can take no push gets none.
     pub(crate) fn show(&self, protocol: Protocol, is_subscribed: bool, write: impl FnOnce(&Value)) {
         let names = |keys: &Option<Vec<Bytes>>| keys.clone().map(Value::array).into();
@@ -133,10 +139,15 @@ impl Mailbox {
         queue.bytes > LEAST_BACKLOG / 2
     }
 
-    /// The next push. If the connection `is_full`, only while an urgent one waits.
-    pub(crate) fn take(&self, is_full: bool) -> Option<Arc<Push>> {
+    /// The next push, if it `may_go`. If the connection `is_full`, only while an urgent one waits.
+    pub(crate) fn take(
+        &self,
+        is_full: bool,
+        may_go: impl FnOnce(&Push) -> bool,
+    ) -> Option<Arc<Push>> {
         let mut queue = self.queue.lock();
-        let push = (!is_full || queue.urgent > 0).then(|| queue.pushes.pop_front())??;
+        let push = (!is_full || queue.urgent > 0)
+            .then(|| queue.pushes.pop_front_if(|it| may_go(it)))??;
         queue.bytes -= push.room.bytes();
         queue.urgent -= usize::from(push.is_urgent());
         if queue.pushes.is_empty() {

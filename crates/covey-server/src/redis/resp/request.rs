@@ -13,7 +13,7 @@ const MAX_HEADER: usize = 32;
 
 /// From this size an argument gets a buffer of its own. The store keeps a large value as it is
 /// given, and a slice would keep the whole read buffer alive.
-const COPY_FROM: usize = 1024;
+pub(crate) const COPY_FROM: usize = 1024;
 
 /// How much is read at a time. A longer word is read into a buffer of just its size.
 pub(crate) const BUFFER: usize = 16 * 1024;

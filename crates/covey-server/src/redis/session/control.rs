@@ -138,7 +138,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
             Run::Control(control @ (Control::Subscribe(scheme) | Control::Unsubscribe(scheme))) => {
                 self.finish_all().await?;
                 let replies = if control == Control::Subscribe(scheme) {
-                    Box::pin(self.subscribe(scheme, &args)).await
+                    Box::pin(self.subscribe(scheme, &args)).await?
                 } else {
                     let replies = self.unsubscribe(scheme, &args);
                     // No message may follow the end of its subscription.
@@ -169,9 +169,9 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
         }))
     }
 
-    async fn in_multi(&mut self, command: &Command, args: Args) -> io::Result<Task> {
+    async fn in_multi(&mut self, command: &Command, mut args: Args) -> io::Result<Task> {
         use Control::{Describe, Discard, EvalSha, Exec, Quit, Reset, Select, Unwatch};
-        let room = self.multi.make_room(&args);
+        let room = self.multi.make_room(&mut args);
         let settled = |outcome| Ok(Queued::Item(Item::Settled(outcome)));
         let queued = match command.run {
             Run::Control(control @ (Exec | Discard | Quit | Reset)) => {

@@ -2,22 +2,28 @@
 
 use std::io;
 
+use ahash::AHashSet;
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::connection::Connection;
 use super::pipeline::Task;
 use crate::redis::error::{CommandError, Outcome};
+use crate::redis::push::mailbox::Push;
 use crate::redis::push::topics::{Message, Scheme, Topic};
 use crate::redis::resp::value::Value;
 
 impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
     /// Gives one reply for each name.
-    pub(super) async fn subscribe(&mut self, scheme: Scheme, names: &[Bytes]) -> Vec<Value> {
-        // Messages stay in the mailbox meanwhile, so none comes before its subscription is confirmed.
+    pub(super) async fn subscribe(
+        &mut self,
+        scheme: Scheme,
+        names: &[Bytes],
+    ) -> io::Result<Vec<Value>> {
         let (hub, mut new, mut replies) = (self.session.server.hub.clone(), Vec::new(), Vec::new());
         let mailbox = self.session.client.mailbox.clone();
-        if !self.session.is_subscribed() {
+        let is_first = !self.session.is_subscribed();
+        if is_first {
             mailbox.await_confirmation();
         }
         let added: Outcome<()> = names.iter().try_for_each(|name| {
@@ -27,14 +33,22 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Connection<R, W> {
             Ok(())
         });
         let settled = match added {
-            Ok(()) => hub.settle(&new, &mailbox).await.map_err(CommandError::from),
+            Ok(()) => {
+                // † No message may come before its subscription is confirmed.
+                let names = AHashSet::from_iter(new.iter().map(|topic| &topic.name));
+                let may_go = |push: &Push| {
+                    !is_first && push.topic().is_none_or(|name| !names.contains(name))
+                };
+                let settling = self.socket.relay_during(hub.settle(&new, &mailbox), may_go);
+                settling.await?.map_err(CommandError::from)
+            }
             error => error,
         };
         if let Err(error) = settled {
             new.iter().for_each(|topic| self.session.unsubscribe(topic));
-            return vec![Err(error).into()];
+            return Ok(vec![Err(error).into()]);
         }
-        replies
+        Ok(replies)
     }
 
     pub(super) fn unsubscribe(&mut self, scheme: Scheme, names: &[Bytes]) -> Vec<Value> {

@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 
 use super::flow::MAX_UNSENT;
-use super::socket::{DROPPED, Socket};
+use super::socket::{DROPPED, Socket, flush};
 use crate::redis::push::mailbox::{Mailbox, Push};
 use crate::redis::resp::value::Protocol;
 
@@ -32,10 +32,11 @@ impl Mail {
 }
 
 impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Socket<R, W> {
-    /// Adds pushes to the output while that has less than `most` bytes. Returns the urgent ones.
-    fn collect(&mut self, most: usize) -> Vec<Arc<Push>> {
+    /// Adds pushes to the output while that has less than `most` bytes, and each `may_go`. Returns the
+    /// urgent ones.
+    fn collect(&mut self, most: usize, mut may_go: impl FnMut(&Push) -> bool) -> Vec<Arc<Push>> {
         let (mail, mut urgent) = (&self.mail, Vec::new());
-        while let Some(push) = mail.mailbox.take(self.output.len() >= most) {
+        while let Some(push) = mail.mailbox.take(self.output.len() >= most, &mut may_go) {
             // A flush of every partition is one flush.
             if !(push.is_a_flush()
                 && urgent.last().is_some_and(|last: &Arc<Push>| last.is_a_flush()))
@@ -52,7 +53,15 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Socket<R, W> {
     /// Adds the pushes that wait to the output, up to `most` bytes. † If a write waits for one, it is on
     /// the socket before it is dropped.
     pub(super) async fn deliver(&mut self, most: usize) -> io::Result<()> {
-        let urgent = self.collect(most);
+        self.deliver_while(most, |_| true).await
+    }
+
+    async fn deliver_while(
+        &mut self,
+        most: usize,
+        may_go: impl FnMut(&Push) -> bool,
+    ) -> io::Result<()> {
+        let urgent = self.collect(most, may_go);
         if !urgent.is_empty() {
             let why = "it tracks keys, and has not read its invalidations";
             timeout(PATIENCE, self.send_all())
@@ -65,11 +74,41 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Socket<R, W> {
     /// Waits for `work`, which may itself be waiting for this client's invalidation.
     pub(super) async fn during<T>(&mut self, work: impl Future<Output = T>) -> io::Result<T> {
         let mut work = pin!(work);
+        if self.mail.is_subscribed {
+            return Box::pin(self.relay_during(work, |_| true)).await;
+        }
         loop {
             tokio::select! {
                 biased;
                 result = &mut work => return Ok(result),
                 () = self.mail.arrival(MAX_UNSENT) => Box::pin(self.deliver(0)).await?,
+            }
+        }
+    }
+
+    /// Waits for `work`, and meanwhile sends a subscriber its pushes, up to the first that may not go.
+    /// Otherwise they would pile up, and it would be taken for a slow reader.
+    pub(super) async fn relay_during<T>(
+        &mut self,
+        work: impl Future<Output = T>,
+        may_go: impl Fn(&Push) -> bool,
+    ) -> io::Result<T> {
+        let (mut work, mut flows, mut has_unsent) = (pin!(work), true, true);
+        loop {
+            let Self { writer, output, mail, .. } = self;
+            let unsent = output.len();
+            tokio::select! {
+                biased;
+                result = &mut work => return Ok(result),
+                () = mail.arrival(unsent), if flows => {
+                    let passes = |push: &Push| {
+                        flows = may_go(push);
+                        flows
+                    };
+                    self.deliver_while(MAX_UNSENT, passes).await?;
+                    has_unsent = true;
+                }
+                sent = flush(writer, output), if has_unsent => has_unsent = sent.map(|()| false)?,
             }
         }
     }

@@ -10,7 +10,7 @@ use crate::redis::commands::command::LocalHandler;
 use crate::redis::error::{CommandError, Outcome, quote};
 use crate::redis::execute::batch::{Batch, Item, Watched};
 use crate::redis::execute::plan::is_cache;
-use crate::redis::resp::request::Args;
+use crate::redis::resp::request::{Args, BUFFER, COPY_FROM};
 use crate::redis::resp::value::Value;
 use crate::redis::state::Session;
 
@@ -64,8 +64,13 @@ impl Multi {
         self.spoiled |= self.is_open();
     }
 
-    /// Counts `words` against the transaction's limit.
-    pub(crate) fn make_room(&mut self, words: &[Bytes]) -> Outcome<()> {
+    /// Counts `words` against the transaction's limit. A short word is a slice, which keeps the whole
+    /// buffer that it was read into, so all but a small transaction get copies.
+    pub(crate) fn make_room(&mut self, words: &mut [Bytes]) -> Outcome<()> {
+        if self.size > BUFFER {
+            let slices = words.iter_mut().filter(|word| word.len() < COPY_FROM);
+            slices.for_each(|word| *word = Bytes::copy_from_slice(word));
+        }
         self.grow(WORD + words.iter().map(|word| WORD + word.len()).sum::<usize>())
     }
 
@@ -82,7 +87,7 @@ impl Multi {
     /// † If it fails, the `EXEC` that may be on its way already must not run unguarded.
     pub(crate) async fn watch(&mut self, raw: &Raw, database: Database, mut keys: Args) -> Outcome {
         let was_spoiled = mem::replace(&mut self.spoiled, true);
-        self.make_room(&keys)?;
+        self.make_room(&mut keys)?;
         keys.iter_mut().for_each(|key| database.qualify(key));
         for keys in keys.chunks(WATCH_AT_ONCE) {
             let look =
@@ -97,8 +102,7 @@ impl Multi {
                         quote(key)
                     )));
                 }
-                // A slice would keep the whole buffer that it was read into.
-                self.watched.entry(Bytes::copy_from_slice(key)).or_insert(lookup.version);
+                self.watched.entry(key.clone()).or_insert(lookup.version);
             }
         }
         self.spoiled = was_spoiled;

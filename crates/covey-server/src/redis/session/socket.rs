@@ -27,7 +27,7 @@ pub(crate) const DROPPED: io::ErrorKind = io::ErrorKind::QuotaExceeded;
 
 pub(crate) struct Socket<R, W> {
     reader: R,
-    writer: W,
+    pub(super) writer: W,
     pub(crate) input: BytesMut,
     pub(crate) output: Output,
     pub(super) mail: Mail,
@@ -82,10 +82,7 @@ impl<R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Socket<R, W> {
         let mut reader = reader.take(most as u64);
         let send = async {
             let has_sent = !output.is_empty();
-            while !output.is_empty() {
-                send_some(writer, output).await?;
-            }
-            writer.flush().await?;
+            flush(writer, output).await?;
             *is_blocked = false;
             // Its caller has room to give back.
             if !(has_sent && allowance.is_drawn()) {
@@ -182,6 +179,16 @@ fn stalled(allowance: &Allowance) -> io::Error {
         allowance.budget().limit()
     );
     io::Error::new(DROPPED, why)
+}
+
+pub(super) async fn flush(
+    writer: &mut (impl AsyncWrite + Unpin),
+    output: &mut Output,
+) -> io::Result<()> {
+    while !output.is_empty() {
+        send_some(writer, output).await?;
+    }
+    writer.flush().await
 }
 
 async fn send_some(writer: &mut (impl AsyncWrite + Unpin), output: &mut Output) -> io::Result<()> {
