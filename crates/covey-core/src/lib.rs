@@ -79,4 +79,4 @@ pub use crate::store::disk::{Charge, Disk, DiskJob, DiskSetup, Fetch};
 pub use crate::store::garbage::Garbage;
 pub use crate::store::sampler::KeyCalls;
 pub use crate::store::walk::FINE_BITS;
-pub use crate::time::Instant;
+pub use crate::time::{Instant, at_least};

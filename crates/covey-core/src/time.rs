@@ -70,7 +70,7 @@ impl Sub for Instant {
 
 /// `duration` on another process's clock, stretched so that it has surely passed there. Clocks
 /// may differ in rate by one part in twenty.
-pub(crate) fn at_least(duration: Duration) -> Duration {
+pub fn at_least(duration: Duration) -> Duration {
     duration.saturating_add(duration / 20)
 }
 

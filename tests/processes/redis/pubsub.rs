@@ -110,6 +110,22 @@ fn messages_pass_a_subscribers_command_that_waits_but_not_their_own_confirmation
 }
 
 #[test]
+fn a_node_that_was_dropped_while_frozen_publishes_nothing_past_a_new_subscriber() {
+    let mut cluster = Processes::start(COVEY, 3);
+    let mut publisher = cluster.redis(2);
+    publisher.expect(&[("PUBLISH news early", "0")]);
+    cluster.pause(2);
+    cluster.settle_as(&[0, 1]);
+    let mut subscriber = subscriber(&cluster, 0, "SUBSCRIBE news");
+    publisher.send(b"PUBLISH news late\r\n").unwrap();
+    cluster.resume(2);
+    match publisher.hear().as_str() {
+        "1" => assert_eq!(subscriber.hear(), "[message, news, late]"),
+        refusal => assert!(refusal.contains("CLUSTERDOWN"), "{refusal}"),
+    }
+}
+
+#[test]
 fn a_crash_while_a_first_subscription_awaits_its_confirmation_only_delays_that() {
     let mut cluster = Processes::start(COVEY, 3);
     let (mut subscriber, mut other) = (cluster.redis(0), cluster.redis(0));

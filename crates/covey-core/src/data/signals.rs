@@ -42,6 +42,11 @@ impl<W: Waiter> Shards<W> {
         self.refusing.load(Relaxed)
     }
 
+    /// Whether this member's lease holds. One that was frozen has lost it before it starts to refuse.
+    pub fn has_lease(&self, now: Instant) -> bool {
+        now < self.common.shared.lease.get()
+    }
+
     /// Whether this process has done all that it can for its partitions, and is about to stop.
     pub fn is_draining(&self) -> bool {
         self.common.closing.load(Relaxed)

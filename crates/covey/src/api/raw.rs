@@ -12,8 +12,8 @@ pub use covey_core::{
     Job, Keyspace, Kind, LARGE, Life, Limit, ListAction, Listed, MAX_KEY, MAX_PICKED, MAX_PREFIXES,
     Member, Mode, NodeId, Op, Order, PAGE_ELEMENTS, PARTITIONS, PREFETCH_BATCH, Packed,
     PartitionId, Pick, Placement, Query, Reply, SLOTS, Score, Scoring, Selection, Shrink, Signal,
-    Skip, Step, Steps, Tell, Upcoming, Version, View, atomically, cache_of, covers, partition_of,
-    slot_of,
+    Skip, Step, Steps, Tell, Upcoming, Version, View, at_least, atomically, cache_of, covers,
+    partition_of, slot_of,
 };
 use covey_core::{Error, Health, Instant, NewCall, Shards};
 use tokio::sync::broadcast::error::RecvError;

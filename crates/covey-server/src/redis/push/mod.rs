@@ -94,7 +94,10 @@ impl Hub {
     /// Sends a message once it is known who wants it, and there is room. Tells how many will get it.
     pub(crate) async fn publish(&self, message: &Message) -> Result<u64, Error> {
         let sent = |state: &State| {
-            state.peers.are_ready_for(&self.raw, message).then(|| self.send(state, message))
+            // † Without its lease it may have been dropped, and then new subscriptions do not wait for it.
+            let has_lease = self.raw.shards().has_lease(self.raw.now());
+            (has_lease && state.peers.are_ready_for(&self.raw, message))
+                .then(|| self.send(state, message))
         };
         let (count, is_crowded) = self.until(sent).await?;
         if is_crowded {

@@ -1,10 +1,11 @@
 //! What the other nodes' clients subscribe to, and what nodes post to each other.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use ahash::AHashMap;
 use bytes::Bytes;
-use covey::raw::{Caller, Member, NodeId, Raw, View};
+use covey::raw::{Caller, Member, NodeId, Raw, View, at_least};
 use serde::{Deserialize, Serialize};
 
 use super::topics::{Message, Scheme, Topic, Topics};
@@ -74,6 +75,8 @@ pub(super) struct Peers {
     members: Vec<NodeId>,
     is_member: bool,
     round: u64,
+    /// † When no node that has been dropped can have a lease left, under which to publish unheard.
+    clear_at: Option<Instant>,
 }
 
 impl Peers {
@@ -104,7 +107,8 @@ impl Peers {
     }
 
     pub(super) fn have_heard(&self, round: u64) -> bool {
-        self.is_member && self.all_members(|peer| peer.heard >= Some(round))
+        let is_clear = self.clear_at.is_none_or(|at| at <= Instant::now());
+        self.is_member && is_clear && self.all_members(|peer| peer.heard >= Some(round))
     }
 
     /// † A member that joined after a subscription was confirmed must not publish before it knows of it.
@@ -165,6 +169,11 @@ impl Peers {
             let peer = self.all.get_mut(&dropped.id);
             has_gap |= dropped.id == me
                 || peer.is_some_and(|it| !std::mem::replace(&mut it.has_left, true));
+        }
+        // A node that has just joined cannot tell who was dropped before.
+        if gone.iter().any(|member| !member.leaving) || (!self.is_member && view.members.len() > 1)
+        {
+            self.clear_at = Some(Instant::now() + at_least(view.settings.lease));
         }
         let others = view.members.iter().filter(has_port).map(|member| member.id);
         (self.members, self.is_member) = (others.filter(|&id| id != me).collect(), view.has(me));
