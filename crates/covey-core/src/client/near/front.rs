@@ -7,11 +7,13 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
 
 use ahash::RandomState;
 
 use super::{NearCopy, NearTable};
 use crate::atomics::{AtomicU64, thread_local};
+use crate::time::Instant;
 
 /// A thread's front is set-associative: this many sets, of two copies each.
 const SETS: usize = if cfg!(test) { 2 } else { 2048 };
@@ -28,9 +30,19 @@ struct Recent {
     copy: Arc<NearCopy>,
 }
 
+/// How often a thread drops the copies that no longer count. Otherwise each would stay until its place
+/// is needed, and a process with many threads would grow for hours.
+const SWEEP_EVERY: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+struct Sets {
+    all: Vec<[Option<Recent>; 2]>,
+    swept: Instant,
+}
+
 thread_local! {
     #[allow(clippy::missing_const_for_thread_local, reason = "loom's macro takes no `const`")]
-    static RECENT: RefCell<Vec<[Option<Recent>; 2]>> = RefCell::new(Vec::new());
+    static RECENT: RefCell<Sets> = RefCell::default();
 }
 
 pub(super) struct Front {
@@ -53,7 +65,7 @@ impl Front {
     }
 
     /// Shows `read` the copy of `key`, if there is one.
-    pub(super) fn read(&self, key: &[u8], read: impl FnOnce(&NearCopy)) {
+    pub(super) fn read(&self, now: Instant, key: &[u8], read: impl FnOnce(&NearCopy)) {
         let set = self.set_of(key);
         // † The sequence number is read before the table, and advanced after it is changed.
         let (front, sequence) = (self.id, self.sequences[set].load(SeqCst));
@@ -62,17 +74,30 @@ impl Front {
             let recent = &mut *recent.borrow_mut();
             let is_current =
                 |one: &&Recent| (one.front, one.sequence) == (front, sequence) && *one.key == *key;
-            if let Some(one) = recent.get(set).into_iter().flatten().flatten().find(is_current) {
+            if let Some(one) = recent.all.get(set).into_iter().flatten().flatten().find(is_current)
+            {
                 return read(&one.copy);
+            }
+            if now - recent.swept >= SWEEP_EVERY {
+                self.sweep(now, recent);
             }
             let Some(copy) = self.table.get(key) else { return };
             read(&copy);
             if key.len() + copy.size() <= SMALL {
-                recent.resize_with(SETS, Default::default);
-                let [newer, older] = &mut recent[set];
+                recent.all.resize_with(SETS, Default::default);
+                let [newer, older] = &mut recent.all[set];
                 *older = newer.replace(Recent { front, sequence, key: key.into(), copy });
             }
         });
+    }
+
+    #[cold]
+    fn sweep(&self, now: Instant, recent: &mut Sets) {
+        recent.swept = now;
+        for (set, sequence) in recent.all.iter_mut().zip(&self.sequences) {
+            let current = (self.id, sequence.load(Relaxed));
+            set.iter_mut().for_each(|it| _ = it.take_if(|it| (it.front, it.sequence) != current));
+        }
     }
 
     pub(super) fn insert(&self, key: &[u8], copy: Arc<NearCopy>) {

@@ -113,7 +113,7 @@ impl NearCache {
             return None;
         }
         let (renewals, mut found) = (self.renewals.load(SeqCst), None);
-        self.copies.read(key, |copy| {
+        self.copies.read(now, key, |copy| {
             let valid = copy.held.holds(now)
                 && now < copy.until
                 && copy.since <= committed_by

@@ -136,3 +136,15 @@ fn a_thread_that_reads_through_two_near_caches_keeps_their_copies_apart() {
         );
     });
 }
+
+#[test]
+fn a_thread_lets_go_of_a_copy_that_was_invalidated() {
+    loom::model(|| {
+        let reader = Reader::new();
+        assert_eq!(reader.get(Instant::ZERO).unwrap(), "old");
+        reader.near.invalidate(KEY);
+        assert_eq!(Arc::strong_count(&reader.lease), 2);
+        assert_eq!(reader.get(Instant::ZERO + 60 * LEASE), None);
+        assert_eq!(Arc::strong_count(&reader.lease), 1);
+    });
+}
