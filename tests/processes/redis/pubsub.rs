@@ -121,6 +121,8 @@ fn a_node_that_was_dropped_while_frozen_publishes_nothing_past_a_new_subscriber(
     cluster.resume(2);
     match publisher.hear().as_str() {
         "1" => assert_eq!(subscriber.hear(), "[message, news, late]"),
+        // The end of its old links is a gap too.
+        "0" => assert_eq!(subscriber.await_close(), 0),
         refusal => assert!(refusal.contains("CLUSTERDOWN"), "{refusal}"),
     }
 }
