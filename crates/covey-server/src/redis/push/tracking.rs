@@ -10,9 +10,9 @@ use std::time::Duration;
 use ahash::AHashMap;
 use bytes::Bytes;
 use covey::Error;
-use covey::raw::Shrink;
 use covey::raw::{
-    Call, Caller, Invalidation, MAX_KEY, MAX_PREFIXES, Op, PARTITIONS, Raw, Reply, partition_of,
+    Call, Caller, Invalidation, MAX_KEY, MAX_PREFIXES, Op, PARTITIONS, Raw, Reply, Shrink,
+    partition_of,
 };
 use parking_lot::Mutex;
 use smallvec::SmallVec;
